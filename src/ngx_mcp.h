@@ -1,0 +1,80 @@
+/* Types and limits that every part of the module shares. */
+
+#ifndef NGX_MCP_H
+#define NGX_MCP_H
+
+#include <ngx_config.h>
+#include <ngx_core.h>
+
+#define NGX_MCP_MAX_BACKEND_ID 4096
+#define NGX_MCP_MAX_STORED_BODY ((size_t) 256 * 1024)
+#define NGX_MCP_MAX_ERROR_BODY 4096
+#define NGX_MCP_MAX_MESSAGE ((size_t) 4 * 1024 * 1024)
+#define NGX_MCP_MAX_SERVER_NAME 255
+
+#define NGX_MCP_HASH_LEN 16
+
+/* A limit that is not set. */
+#define NGX_MCP_UNLIMITED ((ngx_uint_t) NGX_MAX_INT32_VALUE)
+
+/* A truncated SHA-256. All zeros stands for "none". */
+typedef struct {
+    u_char bytes[NGX_MCP_HASH_LEN];
+} ngx_mcp_hash_t;
+
+typedef struct ngx_mcp_upstream_s ngx_mcp_upstream_t;
+typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
+
+#define ngx_mcp_hash_equal(a, b) (ngx_memcmp(a, b, NGX_MCP_HASH_LEN) == 0)
+
+#define ngx_mcp_str_is(s, literal)                                             \
+    ((s)->len == sizeof(literal) - 1                                           \
+     && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
+
+static ngx_inline ngx_flag_t
+ngx_mcp_hash_empty(const ngx_mcp_hash_t *hash)
+{
+    static const ngx_mcp_hash_t none;
+
+    return ngx_mcp_hash_equal(hash, &none);
+}
+
+static ngx_inline ngx_flag_t
+ngx_mcp_str_equal(const ngx_str_t *a, const ngx_str_t *b)
+{
+    return a->len == b->len
+           && (a->len == 0 || ngx_memcmp(a->data, b->data, a->len) == 0);
+}
+
+/* "to" and "from" may be the same string. */
+static ngx_inline ngx_int_t
+ngx_mcp_str_copy(ngx_pool_t *pool, ngx_str_t *to, const ngx_str_t *from)
+{
+    u_char *p;
+
+    p = ngx_pnalloc(pool, from->len + 1);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (from->len) {
+        ngx_memcpy(p, from->data, from->len);
+    }
+
+    p[from->len] = '\0';
+    to->len = from->len;
+    to->data = p;
+
+    return NGX_OK;
+}
+
+/* Milliseconds since 1970. */
+static ngx_inline uint64_t
+ngx_mcp_wall_time(void)
+{
+    ngx_time_t *tp = ngx_timeofday();
+
+    return (uint64_t) tp->sec * 1000 + tp->msec;
+}
+
+#endif

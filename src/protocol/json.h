@@ -1,0 +1,59 @@
+/*
+ * Finds values in JSON text as spans of the original bytes, so that an id is
+ * echoed exactly and a rewrite leaves the rest of a message as it was.
+ * jansson validates, decodes and encodes.
+ */
+
+#ifndef NGX_MCP_JSON_H
+#define NGX_MCP_JSON_H
+
+#include "ngx_mcp.h"
+
+/* Replaces "span", which lies within a text, by "with". */
+typedef struct {
+    ngx_str_t span;
+    ngx_str_t with;
+} ngx_mcp_json_edit_t;
+
+/* The first byte after white space (and a byte order mark), or 0. */
+u_char ngx_mcp_json_first(const ngx_str_t *text);
+
+/*
+ * Finds the value at a dotted path of member names, "params._meta.x". It reads
+ * no further than that value, so the text may be cut off behind it, and does
+ * not allocate for names without escapes. NGX_OK, or NGX_DECLINED with an
+ * empty "value".
+ */
+ngx_int_t ngx_mcp_json_find(const ngx_str_t *text, const char *path,
+                            ngx_str_t *value);
+
+/* The same for one member of an object, whose name may contain dots. */
+ngx_int_t ngx_mcp_json_member(const ngx_str_t *object, const char *name,
+                              ngx_str_t *value);
+
+/*
+ * Steps through an array. "element" starts as a null string.
+ * NGX_OK, or NGX_DONE at the end or at text that is not an array.
+ */
+ngx_int_t ngx_mcp_json_next(const ngx_str_t *array, ngx_str_t *element);
+
+/*
+ * Decodes a string value; "text" points into "value" if it has no escapes.
+ * NGX_DECLINED, with an empty "text", if it is not a string.
+ */
+ngx_int_t ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value,
+                              ngx_str_t *text);
+
+/* Encodes any bytes as a string value; invalid UTF-8 becomes '?'. */
+ngx_int_t ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text,
+                             ngx_str_t *value);
+
+/* Whether the text is one valid JSON object in which no key is repeated. */
+ngx_flag_t ngx_mcp_json_strict(const ngx_str_t *text);
+
+/* Applies edits, in any order, that do not overlap. */
+ngx_int_t ngx_mcp_json_splice(ngx_pool_t *pool, const ngx_str_t *text,
+                              ngx_mcp_json_edit_t *edits, ngx_uint_t n,
+                              ngx_str_t *out);
+
+#endif

@@ -1,0 +1,50 @@
+/* JSON-RPC messages: what kind one is, and the errors that the module makes. */
+
+#ifndef NGX_MCP_RPC_H
+#define NGX_MCP_RPC_H
+
+#include "protocol/json.h"
+
+typedef enum {
+    NGX_MCP_RPC_OTHER = 0, /* not JSON-RPC */
+    NGX_MCP_RPC_METHOD,    /* a request or a notification */
+    NGX_MCP_RPC_RESULT,
+    NGX_MCP_RPC_ERROR,
+    NGX_MCP_RPC_BATCH
+} ngx_mcp_rpc_kind_e;
+
+typedef struct {
+    ngx_int_t code;    /* error.code */
+    ngx_str_t message; /* error.message, as plain text */
+    ngx_str_t reason;  /* error.data.reason, as plain text */
+} ngx_mcp_rpc_error_t;
+
+/*
+ * Stops at the first of the keys "method", "result" and "error", without
+ * reading its value, so a large result costs no more than a small one.
+ */
+ngx_mcp_rpc_kind_e ngx_mcp_rpc_kind(const ngx_str_t *text);
+
+/*
+ * The id of a request, byte for byte: a valid JSON string or number in a
+ * message that has a method. Otherwise NGX_DECLINED.
+ */
+ngx_int_t ngx_mcp_rpc_id(const ngx_str_t *text, ngx_str_t *id);
+
+/*
+ * Builds, on one line, the error response to "request": with its id, or an
+ * array with one error for each request in a batch (the first 1000), and
+ * returns NGX_OK. If nothing in "request" awaits a response, the id is null
+ * and it returns NGX_DECLINED.
+ */
+ngx_int_t ngx_mcp_rpc_error(ngx_pool_t *pool, const ngx_str_t *request,
+                            const ngx_mcp_rpc_error_t *error, ngx_str_t *out);
+
+/*
+ * Decodes a mirrored header such as Mcp-Name, which may have the form
+ * "=?base64?...?=". NGX_DECLINED if that form is damaged.
+ */
+ngx_int_t ngx_mcp_rpc_header(ngx_pool_t *pool, const ngx_str_t *value,
+                             ngx_str_t *text);
+
+#endif
