@@ -22,7 +22,7 @@ u_char ngx_mcp_json_first(const ngx_str_t *text);
  * Finds the value at a dotted path of member names, "params._meta.x". It reads
  * no further than that value, so the text may be cut off behind it, and does
  * not allocate for names without escapes. NGX_OK, or NGX_DECLINED with an
- * empty "value".
+ * empty "value". A number that touches the end may be cut, and is not found.
  */
 ngx_int_t ngx_mcp_json_find(const ngx_str_t *text, const char *path,
                             ngx_str_t *value);
@@ -30,6 +30,14 @@ ngx_int_t ngx_mcp_json_find(const ngx_str_t *text, const char *path,
 /* The same for one member of an object, whose name may contain dots. */
 ngx_int_t ngx_mcp_json_member(const ngx_str_t *object, const char *name,
                               ngx_str_t *value);
+
+/*
+ * Finds the first member of an object that has one of "names", a list that ends
+ * with NULL, without reading its value: "rest" runs from there to the end of
+ * the text. Returns the index of the name, or NGX_DECLINED.
+ */
+ngx_int_t ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
+                            ngx_str_t *rest);
 
 /*
  * Steps through an array. "element" starts as a null string.
@@ -51,7 +59,10 @@ ngx_int_t ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text,
 /* Whether the text is one valid JSON object in which no key is repeated. */
 ngx_flag_t ngx_mcp_json_strict(const ngx_str_t *text);
 
-/* Applies edits, in any order, that do not overlap. */
+/* Whether a value is a valid JSON string or number. */
+ngx_flag_t ngx_mcp_json_scalar(const ngx_str_t *value);
+
+/* Applies edits, in any order, that do not overlap. It sorts them. */
 ngx_int_t ngx_mcp_json_splice(ngx_pool_t *pool, const ngx_str_t *text,
                               ngx_mcp_json_edit_t *edits, ngx_uint_t n,
                               ngx_str_t *out);

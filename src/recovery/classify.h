@@ -10,8 +10,9 @@
     ((status) == 400 || (status) == 401 || (status) == 404)
 
 /*
- * "body" is the whole body of the answer and "post" is whether the request was
- * a POST. "patterns" holds the ngx_regex_elt_t of mcp_lost_session, or is NULL.
+ * "body" is the answer's body, or the first NGX_MCP_MAX_ERROR_BODY bytes of a
+ * longer one, and "post" is whether the request was a POST. "patterns" holds
+ * the ngx_regex_elt_t of mcp_lost_session, or is NULL.
  */
 ngx_flag_t ngx_mcp_session_is_lost(ngx_uint_t status, ngx_flag_t post,
                                    const ngx_str_t *body,
