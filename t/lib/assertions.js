@@ -1,0 +1,40 @@
+import assert from 'node:assert/strict';
+
+export async function assertOutcome(answer, outcome) {
+  const entry = await answer.logged();
+  assert.equal(entry.mcp_outcome, outcome, `${answer.status} ${answer.text}`);
+  return entry;
+}
+
+/** An error that the module made: its status, its JSON-RPC body and its access log entry. */
+export function assertRefusal(answer, status, outcome) {
+  const seen = { status: answer.status, reason: answer.reason, state: answer.state };
+  assert.deepEqual(seen, { status, reason: outcome, state: 'ended' });
+  assert.equal(answer.message.jsonrpc, '2.0');
+  return assertOutcome(answer, outcome);
+}
+
+/** The module's one 404. */
+export async function assertNotFound(answer, outcome) {
+  const entry = await assertRefusal(answer, 404, outcome);
+  assert.equal(answer.message.error.code, -32001);
+  assert.equal(answer.message.error.message, 'Session not found');
+  return entry;
+}
+
+/** A call that failed at the edge: 200, with a JSON-RPC error that has the call's id. */
+export async function assertFailedCall(answer, id, outcome) {
+  const entry = await assertRefusal(answer, 200, outcome);
+  assert.equal(answer.message.id, id);
+  return entry;
+}
+
+/** The report of lab.load(): all sessions completed, nothing failed, none changed its server. */
+export function assertCleanRun(report, sessions) {
+  assert.deepEqual(report.failures, []);
+  assert.equal(report.sessions.filter((session) => session.completed).length, sessions);
+  assert.deepEqual(
+    report.sessions.filter((session) => session.servers.length !== 1),
+    [],
+  );
+}

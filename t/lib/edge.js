@@ -1,0 +1,151 @@
+import { spawnSync } from 'node:child_process';
+import fs from 'node:fs';
+import path from 'node:path';
+import { listenDirectives, nginxBinary, nginxConf, nginxEnv } from './nginx-conf.js';
+import { Process } from './process.js';
+import { Service } from './service.js';
+import { readLines, readText, waitFor } from './util.js';
+
+const FAULT = /\[(alert|emerg)\]|Sanitizer|runtime error:|exited on signal|exited with code [1-9]/;
+
+const matches = (text, pattern) =>
+  pattern instanceof RegExp ? pattern.test(text) : text.includes(pattern);
+
+/** One nginx, with a prefix of its own. */
+export class Edge extends Service {
+  #expected = [];
+
+  get url() {
+    return `${this.options.tls ? 'https' : 'http'}://127.0.0.1:${this.port}/mcp`;
+  }
+
+  get listen() {
+    return listenDirectives(this);
+  }
+
+  #configure() {
+    fs.writeFileSync(path.join(this.dir, 'nginx.conf'), nginxConf(this));
+    return ['-p', `${this.dir}/`, '-c', 'nginx.conf', '-e', this.log];
+  }
+
+  spawn() {
+    const args = this.#configure();
+    this.logStart = readText(this.log).length;
+    return new Process(nginxBinary, args, { log: this.log, env: nginxEnv });
+  }
+
+  ready() {
+    return this.workers().length === (this.options.workers ?? 1);
+  }
+
+  /** Runs `nginx -t`. */
+  check() {
+    const { status, stderr } = spawnSync(nginxBinary, ['-t', ...this.#configure()], {
+      env: { ...process.env, ...nginxEnv },
+      encoding: 'utf8',
+    });
+    this.expectLog('[emerg]');
+    if (/Sanitizer|runtime error:/.test(stderr)) throw new Error(stderr);
+    return { ok: status === 0, output: stderr };
+  }
+
+  #pids(pattern) {
+    const log = readText(this.log).slice(this.logStart);
+    return [...log.matchAll(pattern)].map((match) => Number(match[1]));
+  }
+
+  /** The pids of all worker processes, those that are shutting down included. */
+  allWorkers() {
+    const exited = this.#pids(/: worker process (\d+) exited/g);
+    return this.#pids(/: start worker process (\d+)/g).filter((pid) => !exited.includes(pid));
+  }
+
+  /** The pids of the workers that accept connections. */
+  workers() {
+    const leaving = this.#pids(/ (\d+)#\d+: gracefully shutting down/g);
+    return this.allWorkers().filter((pid) => !leaving.includes(pid));
+  }
+
+  /** Resolves to the old workers' pids once only new workers accept connections. */
+  async reload(changes) {
+    const old = this.workers();
+    const refusals = this.errorLog('[emerg]').length;
+    this.options = { ...this.options, ...changes };
+    this.#configure();
+    this.process.signal('SIGHUP');
+    await this.process.until(() => {
+      const refusal = this.errorLog('[emerg]')[refusals];
+      if (refusal) throw new Error(`${this.name} refused to reload: ${refusal}`);
+      return this.ready() && !this.workers().some((pid) => old.includes(pid));
+    }, `${this.name} had reloaded`);
+    return old;
+  }
+
+  /** SIGQUIT, at which nginx reports leaked connections. Resolves to false if it had to be killed. */
+  async stop(timeout = 5000) {
+    if (!this.alive) return true;
+    const timer = setTimeout(() => this.process.kill(), timeout);
+    this.thaw();
+    this.process.signal('SIGQUIT');
+    const status = await this.process.exited;
+    clearTimeout(timer);
+    return status === 0;
+  }
+
+  async restart(changes) {
+    await this.stop();
+    return this.start(changes);
+  }
+
+  /** kill -9 for one worker; resolves once it has been replaced. */
+  async killWorker(pid = this.workers()[0]) {
+    if (!this.allWorkers().includes(pid)) throw new Error(`${this.name} has no worker ${pid}`);
+    this.expectLog(`worker process ${pid} exited on signal 9`);
+    this.expectLog(`was locked by ${pid}`);
+    process.kill(pid, 'SIGKILL');
+    await waitFor(() => this.ready() && !this.allWorkers().includes(pid), 'a new worker');
+  }
+
+  /** Access log entries, optionally those with the given fields or that satisfy a function. */
+  accessLog(filter = {}) {
+    const wanted =
+      typeof filter === 'function'
+        ? filter
+        : (entry) => Object.entries(filter).every(([name, value]) => entry[name] === value);
+    return readLines(path.join(this.dir, 'access.log'))
+      .map((line) => JSON.parse(line))
+      .map((entry) => ({ ...entry, status: Number(entry.status), pid: Number(entry.pid) }))
+      .filter(wanted);
+  }
+
+  /** Waits for an access log entry: nginx writes it after it has answered. */
+  logged(filter) {
+    const what = `${JSON.stringify(filter) ?? filter} in the access log of ${this.name}`;
+    return waitFor(() => this.accessLog(filter)[0], what);
+  }
+
+  /** Error log lines, optionally those that match a string or regular expression. */
+  errorLog(pattern = '') {
+    return readLines(this.log).filter((line) => matches(line, pattern));
+  }
+
+  /** Waits until `count` lines of the error log match, and returns the last of them. */
+  waitForLog(pattern, count = 1) {
+    const what = `${pattern} in the error log of ${this.name}`;
+    return waitFor(() => this.errorLog(pattern)[count - 1], what);
+  }
+
+  /** Declares that matching lines do not fail the test. */
+  expectLog(pattern) {
+    this.#expected.push(pattern);
+  }
+
+  faults() {
+    const lines = this.errorLog(FAULT).filter(
+      (line) => !this.#expected.some((pattern) => matches(line, pattern)),
+    );
+    const { status = 0 } = this.process ?? {};
+    const masterDied = typeof status === 'string' && status !== 'SIGKILL';
+    return masterDied ? [...lines, `the master process ended: ${status}`] : lines;
+  }
+}

@@ -1,0 +1,75 @@
+import { readLines } from './util.js';
+
+/** What a backend has seen, read from the file of JSON lines that it appends to. */
+export class Ledger {
+  #events = [];
+  #start = 0;
+
+  constructor(file) {
+    this.file = file;
+  }
+
+  #all() {
+    const fresh = readLines(this.file).slice(this.#events.length);
+    for (const line of fresh) this.#events.push(JSON.parse(line));
+    return this.#events;
+  }
+
+  /** Hides everything so far, for a backend that several tests share. */
+  reset() {
+    this.#start = this.#all().length;
+  }
+
+  /** Events of one type whose fields have the given values. Each has `time`, as Date.now(). */
+  events(type, fields = {}) {
+    const wanted = Object.entries({ type, ...fields });
+    return this.#all()
+      .slice(this.#start)
+      .filter((event) => wanted.every(([name, value]) => event[name] === value));
+  }
+
+  /** Every HTTP request: { method, url, headers, session, rpc }, rpc being the JSON-RPC method. */
+  requests(fields) {
+    return this.events('request', fields);
+  }
+
+  /** The DELETE requests, accepted or not, for one backend session id or for all. */
+  deletes(session) {
+    return this.requests({ method: 'DELETE', ...(session && { session }) });
+  }
+
+  /** Every tool call that began to run: { tool, tag, session }. */
+  calls(fields) {
+    return this.events('call', fields);
+  }
+
+  /** The backend's ids of all sessions that it opened. */
+  opened() {
+    return this.events('open').map((event) => event.session);
+  }
+
+  /** The ids of the sessions that the current process opened and has not closed. */
+  live() {
+    const live = new Set();
+    for (const { type, session } of this.#all().slice(this.#start)) {
+      if (type === 'exit') live.clear();
+      if (type === 'open') live.add(session);
+      if (type === 'close') live.delete(session);
+    }
+    return [...live];
+  }
+
+  /** GET streams that were answered 200: { open, peak, total }. */
+  streams() {
+    const counts = { open: 0, peak: 0, total: 0 };
+    this.#all().forEach(({ type }, i) => {
+      if (type === 'exit') counts.open = 0;
+      if (type === 'stream-close') counts.open--;
+      if (type === 'stream-open') counts.open++;
+      if (i < this.#start) return;
+      if (type === 'stream-open') counts.total++;
+      counts.peak = Math.max(counts.peak, counts.open);
+    });
+    return counts;
+  }
+}

@@ -1,0 +1,78 @@
+// The official TypeScript clients. They are imported on demand, since each takes a while to load.
+import { bearer } from './client.js';
+import { rotate } from './util.js';
+
+/** A fetch that sends each request to the next target, and lists what failed in `.failures`. */
+export function alternatingFetch(targets, start = 0) {
+  const next = rotate(targets, start);
+  const alternating = async (input, init = {}) => {
+    const url = new URL(input);
+    const method = init.method ?? 'GET';
+    url.port = next().port;
+    try {
+      const response = await fetch(url, init);
+      const { status } = response;
+      alternating.requests.push({ method, status, port: Number(url.port) });
+      if (status >= 400 && status !== 405) alternating.failures.push({ method, status });
+      return response;
+    } catch (error) {
+      const message = String(error.cause ?? error);
+      if (!init.signal?.aborted) alternating.failures.push({ method, message });
+      throw error;
+    }
+  };
+  return Object.assign(alternating, { requests: [], failures: [] });
+}
+
+async function loadSdk(sdk, legacySse) {
+  if (sdk === 2) {
+    const all = await import('@modelcontextprotocol/client');
+    return [all.Client, legacySse ? all.SSEClientTransport : all.StreamableHTTPClientTransport];
+  }
+  const load = (name) => import(`@modelcontextprotocol/sdk/client/${name}.js`);
+  const { Client } = await load('index');
+  if (legacySse) return [Client, (await load('sse')).SSEClientTransport];
+  return [Client, (await load('streamableHttp')).StreamableHTTPClientTransport];
+}
+
+/** Connects an official client whose requests alternate between the targets. */
+export async function connect(targets, options = {}) {
+  const { sdk = 1, legacySse, path = '', token, headers, start, setup, clientOptions } = options;
+  const [{ lab, url }] = [targets].flat();
+  const [Client, Transport] = await loadSdk(sdk, legacySse);
+  const fetch = alternatingFetch(targets, start);
+  const requestInit = { headers: { ...bearer(token), ...headers } };
+  const transport = new Transport(new URL(path, url), { fetch, requestInit });
+  const client = new Client({ name: `typescript${sdk}`, version: '1' }, clientOptions);
+  const errors = [];
+  const notifications = [];
+
+  client.onerror = (error) => errors.push(error);
+  client.fallbackNotificationHandler = async (message) => void notifications.push(message);
+  client.onclose = lab.closeFirst(() => client.close());
+  await setup?.(client);
+  await client.connect(transport);
+
+  return {
+    client,
+    transport,
+    fetch,
+    errors,
+    notifications,
+
+    /** Resolves to what a tool of the test servers returned. */
+    async call(name = 'whoami', args = {}) {
+      const { isError, content } = await client.callTool({ name, arguments: args });
+      if (isError) throw new Error(content[0].text);
+      return JSON.parse(content[0].text);
+    },
+
+    /** Leaves without a DELETE, as the SDK does. */
+    close: () => client.close(),
+
+    async terminate() {
+      await transport.terminateSession();
+      await client.close();
+    },
+  };
+}

@@ -1,0 +1,53 @@
+import path from 'node:path';
+import { accepts, waitFor } from './util.js';
+
+/** A server process that keeps its directory and address when it is killed and started again. */
+export class Service {
+  constructor(lab, name, options) {
+    this.lab = lab;
+    this.name = name;
+    this.options = options;
+    this.dir = lab.directory(name);
+    this.log = path.join(this.dir, 'output.log');
+  }
+
+  /** As written in an upstream's `server` directive, and in $upstream_addr. */
+  get address() {
+    return this.socket ? `unix:${this.socket}` : `127.0.0.1:${this.port}`;
+  }
+
+  get alive() {
+    return this.process?.alive ?? false;
+  }
+
+  async start(changes) {
+    this.options = { ...this.options, ...changes };
+    this.process = this.spawn();
+    await this.process.until(() => this.ready(), `${this.name} was ready`);
+    return this;
+  }
+
+  ready() {
+    return accepts(this);
+  }
+
+  /** kill -9, children included. */
+  async kill() {
+    if (!this.alive) return;
+    await this.process.kill();
+    await waitFor(async () => !(await accepts(this)), `${this.name} to stop listening`);
+  }
+
+  async restart(changes) {
+    await this.kill();
+    return this.start(changes);
+  }
+
+  freeze() {
+    this.process.signalGroup('SIGSTOP');
+  }
+
+  thaw() {
+    this.process.signalGroup('SIGCONT');
+  }
+}
