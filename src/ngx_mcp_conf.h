@@ -74,12 +74,17 @@ struct ngx_mcp_upstream_s {
 
 typedef struct {
     ngx_array_t upstreams; /* ngx_mcp_upstream_t * */
+    ngx_array_t passes;    /* the handlers that a site may have */
 } ngx_mcp_main_conf_t;
 
 typedef struct {
     ngx_str_t           name;     /* the argument of "mcp"; empty for off */
     ngx_mcp_upstream_t *upstream; /* NULL where the module does not act */
     ngx_mcp_site_t     *site;     /* this location, or the one around an "if" */
+
+    u_char    *file;        /* where "mcp" stands, for messages */
+    ngx_uint_t line;        /* its line */
+    ngx_flag_t in_location; /* it stands in this very location */
 
     ngx_http_complex_value_t *owner;           /* mcp_owner, or NULL */
     ngx_array_t              *remember;        /* lower-case names, or NULL */
