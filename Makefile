@@ -90,5 +90,7 @@ install: $(MODULE)
 clean:
 	rm -rf $(BUILD)
 
+include scripts/checks.mk
+
 -include $(OBJECTS:.o=.d)
 -include t/unit/unit.mk t/fuzz/fuzz.mk t/chaos/chaos.mk bench/bench.mk

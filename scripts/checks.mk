@@ -1,0 +1,91 @@
+# The demo, the tests and the linters. Each target installs what it needs.
+
+TESTS  ?= $(sort $(wildcard t/*.test.js))
+MATRIX ?= bookworm trixie sid
+JOBS   ?= $(shell nproc)
+
+SUBMAKE := --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+# Arguments: nginx, the directory that holds the module.
+with_nginx = MCP_NGINX="$(1)" MCP_MODULE="$(abspath $(2))/$(NAME).so"
+run_tests  = PATH="$$PATH:$(CURDIR)/build/tools/bin" \
+             node --test --test-concurrency=2 --test-reporter=spec $(TESTS)
+
+.PHONY: deps deps-deb deps-demo deps-test deps-lint deb demo test test-sanitize \
+        test-matrix lint lint-c lint-tidy lint-js lint-python lint-shell \
+        lint-lua format
+
+deps:
+	@scripts/setup.sh build
+
+deps-deb deps-demo deps-test deps-lint: deps-%:
+	@scripts/setup.sh $*
+
+deb: deps-deb
+	@scripts/build-deb.sh $(BUILD)
+
+demo: deps-demo
+	@$(MAKE) $(SUBMAKE) all
+	@KEEP=$(KEEP) $(call with_nginx,$(NGINX),$(BUILD)) node demo/demo.js
+
+test: deps-test
+	@$(MAKE) $(SUBMAKE) all unit
+	@$(call with_nginx,$(NGINX),$(BUILD)) $(run_tests)
+
+test-sanitize: deps-test
+	@$(MAKE) $(SUBMAKE) sanitize unit
+	@MCP_NGINX_PRELOAD=$$($(CC) -print-file-name=libasan.so) \
+	    $(call with_nginx,$(NGINX),$(BUILD)/sanitize) $(run_tests)
+
+test-matrix: deps-test
+	@set -e; for suite in $(MATRIX); do \
+	    scripts/matrix-build.sh $$suite $(BUILD)/matrix/$$suite; \
+	    $(call with_nginx,$(abspath $(BUILD))/matrix/$$suite/nginx,$(BUILD)/matrix/$$suite) \
+	        $(run_tests); \
+	done
+
+# Arguments: a name pattern. Finds the project's own files, committed or not.
+own_files = $(sort $(shell find $(wildcard .ci bench demo examples scripts src t) \
+                           -type f -name '$(1)'))
+
+C_FILES     = $(call own_files,*.[ch])
+SHELL_FILES = $(call own_files,*.sh) .ci/run
+PY_FILES    = $(call own_files,*.py)
+RUFF        = build/python/bin/ruff
+TIDY_INCS   = $(patsubst -I/%,-isystem /%,$(NGX_INCS))
+TIDIED      = $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+lint: deps-lint
+	@$(MAKE) $(SUBMAKE) -k -Oline lint-c lint-js lint-python lint-shell lint-lua \
+	    lint-tidy
+
+lint-c: $(NGX_OBJS)/$(NAME)_modules.o $(LUA_HEADER)
+	@clang-format --dry-run --Werror $(C_FILES)
+	@$(MAKE) --no-print-directory OUT=$(BUILD)/werror CFLAGS="-O2 -Werror"
+
+lint-tidy: $(TIDIED)
+
+$(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) $(NGX_CONFIGURED) \
+                    | $(LUA_HEADER)
+	@echo "  TIDY  $<"
+	@mkdir -p $(@D)
+	@clang-tidy --quiet $< -- $(WARNINGS) $(TIDY_INCS) > $@ 2>&1 \
+	    || { cat $@; exit 1; }
+
+lint-js:
+	@npm run --silent lint
+
+lint-python:
+	@$(RUFF) check --quiet --config t/ruff.toml $(PY_FILES)
+	@$(RUFF) format --check --quiet --config t/ruff.toml $(PY_FILES)
+
+lint-shell:
+	@shellcheck --external-sources $(SHELL_FILES)
+
+lint-lua:
+	@scripts/lint-lua.sh $(call own_files,*.lua)
+
+format: deps-lint
+	@clang-format -i $(C_FILES)
+	@npm run --silent format -- --log-level=warn
+	@$(RUFF) format --quiet --config t/ruff.toml $(PY_FILES)

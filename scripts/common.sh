@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Functions that the set-up scripts share.
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    else
+        sudo --preserve-env=http_proxy,https_proxy "$@"
+    fi
+}
+
+# Installs those of the Debian packages given that are missing.
+need_packages() {
+    local package status missing=()
+
+    for package in "$@"; do
+        status=$(dpkg-query -W -f '${db:Status-Status}' "$package" 2> /dev/null) || true
+        [ "$status" = installed ] || missing+=("$package")
+    done
+
+    [ ${#missing[@]} -gt 0 ] || return 0
+
+    echo "Installing ${missing[*]}" >&2
+    as_root apt-get -qq update >&2 || echo "warning: apt-get update failed" >&2
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -y \
+        -o DPkg::Lock::Timeout=300 --no-install-recommends \
+        install "${missing[@]}" >&2
+}
+
+# Installs a Debian package unless a program of it is on the PATH already.
+need_program() {
+    command -v "$1" > /dev/null || need_packages "$2"
+}

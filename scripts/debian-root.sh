@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Usage: debian-root.sh SUITE [PACKAGE...]
+# Prints the path of a Debian root that has nginx, the module's build
+# dependencies and these packages. The root is made on first use, and kept
+# under $MATRIX_CACHE.
+set -euo pipefail
+
+# shellcheck source=scripts/common.sh
+. "$(dirname "$0")/common.sh"
+
+suite=$1
+shift
+
+PATH=$PATH:/usr/sbin
+cache=${MATRIX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ngx-http-mcp}
+root=$cache/$suite
+packages=(nginx nginx-dev gcc make libjansson-dev libhiredis-dev libssl-dev "$@")
+
+mirror() {
+    # shellcheck disable=SC2016 # apt expands it
+    apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p
+}
+
+bootstrap() {
+    need_packages debootstrap debian-archive-keyring
+    [ -n "$(mirror)" ] || as_root apt-get -qq update
+    [ -n "$(mirror)" ] || die "apt is not configured with a Debian mirror"
+
+    echo "Making a Debian $suite root in $root"
+    as_root rm -rf --one-file-system "$root"
+    as_root debootstrap --variant=minbase "$suite" "$root" "$(mirror)" \
+        > "$root.log" 2>&1 || die "debootstrap failed; see $root.log"
+
+    # Installing nginx in the root must not start it.
+    printf '#!/bin/sh\nexit 101\n' |
+        as_root tee "$root/usr/sbin/policy-rc.d" > /dev/null
+    as_root chmod +x "$root/usr/sbin/policy-rc.d"
+    as_root touch "$root/.ready"
+}
+
+install_packages() {
+    as_root chroot "$root" apt-get -qq update
+    as_root chroot "$root" env DEBIAN_FRONTEND=noninteractive LC_ALL=C \
+        apt-get -qq -y --no-install-recommends install "${packages[@]}" \
+        >> "$root.log" 2>&1 || die "apt-get failed; see $root.log"
+}
+
+mkdir -p "$cache"
+exec 9> "$root.lock"
+flock 9
+
+[ -f "$root/.ready" ] || bootstrap >&2
+dpkg-query --admindir="$root/var/lib/dpkg" -s "${packages[@]}" \
+    > /dev/null 2>&1 || install_packages >&2
+
+echo "$root"

@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Usage: setup.sh build | deb | demo | test | lint
+# Installs what that job needs and this Debian machine lacks.
+set -euo pipefail
+
+cd "$(dirname "$0")/.."
+
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+
+PATH=$PATH:/usr/sbin:$PWD/build/tools/bin
+
+node_packages() {
+    need_program node nodejs
+    need_program npm npm
+
+    if ! cmp -s package-lock.json node_modules/.installed-lock; then
+        npm ci --no-audit --no-fund --loglevel=error
+        cp package-lock.json node_modules/.installed-lock
+    fi
+}
+
+# Unpacked rather than installed, which would start a Prometheus server.
+promtool_program() {
+    local package=prometheus
+
+    command -v promtool > /dev/null && return
+
+    as_root apt-get -qq update || echo "warning: apt-get update failed" >&2
+    if apt-cache show promtool 2> /dev/null | grep '^Filename:' > /dev/null; then
+        package=promtool
+    fi
+
+    mkdir -p build/tools
+    (
+        cd build/tools
+        apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package"
+        dpkg-deb --fsys-tarfile "$package"_*.deb |
+            tar -x --strip-components=2 ./usr/bin/promtool
+        rm "$package"_*.deb
+    )
+}
+
+setup_build() {
+    need_packages gcc libc6-dev make nginx nginx-dev libjansson-dev \
+        libhiredis-dev libssl-dev
+}
+
+setup_deb() {
+    setup_build
+    need_packages build-essential debhelper dpkg-dev fakeroot
+}
+
+setup_demo() {
+    setup_build
+    node_packages
+}
+
+setup_test() {
+    setup_demo
+    need_packages ca-certificates curl openssl procps python3-venv php-fpm \
+        redis-server clang libclang-rt-dev
+    need_program chromium chromium
+    promtool_program
+    t/setup-python.sh
+    t/setup-stores.sh
+}
+
+setup_lint() {
+    setup_demo
+    need_packages clang clang-format clang-tidy git lua-check python3-venv \
+        shellcheck
+    t/setup-python.sh
+}
+
+if ! command -v apt-get > /dev/null; then
+    echo "warning: no apt-get here; docs/install.md lists what to install" >&2
+    need_packages() { :; }
+fi
+
+case ${1-} in
+    build) setup_build ;;
+    deb) setup_deb ;;
+    demo) setup_demo ;;
+    test) setup_test ;;
+    lint) setup_lint ;;
+    *) die "usage: $0 build | deb | demo | test | lint" ;;
+esac
