@@ -13,11 +13,7 @@ PATH=$PATH:/usr/sbin:$PWD/build/tools/bin
 node_packages() {
     need_program node nodejs
     need_program npm npm
-
-    if ! cmp -s package-lock.json node_modules/.installed-lock; then
-        npm ci --no-audit --no-fund --loglevel=error
-        cp package-lock.json node_modules/.installed-lock
-    fi
+    npm ls > /dev/null 2>&1 || npm ci --no-audit --no-fund --loglevel=error
 }
 
 # Unpacked rather than installed, which would start a Prometheus server.
