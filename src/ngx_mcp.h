@@ -31,6 +31,16 @@ typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
     ((s)->len == sizeof(literal) - 1                                           \
      && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
 
+#define ngx_mcp_each(q, head)                                                  \
+    for ((q) = ngx_queue_head(head); (q) != ngx_queue_sentinel(head);          \
+         (q) = ngx_queue_next(q))
+
+/* The body may remove "q" from the queue. */
+#define ngx_mcp_each_safe(q, after, head)                                      \
+    for ((q) = ngx_queue_head(head), (after) = ngx_queue_next(q);              \
+         (q) != ngx_queue_sentinel(head);                                      \
+         (q) = (after), (after) = ngx_queue_next(q))
+
 static ngx_inline ngx_flag_t
 ngx_mcp_hash_empty(const ngx_mcp_hash_t *hash)
 {
