@@ -1,0 +1,388 @@
+#include "redis/conn.h"
+
+/*
+ * The timeout is counted in ticks, not read off the clock, so that a stall of
+ * the worker itself, however long, uses up only one of them.
+ */
+#define NGX_MCP_REDIS_TICKS 4
+
+#define NGX_MCP_REDIS_READ_SIZE 16384
+
+void
+ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
+                         void *data)
+{
+    ev->handler = handler;
+    ev->data = data;
+    ev->cancelable = 1;
+}
+
+void
+ngx_mcp_redis_event_cancel(ngx_event_t *ev)
+{
+    if (ev->timer_set) {
+        ngx_del_timer(ev);
+    }
+
+    if (ev->posted) {
+        ngx_delete_posted_event(ev);
+    }
+}
+
+void
+ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay)
+{
+    ngx_mcp_redis_event_cancel(ev);
+
+    ev->log = ngx_cycle->log;
+    ngx_add_timer(ev, delay);
+}
+
+void
+ngx_mcp_redis_conn_wake(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_event_t *ev = &conn->wake;
+
+    if (ev->posted) {
+        return;
+    }
+
+    /* an event posted outside the loop, as at start or exit, would stall */
+    ngx_mcp_redis_event_after(ev, 1);
+    ngx_post_event(ev, &ngx_posted_events);
+}
+
+void
+ngx_mcp_redis_conn_blame(ngx_mcp_redis_conn_t *conn, const char *fmt, ...)
+{
+    u_char *p, *echo, *text = conn->error_text;
+    u_char *last = text + NGX_MCP_REDIS_MAX_ERROR;
+    va_list args;
+
+    p = ngx_slprintf(text, last, "%s: ", conn->name);
+
+    va_start(args, fmt);
+    p = ngx_vslprintf(p, last, fmt, args);
+    va_end(args);
+
+    /* Redis quotes the arguments of a command it does not know, even AUTH's */
+    echo = ngx_strnstr(text, ", with args", p - text);
+
+    conn->error.data = text;
+    conn->error.len = (echo ? echo : p) - text;
+
+    while (p-- > text) {
+        *p = *p < ' ' || *p > '~' ? '?' : *p;
+    }
+}
+
+void
+ngx_mcp_redis_conn_fail(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_log_error(NGX_LOG_INFO, ngx_cycle->log, 0,
+                  "mcp redis connection failed: %V", &conn->error);
+
+    ngx_mcp_redis_conn_close(conn);
+    conn->on_failure(conn->dialer->redis);
+}
+
+void
+ngx_mcp_redis_conn_broken(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_mcp_redis_conn_blame(conn, "%s",
+                             *conn->cause ? (char *) conn->cause
+                                          : "connection closed by the server");
+    ngx_mcp_redis_conn_fail(conn);
+}
+
+/* Gets "TIME [LEVEL] PID#TID: MESSAGE\n". */
+static void
+ngx_mcp_redis_conn_log(ngx_log_t *log, ngx_uint_t level, u_char *line,
+                       size_t len)
+{
+    u_char               *p = ngx_strnstr(line, ": ", len);
+    ngx_mcp_redis_conn_t *conn = log->wdata;
+
+    p = p ? p + 2 : line;
+
+    (void) ngx_cpystrn(conn->cause, p,
+                       ngx_min((size_t) (line + len - p), sizeof(conn->cause)));
+}
+
+/* Hands over the complete replies; NGX_DONE if that closed the connection. */
+static ngx_int_t
+ngx_mcp_redis_conn_deliver(ngx_mcp_redis_conn_t *conn)
+{
+    const char *error;
+    redisReply *reply;
+
+    while (conn->connection) {
+        error = ngx_mcp_redis_decode(&conn->in, &reply);
+
+        if (error == NULL && reply == NULL) {
+            return NGX_OK;
+        }
+
+        if (error || conn->expected == 0) {
+            ngx_mcp_redis_conn_blame(conn, "%s",
+                                     error ? error : "a reply to no command");
+            ngx_mcp_redis_conn_fail(conn);
+
+        } else {
+            conn->expected--;
+            conn->on_reply(conn->dialer->redis, reply);
+        }
+
+        if (reply) {
+            freeReplyObject(reply);
+        }
+    }
+
+    return NGX_DONE;
+}
+
+static void
+ngx_mcp_redis_conn_readable(ngx_event_t *rev)
+{
+    u_char                buf[NGX_MCP_REDIS_READ_SIZE];
+    ssize_t               n;
+    ngx_connection_t     *c = rev->data;
+    ngx_mcp_redis_conn_t *conn = c->data;
+
+    while (rev->ready) {
+        n = c->recv(c, buf, sizeof(buf));
+
+        if (n == NGX_AGAIN) {
+            break;
+        }
+
+        if (n <= 0 || ngx_mcp_redis_feed(&conn->in, buf, n) != NGX_OK) {
+            ngx_mcp_redis_conn_broken(conn);
+            return;
+        }
+
+        conn->progress = 1;
+
+        if (ngx_mcp_redis_conn_deliver(conn) != NGX_OK) {
+            return;
+        }
+    }
+
+    if (ngx_handle_read_event(rev, 0) != NGX_OK) {
+        ngx_mcp_redis_conn_broken(conn);
+    }
+}
+
+ngx_int_t
+ngx_mcp_redis_conn_write(ngx_mcp_redis_conn_t *conn)
+{
+    ssize_t                 n;
+    ngx_connection_t       *c = conn->connection;
+    ngx_mcp_redis_output_t *out = &conn->out;
+
+    if (conn->state != NGX_MCP_REDIS_CONN_READY) {
+        return NGX_OK;
+    }
+
+    while (out->last && c->write->ready) {
+        n = c->send(c, out->data + out->pos, out->last - out->pos);
+
+        if (n == NGX_ERROR) {
+            return NGX_ERROR;
+        }
+
+        if (n <= 0) {
+            break;
+        }
+
+        /* the kernel takes output for a frozen server too, until it is full */
+        conn->progress |= conn->blocked;
+        ngx_mcp_redis_output_sent(out, n);
+    }
+
+    conn->blocked = out->last != 0;
+
+    return ngx_handle_write_event(c->write, 0);
+}
+
+static void
+ngx_mcp_redis_conn_writable(ngx_event_t *wev)
+{
+    ngx_connection_t     *c = wev->data;
+    ngx_mcp_redis_conn_t *conn = c->data;
+
+    if (ngx_mcp_redis_conn_write(conn) != NGX_OK) {
+        ngx_mcp_redis_conn_broken(conn);
+    }
+}
+
+void
+ngx_mcp_redis_conn_ready(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_connection_t *c = conn->connection;
+
+    conn->state = NGX_MCP_REDIS_CONN_READY;
+    conn->progress = 1;
+    conn->cause[0] = '\0';
+
+    c->read->handler = ngx_mcp_redis_conn_readable;
+    c->write->handler = ngx_mcp_redis_conn_writable;
+    c->write->ready = 1;
+
+    ngx_mcp_redis_conn_wake(conn);
+
+    /* the event that led here may have been the last one for this input */
+    ngx_mcp_redis_conn_readable(c->read);
+}
+
+static void
+ngx_mcp_redis_conn_step(ngx_event_t *ev)
+{
+    ngx_mcp_redis_conn_t *conn = ev->data;
+
+    ngx_mcp_redis_event_cancel(ev);
+
+    switch (conn->state) {
+
+    case NGX_MCP_REDIS_CONN_OPENING:
+        ngx_mcp_redis_resolve(conn);
+        break;
+
+    case NGX_MCP_REDIS_CONN_RESOLVED:
+        conn->progress = 1;
+        ngx_mcp_redis_dial(conn);
+        break;
+
+    case NGX_MCP_REDIS_CONN_READY:
+        ngx_mcp_redis_conn_writable(conn->connection->write);
+        break;
+
+    case NGX_MCP_REDIS_CONN_NO_MEMORY:
+        ngx_mcp_redis_conn_blame(conn, "no memory for a command");
+        ngx_mcp_redis_conn_fail(conn);
+        break;
+
+    default:
+        break;
+    }
+}
+
+static void
+ngx_mcp_redis_conn_next_tick(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_msec_t timeout = conn->dialer->conf->timeout;
+
+    conn->progress = 0;
+    ngx_mcp_redis_event_after(&conn->tick,
+                              (timeout - 1) / NGX_MCP_REDIS_TICKS + 1);
+}
+
+static void
+ngx_mcp_redis_conn_tick(ngx_event_t *ev)
+{
+    ngx_event_t          *rev;
+    ngx_mcp_redis_conn_t *conn = ev->data;
+
+    /* the reply may be there although a busy worker has not been told yet */
+    if (conn->state == NGX_MCP_REDIS_CONN_READY && conn->expected
+        && !conn->progress)
+    {
+        rev = conn->connection->read;
+        rev->ready = 1;
+        rev->available = -1;
+        ngx_mcp_redis_conn_readable(rev);
+    }
+
+    if (conn->expected == 0 || ev->timer_set) {
+        return;
+    }
+
+    conn->silent = conn->progress ? 0 : conn->silent + 1;
+
+    if (conn->silent < NGX_MCP_REDIS_TICKS) {
+        ngx_mcp_redis_conn_next_tick(conn);
+        return;
+    }
+
+    conn->timed_out = 1;
+    ngx_mcp_redis_conn_blame(
+        conn, "timed out after %Mms while %s", conn->dialer->conf->timeout,
+        conn->state == NGX_MCP_REDIS_CONN_READY ? "waiting for a reply"
+                                                : "connecting");
+    ngx_mcp_redis_conn_fail(conn);
+}
+
+void
+ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t   *conn,
+                        ngx_mcp_redis_dialer_t *dialer)
+{
+    conn->dialer = dialer;
+    conn->log.log_level = NGX_LOG_INFO;
+    conn->log.writer = ngx_mcp_redis_conn_log;
+    conn->log.wdata = conn;
+
+    ngx_mcp_redis_event_init(&conn->wake, ngx_mcp_redis_conn_step, conn);
+    ngx_mcp_redis_event_init(&conn->tick, ngx_mcp_redis_conn_tick, conn);
+}
+
+void
+ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_node_t *node)
+{
+    ngx_mcp_redis_conn_close(conn);
+
+    conn->state = NGX_MCP_REDIS_CONN_OPENING;
+    conn->node = node;
+    conn->tried = 0;
+    conn->timed_out = 0;
+
+    *ngx_mcp_redis_node_name(node, conn->name,
+                             conn->name + sizeof(conn->name) - 1) = '\0';
+
+    ngx_mcp_redis_conn_wake(conn);
+}
+
+void
+ngx_mcp_redis_conn_send(ngx_mcp_redis_conn_t *conn, ngx_str_t *args,
+                        ngx_uint_t nargs)
+{
+    if (ngx_mcp_redis_encode(&conn->out, args, nargs) != NGX_OK) {
+        ngx_mcp_redis_hang_up(conn);
+        conn->state = NGX_MCP_REDIS_CONN_NO_MEMORY;
+    }
+
+    if (conn->expected++ == 0) {
+        conn->silent = 0;
+        conn->progress = 1;
+
+        if (!conn->tick.timer_set) {
+            ngx_mcp_redis_conn_next_tick(conn);
+        }
+    }
+
+    ngx_mcp_redis_conn_wake(conn);
+}
+
+void
+ngx_mcp_redis_conn_auth(ngx_mcp_redis_conn_t *conn, ngx_str_t *user)
+{
+    ngx_str_t  args[3] = {ngx_string("AUTH"), *user};
+    ngx_uint_t n = user->len ? 2 : 1;
+
+    args[n] = conn->dialer->conf->password;
+
+    ngx_mcp_redis_conn_send(conn, args, n + 1);
+}
+
+void
+ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_mcp_redis_hang_up(conn);
+    ngx_mcp_redis_event_cancel(&conn->wake);
+    ngx_mcp_redis_event_cancel(&conn->tick);
+    ngx_mcp_redis_output_free(&conn->out);
+    ngx_mcp_redis_input_free(&conn->in);
+
+    conn->state = NGX_MCP_REDIS_CONN_CLOSED;
+    conn->expected = 0;
+    conn->blocked = 0;
+}

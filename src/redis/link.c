@@ -1,0 +1,339 @@
+/* The queue of a link, and what each reply and failure means for it. */
+
+#include "redis/command.h"
+
+#define NGX_MCP_REDIS_RETRY_MIGRATING 10
+
+/* With the timeout, the step in which an exiting worker waits for replies. */
+#define NGX_MCP_REDIS_HOLD 1000
+
+/* Errors that every other command would get too. */
+static const char *ngx_mcp_redis_outages[] = {
+    "READONLY", "LOADING", "MASTERDOWN", "CLUSTERDOWN", "BUSY",
+    "NOAUTH",   "MOVED",   "ASK",        "TRYAGAIN",    NULL};
+
+static void
+ngx_mcp_redis_splice(ngx_queue_t *to, ngx_queue_t *from)
+{
+    if (!ngx_queue_empty(from)) {
+        ngx_queue_add(to, from);
+        ngx_queue_init(from);
+    }
+}
+
+/* Handlers that always run something more must not keep a worker for ever. */
+static void
+ngx_mcp_redis_hold_expired(ngx_event_t *ev)
+{
+    ngx_mcp_redis_t *redis = ev->data;
+
+    if (!ngx_exiting || ++redis->held < 2) {
+        ngx_mcp_redis_event_after(ev, redis->dialer.conf->timeout
+                                          + NGX_MCP_REDIS_HOLD);
+    }
+}
+
+static void
+ngx_mcp_redis_hold(ngx_mcp_redis_t *redis)
+{
+    if (redis->commands == 0) {
+        ngx_mcp_redis_event_cancel(&redis->hold);
+        redis->held = 0;
+
+    } else if (!redis->hold.timer_set && redis->held == 0) {
+        ngx_mcp_redis_event_after(&redis->hold, redis->dialer.conf->timeout
+                                                    + NGX_MCP_REDIS_HOLD);
+    }
+}
+
+static void
+ngx_mcp_redis_fail_all(ngx_mcp_redis_t *redis, ngx_queue_t *queue,
+                       ngx_str_t *error)
+{
+    while (!ngx_queue_empty(queue)) {
+        ngx_mcp_redis_command_fail(redis, ngx_mcp_redis_first(queue), error);
+    }
+
+    ngx_mcp_redis_hold(redis);
+}
+
+static void
+ngx_mcp_redis_enter(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state)
+{
+    redis->state = state;
+    redis->moved = 0;
+    redis->migrating = 0;
+    ngx_mcp_redis_event_cancel(&redis->resume);
+
+    /* what was turned away is older than what waits */
+    ngx_mcp_redis_splice(&redis->returned, &redis->waiting);
+    ngx_mcp_redis_splice(&redis->waiting, &redis->returned);
+}
+
+static void
+ngx_mcp_redis_send_waiting(ngx_mcp_redis_t *redis)
+{
+    ngx_mcp_redis_command_t *command;
+
+    while (!ngx_queue_empty(&redis->waiting)) {
+        command = ngx_mcp_redis_first(&redis->waiting);
+
+        ngx_queue_remove(&command->queue);
+        ngx_queue_insert_tail(&redis->sent, &command->queue);
+        ngx_mcp_redis_command_send(redis, command);
+    }
+}
+
+static void
+ngx_mcp_redis_start_sending(ngx_mcp_redis_t *redis)
+{
+    redis->nscripts = 0;
+    ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_UP);
+    ngx_mcp_redis_send_waiting(redis);
+}
+
+static void
+ngx_mcp_redis_resume(ngx_event_t *ev)
+{
+    ngx_mcp_redis_t *redis = ev->data;
+
+    if (redis->moved) {
+        ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_SEARCHING);
+        ngx_mcp_redis_search_follow(redis);
+
+    } else {
+        ngx_mcp_redis_start_sending(redis);
+    }
+}
+
+/* A pause lasts until it is known which of the commands in flight have run. */
+static void
+ngx_mcp_redis_settle(ngx_mcp_redis_t *redis)
+{
+    if (redis->state == NGX_MCP_REDIS_PAUSED && ngx_queue_empty(&redis->sent)) {
+        ngx_mcp_redis_event_after(&redis->resume,
+                                  redis->migrating && !redis->moved
+                                      ? NGX_MCP_REDIS_RETRY_MIGRATING
+                                      : 0);
+    }
+}
+
+/* NGX_OK if the command did not run and is to be sent again. */
+static ngx_int_t
+ngx_mcp_redis_take_back(ngx_mcp_redis_t         *redis,
+                        ngx_mcp_redis_command_t *command, redisReply *reply)
+{
+    if (!(command->by_sha && ngx_mcp_redis_is_error(reply, "NOSCRIPT"))) {
+        if (redis->stuck && redis->state == NGX_MCP_REDIS_UP
+            && ngx_current_msec - redis->stuck_since
+                   >= redis->dialer.conf->timeout)
+        {
+            return NGX_DECLINED;
+        }
+
+        if (ngx_mcp_redis_cluster_migrating(reply)) {
+            redis->migrating = 1;
+
+        } else if (ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK) {
+            redis->moved = 1;
+
+        } else {
+            return NGX_DECLINED;
+        }
+
+        redis->stuck_since =
+            redis->stuck ? redis->stuck_since : ngx_current_msec;
+        redis->stuck = 1;
+    }
+
+    ngx_queue_remove(&command->queue);
+    ngx_queue_insert_tail(&redis->returned, &command->queue);
+    redis->state = NGX_MCP_REDIS_PAUSED;
+
+    return NGX_OK;
+}
+
+static ngx_flag_t
+ngx_mcp_redis_is_outage(redisReply *reply)
+{
+    const char **code;
+
+    for (code = ngx_mcp_redis_outages; *code; code++) {
+        if (ngx_mcp_redis_is_error(reply, *code)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+static void
+ngx_mcp_redis_replied(ngx_mcp_redis_t *redis, redisReply *reply)
+{
+    ngx_flag_t               error = reply->type == REDIS_REPLY_ERROR;
+    ngx_mcp_redis_command_t *command = ngx_mcp_redis_first(&redis->sent);
+
+    if (error && ngx_mcp_redis_take_back(redis, command, reply) == NGX_OK) {
+        ngx_mcp_redis_settle(redis);
+        return;
+    }
+
+    if (error && ngx_mcp_redis_is_outage(reply)) {
+        ngx_mcp_redis_conn_blame(&redis->data, "%s", reply->str);
+        ngx_mcp_redis_conn_close(&redis->data);
+        ngx_mcp_redis_search_later(redis, &redis->data.error);
+        return;
+    }
+
+    redis->stuck = 0;
+    redis->search.rounds = 0;
+
+    ngx_mcp_redis_command_answer(redis, command, reply);
+    ngx_mcp_redis_hold(redis);
+    ngx_mcp_redis_settle(redis);
+}
+
+static void
+ngx_mcp_redis_lost(ngx_mcp_redis_t *redis)
+{
+    if (redis->data.timed_out) {
+        ngx_mcp_redis_search_later(redis, &redis->data.error);
+        return;
+    }
+
+    /* a closed connection need not be an outage, but what was sent may have run
+     */
+    ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_SEARCHING);
+    ngx_mcp_redis_search_start(redis);
+    ngx_mcp_redis_fail_all(redis, &redis->sent, &redis->data.error);
+}
+
+void
+ngx_mcp_redis_link_up(ngx_mcp_redis_t *redis)
+{
+    redis->connects++;
+    redis->data.on_reply = ngx_mcp_redis_replied;
+    redis->data.on_failure = ngx_mcp_redis_lost;
+
+    ngx_mcp_redis_start_sending(redis);
+}
+
+void
+ngx_mcp_redis_link_move(ngx_mcp_redis_t *redis)
+{
+    redis->state = NGX_MCP_REDIS_PAUSED;
+    redis->moved = 1;
+
+    ngx_mcp_redis_settle(redis);
+}
+
+static void
+ngx_mcp_redis_stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state,
+                   ngx_str_t *error)
+{
+    ngx_memcpy(redis->error_text, error->data, error->len);
+    redis->error.len = error->len;
+    redis->stuck = 0;
+
+    ngx_mcp_redis_enter(redis, state);
+    ngx_mcp_redis_fail_all(redis, &redis->sent, &redis->error);
+    ngx_mcp_redis_fail_all(redis, &redis->waiting, &redis->error);
+}
+
+void
+ngx_mcp_redis_link_down(ngx_mcp_redis_t *redis, ngx_str_t *error)
+{
+    ngx_mcp_redis_stop(redis, NGX_MCP_REDIS_DOWN, error);
+}
+
+void
+ngx_mcp_redis_link_init(ngx_mcp_redis_t *redis)
+{
+    redis->error.data = redis->error_text;
+
+    ngx_queue_init(&redis->sent);
+    ngx_queue_init(&redis->returned);
+    ngx_queue_init(&redis->waiting);
+
+    ngx_mcp_redis_event_init(&redis->resume, ngx_mcp_redis_resume, redis);
+    ngx_mcp_redis_event_init(&redis->hold, ngx_mcp_redis_hold_expired, redis);
+    redis->hold.cancelable = 0;
+
+    ngx_mcp_redis_search_init(redis);
+}
+
+static void
+ngx_mcp_redis_queue_full(ngx_mcp_redis_t *redis)
+{
+    u_char *p = redis->error_text, *last = p + sizeof(redis->error_text);
+
+    p = ngx_mcp_redis_node_name(redis->connects ? &redis->search.primary
+                                                : redis->search.nodes,
+                                p, last);
+    p = ngx_slprintf(p, last, ": the queue is full (%ui commands, %uz bytes)",
+                     redis->commands, redis->bytes);
+
+    redis->error.len = p - redis->error_text;
+}
+
+ngx_int_t
+ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
+                  ngx_str_t *args, ngx_uint_t nargs,
+                  ngx_mcp_redis_handler_pt handler, void *data)
+{
+    ngx_mcp_redis_command_t *command;
+
+    if (redis->state == NGX_MCP_REDIS_DOWN
+        || redis->state == NGX_MCP_REDIS_CLOSED) {
+        return NGX_DECLINED;
+    }
+
+    command = ngx_mcp_redis_command_create(redis, args, nargs);
+    if (command == NULL) {
+        ngx_mcp_redis_queue_full(redis);
+        return NGX_DECLINED;
+    }
+
+    command->script = script;
+    command->handler = handler;
+    command->data = data;
+    ngx_queue_insert_tail(&redis->waiting, &command->queue);
+    ngx_mcp_redis_hold(redis);
+
+    if (redis->state == NGX_MCP_REDIS_UP) {
+        ngx_mcp_redis_send_waiting(redis);
+
+    } else if (redis->state == NGX_MCP_REDIS_UNUSED) {
+        ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_SEARCHING);
+        ngx_mcp_redis_search_start(redis);
+    }
+
+    return NGX_OK;
+}
+
+ngx_str_t *
+ngx_mcp_redis_error(ngx_mcp_redis_t *redis)
+{
+    return &redis->error;
+}
+
+ngx_uint_t
+ngx_mcp_redis_connects(ngx_mcp_redis_t *redis)
+{
+    return redis->connects;
+}
+
+void
+ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
+{
+    ngx_str_t error = ngx_string("the worker is exiting");
+
+    /* the last commands get their chance, though nobody hears the result */
+    (void) ngx_mcp_redis_conn_write(&redis->data);
+
+    ngx_mcp_redis_conn_close(&redis->data);
+    ngx_mcp_redis_conn_close(&redis->lookout);
+    ngx_mcp_redis_event_cancel(&redis->search.timer);
+
+    ngx_mcp_redis_stop(redis, NGX_MCP_REDIS_CLOSED, &error);
+}

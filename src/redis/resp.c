@@ -1,0 +1,214 @@
+#include "redis/resp.h"
+
+/* An output buffer above this size is released once it is empty. */
+#define NGX_MCP_REDIS_KEEP_OUTPUT ((size_t) 64 * 1024)
+
+#define NGX_MCP_REDIS_MAX_DEPTH 6
+
+#if (HIREDIS_MAJOR >= 1)
+typedef size_t ngx_mcp_redis_count_t;
+#else
+typedef int ngx_mcp_redis_count_t;
+#endif
+
+static redisReplyObjectFunctions ngx_mcp_redis_stock, ngx_mcp_redis_bounded;
+
+static ngx_int_t
+ngx_mcp_redis_append(ngx_mcp_redis_output_t *out, char *data, size_t len)
+{
+    size_t  unsent = out->last - out->pos, size;
+    u_char *p;
+
+    if (len > out->size - out->last) {
+        size = ngx_max(2 * unsent + len, 4096);
+
+        p = ngx_alloc(size, ngx_cycle->log);
+        if (p == NULL) {
+            return NGX_ERROR;
+        }
+
+        if (unsent) {
+            ngx_memcpy(p, out->data + out->pos, unsent);
+        }
+
+        ngx_mcp_redis_output_free(out);
+        out->data = p;
+        out->size = size;
+        out->last = unsent;
+    }
+
+    ngx_memcpy(out->data + out->last, data, len);
+    out->last += len;
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_redis_encode(ngx_mcp_redis_output_t *out, ngx_str_t *args,
+                     ngx_uint_t nargs)
+{
+    char        *command;
+    size_t      *lengths;
+    ngx_int_t    rc;
+    ngx_uint_t   i;
+    long long    len;
+    const char **values;
+
+    values =
+        ngx_alloc(nargs * (sizeof(char *) + sizeof(size_t)), ngx_cycle->log);
+    if (values == NULL) {
+        return NGX_ERROR;
+    }
+
+    lengths = (size_t *) (values + nargs);
+
+    for (i = 0; i < nargs; i++) {
+        values[i] = (char *) args[i].data;
+        lengths[i] = args[i].len;
+    }
+
+    len = redisFormatCommandArgv(&command, (int) nargs, values, lengths);
+    ngx_free(values);
+
+    if (len < 0) {
+        return NGX_ERROR;
+    }
+
+    rc = ngx_mcp_redis_append(out, command, (size_t) len);
+    redisFreeCommand(command);
+
+    return rc;
+}
+
+void
+ngx_mcp_redis_output_sent(ngx_mcp_redis_output_t *out, size_t len)
+{
+    out->pos += len;
+
+    if (out->pos < out->last) {
+        return;
+    }
+
+    out->pos = 0;
+    out->last = 0;
+
+    if (out->size > NGX_MCP_REDIS_KEEP_OUTPUT) {
+        ngx_mcp_redis_output_free(out);
+    }
+}
+
+void
+ngx_mcp_redis_output_free(ngx_mcp_redis_output_t *out)
+{
+    ngx_free(out->data);
+    ngx_memzero(out, sizeof(ngx_mcp_redis_output_t));
+}
+
+/* hiredis allocates for whatever length a header claims, and frees by
+ * recursion. */
+static void *
+ngx_mcp_redis_create_array(const redisReadTask *task, ngx_mcp_redis_count_t n)
+{
+    size_t                 each = sizeof(redisReply *) + sizeof(redisReply);
+    ngx_uint_t             depth = 0;
+    const redisReadTask   *t;
+    ngx_mcp_redis_input_t *in = task->privdata;
+
+    for (t = task; t; t = t->parent) {
+        depth++;
+    }
+
+    in->held += ngx_min((size_t) n, NGX_MCP_REDIS_MAX_REPLY / each + 1) * each;
+
+    if (depth > NGX_MCP_REDIS_MAX_DEPTH) {
+        in->held = NGX_MCP_REDIS_MAX_REPLY + 1;
+    }
+
+    if (in->held > NGX_MCP_REDIS_MAX_REPLY) {
+        return NULL;
+    }
+
+    return ngx_mcp_redis_stock.createArray(task, n);
+}
+
+ngx_int_t
+ngx_mcp_redis_feed(ngx_mcp_redis_input_t *in, u_char *data, size_t len)
+{
+    if (in->reader == NULL) {
+        in->reader = redisReaderCreate();
+        if (in->reader == NULL) {
+            return NGX_ERROR;
+        }
+
+        ngx_mcp_redis_stock = *in->reader->fn;
+        ngx_mcp_redis_bounded = ngx_mcp_redis_stock;
+        ngx_mcp_redis_bounded.createArray = ngx_mcp_redis_create_array;
+
+        in->reader->fn = &ngx_mcp_redis_bounded;
+        in->reader->privdata = in;
+    }
+
+    in->held += len;
+
+    return redisReaderFeed(in->reader, (char *) data, len) == REDIS_OK
+               ? NGX_OK
+               : NGX_ERROR;
+}
+
+const char *
+ngx_mcp_redis_decode(ngx_mcp_redis_input_t *in, redisReply **reply)
+{
+    int   rc;
+    void *object = NULL;
+
+    rc = redisReaderGetReply(in->reader, &object);
+    *reply = object;
+
+    if (object) {
+        in->held = in->reader->len - in->reader->pos;
+        return NULL;
+    }
+
+    if (in->held > NGX_MCP_REDIS_MAX_REPLY) {
+        return "a reply is larger than 32 MiB or nested too deeply";
+    }
+
+    return rc == REDIS_OK ? NULL : in->reader->errstr;
+}
+
+void
+ngx_mcp_redis_input_free(ngx_mcp_redis_input_t *in)
+{
+    if (in->reader) {
+        redisReaderFree(in->reader);
+    }
+
+    ngx_memzero(in, sizeof(ngx_mcp_redis_input_t));
+}
+
+ngx_flag_t
+ngx_mcp_redis_is_error(redisReply *reply, const char *code)
+{
+    size_t len;
+
+    if (reply->type != REDIS_REPLY_ERROR) {
+        return 0;
+    }
+
+    len = ngx_strlen(code);
+
+    return ngx_strncmp(reply->str, code, len) == 0
+           && (reply->str[len] == ' ' || reply->str[len] == '\0');
+}
+
+redisReply *
+ngx_mcp_redis_element(redisReply *array, size_t index, int type)
+{
+    if (array == NULL || array->type != REDIS_REPLY_ARRAY
+        || index >= array->elements || array->element[index]->type != type)
+    {
+        return NULL;
+    }
+
+    return array->element[index];
+}

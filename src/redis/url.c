@@ -1,0 +1,213 @@
+#include "redis/url.h"
+
+#define NGX_MCP_REDIS_PORT 6379
+
+static ngx_flag_t
+ngx_mcp_redis_url_skip(ngx_str_t *rest, const char *prefix)
+{
+    size_t len = ngx_strlen(prefix);
+
+    if (rest->len < len || strncasecmp((char *) rest->data, prefix, len) != 0) {
+        return 0;
+    }
+
+    rest->data += len;
+    rest->len -= len;
+
+    return 1;
+}
+
+/* Takes the text before the first "stop" off "rest". */
+static ngx_str_t
+ngx_mcp_redis_url_take(ngx_str_t *rest, const char *stop)
+{
+    ngx_str_t part = {0, rest->data};
+
+    while (rest->len && ngx_strchr(stop, *rest->data) == NULL) {
+        rest->data++;
+        rest->len--;
+        part.len++;
+    }
+
+    return part;
+}
+
+static ngx_int_t
+ngx_mcp_redis_url_number(ngx_str_t text, ngx_int_t max)
+{
+    size_t  i;
+    int64_t n = 0;
+
+    for (i = 0; i < text.len; i++) {
+        if (text.data[i] < '0' || text.data[i] > '9') {
+            return NGX_ERROR;
+        }
+
+        n = n * 10 + (text.data[i] - '0');
+
+        if (n > max) {
+            return NGX_ERROR;
+        }
+    }
+
+    return (ngx_int_t) n;
+}
+
+/* The last "@" counts, since passwords get pasted in without escaping. */
+static const char *
+ngx_mcp_redis_url_user(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
+{
+    size_t len = rest->len;
+
+    while (len && rest->data[len - 1] != '@') {
+        len--;
+    }
+
+    if (len == 0) {
+        return NULL;
+    }
+
+    if (memchr(rest->data, ':', len)) {
+        return "a password in the URL is not accepted, put it in a file and "
+               "name that with \"password_file=\"";
+    }
+
+    if (len == 1 || memchr(rest->data, '/', len)) {
+        return "the user name is empty or holds a \"/\"";
+    }
+
+    url->user.data = rest->data;
+    url->user.len = len - 1;
+    rest->data += len;
+    rest->len -= len;
+
+    return NULL;
+}
+
+static const char *
+ngx_mcp_redis_url_ipv6(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
+{
+    char            text[INET6_ADDRSTRLEN] = "";
+    struct in6_addr addr;
+
+    url->host = ngx_mcp_redis_url_take(rest, "]");
+
+    if (url->host.len < sizeof(text)) {
+        ngx_memcpy(text, url->host.data, url->host.len);
+    }
+
+    if (!ngx_mcp_redis_url_skip(rest, "]")
+        || inet_pton(AF_INET6, text, &addr) != 1) {
+        return "the IPv6 address is invalid";
+    }
+
+    return NULL;
+}
+
+static const char *
+ngx_mcp_redis_url_host(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
+{
+    size_t i;
+    u_char c;
+
+    if (ngx_mcp_redis_url_skip(rest, "[")) {
+        return ngx_mcp_redis_url_ipv6(rest, url);
+    }
+
+    url->host = ngx_mcp_redis_url_take(rest, ":/");
+
+    if (url->host.len == 0 || url->host.len > NGX_MCP_REDIS_MAX_HOST) {
+        return "the host is missing or too long (an IPv6 address goes in "
+               "brackets)";
+    }
+
+    for (i = 0; i < url->host.len; i++) {
+        c = ngx_tolower(url->host.data[i]);
+
+        if ((c < 'a' || c > 'z') && (c < '0' || c > '9')
+            && ngx_strchr("-._", c) == NULL)
+        {
+            return "the host is invalid (separate several URLs with spaces)";
+        }
+    }
+
+    return NULL;
+}
+
+static const char *
+ngx_mcp_redis_url_tail(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
+{
+    ngx_int_t n = NGX_MCP_REDIS_PORT;
+
+    if (ngx_mcp_redis_url_skip(rest, ":")) {
+        n = ngx_mcp_redis_url_number(ngx_mcp_redis_url_take(rest, "/"), 65535);
+    }
+
+    if (n < 1 || (rest->len && !ngx_mcp_redis_url_skip(rest, "/"))) {
+        return "the port must be a number from 1 to 65535";
+    }
+
+    url->port = (in_port_t) n;
+
+    n = ngx_mcp_redis_url_number(*rest, NGX_MAX_INT32_VALUE);
+    if (n == NGX_ERROR) {
+        return "the database must be a number";
+    }
+
+    url->db = n;
+
+    return NULL;
+}
+
+static const char *
+ngx_mcp_redis_url_network(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
+{
+    const char *error;
+
+    url->tls = ngx_mcp_redis_url_skip(rest, "rediss://");
+
+    if (!url->tls && !ngx_mcp_redis_url_skip(rest, "redis://")) {
+        return "a URL must begin with \"redis://\", \"rediss://\" or \"unix:\"";
+    }
+
+    error = ngx_mcp_redis_url_user(rest, url);
+
+    if (error == NULL) {
+        error = ngx_mcp_redis_url_host(rest, url);
+    }
+
+    return error ? error : ngx_mcp_redis_url_tail(rest, url);
+}
+
+const char *
+ngx_mcp_redis_parse_url(const ngx_str_t *text, ngx_mcp_redis_url_t *url)
+{
+    size_t    i;
+    ngx_str_t rest = *text;
+
+    ngx_memzero(url, sizeof(ngx_mcp_redis_url_t));
+
+    for (i = 0; i < rest.len; i++) {
+        if (rest.data[i] < ' ' || rest.data[i] == 0x7f) {
+            return "the URL holds a control character";
+        }
+
+        if (rest.data[i] == '?') {
+            return "a URL takes no query; a password goes in a file named "
+                   "with \"password_file=\"";
+        }
+    }
+
+    if (!ngx_mcp_redis_url_skip(&rest, "unix:")) {
+        return ngx_mcp_redis_url_network(&rest, url);
+    }
+
+    if (memchr(rest.data, '@', rest.len) && memchr(rest.data, ':', rest.len)) {
+        return "\"unix:\" takes only a path; a password goes in a file named "
+               "with \"password_file=\"";
+    }
+
+    url->path = rest;
+
+    return rest.len ? NULL : "the socket's path is missing";
+}
