@@ -8,8 +8,6 @@
     (JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL                \
      | JSON_REJECT_DUPLICATES)
 
-#define NGX_MCP_JSON_MAX_ESCAPE (sizeof("\\u0000") - 1)
-
 #define ngx_mcp_json_is_space(c)                                               \
     ((c) == ' ' || (c) == LF || (c) == CR || (c) == '\t')
 
@@ -137,44 +135,36 @@ ngx_mcp_json_load(const ngx_str_t *text)
     return json_loadb((char *) text->data, text->len, NGX_MCP_JSON_FLAGS, NULL);
 }
 
-static ngx_flag_t
-ngx_mcp_json_decodes_to(const ngx_str_t *key, const char *name, size_t len)
+/*
+ * The length of the escape at "p" if it stands for "c", or else 0. Calling
+ * jansson for each name would let a body full of them stall the worker.
+ */
+static size_t
+ngx_mcp_json_escape_of(u_char *p, size_t size, char c)
 {
-    json_t    *json;
-    ngx_flag_t same;
+    if (size >= 2 && p[1] == '/' && c == '/') {
+        return 2;
+    }
 
-    json = ngx_mcp_json_load(key);
-
-    same = json_is_string(json) && json_string_length(json) == len
-           && ngx_memcmp(json_string_value(json), name, len) == 0;
-
-    json_decref(json);
-
-    return same;
+    return size >= 6 && p[1] == 'u' && ngx_hextoi(p + 2, 4) == c ? 6 : 0;
 }
 
 /* "key" includes its quotes. */
 static ngx_inline ngx_flag_t
 ngx_mcp_json_key_is(const ngx_str_t *key, const char *name, size_t len)
 {
-    size_t  i, size = key->len - 2;
-    u_char *p = key->data + 1;
+    size_t  i, step;
+    u_char *p = key->data + 1, *last = key->data + key->len - 1;
 
-    if (size < len || size > len * NGX_MCP_JSON_MAX_ESCAPE) {
-        return 0;
-    }
-
-    for (i = 0; i < len; i++) {
-        if (p[i] == '\\') {
-            return ngx_mcp_json_decodes_to(key, name, len);
-        }
-
-        if (p[i] != (u_char) name[i]) {
+    for (i = 0; i < len && p < last; i++, p += step) {
+        step = *p == '\\' ? ngx_mcp_json_escape_of(p, last - p, name[i])
+                          : *p == (u_char) name[i];
+        if (step == 0) {
             return 0;
         }
     }
 
-    return size == len;
+    return i == len && p == last;
 }
 
 /*
@@ -444,6 +434,20 @@ ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *value)
     return value->len ? NGX_OK : NGX_ERROR;
 }
 
+/* Each value but the outermost follows a comma or an opening bracket. */
+static size_t
+ngx_mcp_json_count_values(u_char *p, u_char *last)
+{
+    size_t n = 0;
+
+    while (p != NULL && p < last) {
+        n += (*p == ',' || *p == '{' || *p == '[');
+        p = *p == '"' ? ngx_mcp_json_skip_string(p, last) : p + 1;
+    }
+
+    return n;
+}
+
 ngx_flag_t
 ngx_mcp_json_strict(const ngx_str_t *text)
 {
@@ -451,7 +455,10 @@ ngx_mcp_json_strict(const ngx_str_t *text)
     ngx_str_t  rest = ngx_mcp_json_trim(text);
     ngx_flag_t valid;
 
-    if (rest.len == 0 || *rest.data != '{') {
+    if (rest.len == 0 || *rest.data != '{'
+        || ngx_mcp_json_count_values(rest.data, rest.data + rest.len)
+               > NGX_MCP_JSON_MAX_VALUES)
+    {
         return 0;
     }
 

@@ -1,13 +1,17 @@
 /*
  * Finds values in JSON text as spans of the original bytes, so that an id is
  * echoed exactly and a rewrite leaves the rest of a message as it was.
- * jansson validates, decodes and encodes.
+ * jansson validates, decodes and encodes. The names to look for are printable
+ * ASCII with no quote or backslash; the text may spell them with escapes.
  */
 
 #ifndef NGX_MCP_JSON_H
 #define NGX_MCP_JSON_H
 
 #include "ngx_mcp.h"
+
+/* jansson takes up to 250 bytes for a value that is written in 3. */
+#define NGX_MCP_JSON_MAX_VALUES 250000
 
 /* Replaces "span", which lies within a text, by "with". */
 typedef struct {
@@ -21,8 +25,8 @@ u_char ngx_mcp_json_first(const ngx_str_t *text);
 /*
  * Finds the value at a dotted path of member names, "params._meta.x". It reads
  * no further than that value, so the text may be cut off behind it, and does
- * not allocate for names without escapes. NGX_OK, or NGX_DECLINED with an
- * empty "value". A number that touches the end may be cut, and is not found.
+ * not allocate. NGX_OK, or NGX_DECLINED with an empty "value". A number that
+ * touches the end may be cut, and is not found.
  */
 ngx_int_t ngx_mcp_json_find(const ngx_str_t *text, const char *path,
                             ngx_str_t *value);
@@ -56,7 +60,10 @@ ngx_int_t ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value,
 ngx_int_t ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text,
                              ngx_str_t *value);
 
-/* Whether the text is one valid JSON object in which no key is repeated. */
+/*
+ * Whether the text is one valid JSON object in which no key is repeated, with
+ * at most 2048 levels and NGX_MCP_JSON_MAX_VALUES commas and opening brackets.
+ */
 ngx_flag_t ngx_mcp_json_strict(const ngx_str_t *text);
 
 /* Whether a value is a valid JSON string or number. */

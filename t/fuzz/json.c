@@ -24,6 +24,16 @@ load(const ngx_str_t *text)
     return json;
 }
 
+static ngx_flag_t
+searchable(const char *name)
+{
+    while (*name >= ' ' && *name <= '~' && *name != '"' && *name != '\\') {
+        name++;
+    }
+
+    return *name == '\0';
+}
+
 static void
 compare_members(const ngx_str_t *span, json_t *object, int depth)
 {
@@ -33,6 +43,10 @@ compare_members(const ngx_str_t *span, json_t *object, int depth)
 
     json_object_foreach(object, name, want)
     {
+        if (!searchable(name)) {
+            continue;
+        }
+
         CHECK(ngx_mcp_json_member(span, name, &value) == NGX_OK);
         CHECK(test_within(&value, span));
         compare(&value, want, depth + 1);

@@ -156,10 +156,20 @@ TEST(json_strict_refuses_what_parsers_disagree_on)
     CHECK(!ngx_mcp_json_strict(S("")));
 }
 
+TEST(json_strict_bounds_the_number_of_values)
+{
+    ngx_str_t *commas = test_repeat("0,", NGX_MCP_JSON_MAX_VALUES - 2);
+    ngx_str_t *head = test_concat(S("{\"a\":["), commas);
+
+    CHECK(ngx_mcp_json_strict(test_concat(head, S("\",{[\"]}"))));
+    CHECK(!ngx_mcp_json_strict(test_concat(head, S("0,0]}"))));
+}
+
 TEST(json_survives_the_deepest_nesting_and_the_longest_escapes)
 {
     ngx_str_t value, *text = nested(NGX_MCP_MAX_MESSAGE / 2);
 
+    CHECK(!ngx_mcp_json_strict(nested(2048)));
     CHECK(!ngx_mcp_json_strict(text));
     CHECK(ngx_mcp_json_find(text, "id", &value) == NGX_OK);
 

@@ -30,6 +30,19 @@ ngx_strncasecmp(u_char *s1, u_char *s2, size_t n)
     return strncasecmp((char *) s1, (char *) s2, n);
 }
 
+ngx_int_t
+ngx_hextoi(u_char *line, size_t n)
+{
+    char digits[16] = "";
+
+    CHECK(n > 0 && n < sizeof(digits));
+    memcpy(digits, line, n);
+
+    return strspn(digits, "0123456789abcdefABCDEF") == n
+               ? strtol(digits, NULL, 16)
+               : NGX_ERROR;
+}
+
 /* Only %V and %i. */
 u_char *ngx_cdecl
 ngx_sprintf(u_char *buf, const char *fmt, ...)
