@@ -118,14 +118,14 @@ ngx_mcp_record_encode(ngx_pool_t *pool, const ngx_mcp_record_t *record,
     return NGX_OK;
 }
 
-/* These strings reach headers and logs. */
+/* These strings reach headers, logs and, for HTTP+SSE, a request line. */
 static ngx_flag_t
-is_text(const ngx_str_t *s, size_t limit)
+is_text(const ngx_str_t *s, u_char lowest, size_t limit)
 {
     size_t i;
 
     for (i = 0; i < s->len; i++) {
-        if (s->data[i] < ' ' || s->data[i] == 0x7f) {
+        if (s->data[i] < lowest || s->data[i] == 0x7f) {
             return 0;
         }
     }
@@ -165,8 +165,8 @@ ngx_mcp_record_decode(const ngx_str_t *value, ngx_mcp_record_t *record)
     if (p != last || record->facts.state < NGX_MCP_LIVE
         || record->facts.state > NGX_MCP_PIN
         || record->facts.reason >= NGX_MCP_REASONS || record->server.len == 0
-        || !is_text(&record->server, NGX_MCP_MAX_SERVER_NAME)
-        || !is_text(&record->backend_id, NGX_MCP_MAX_BACKEND_ID))
+        || !is_text(&record->server, ' ', NGX_MCP_MAX_SERVER_NAME)
+        || !is_text(&record->backend_id, '!', NGX_MCP_MAX_BACKEND_ID))
     {
         return NGX_DECLINED;
     }

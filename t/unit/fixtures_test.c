@@ -4,7 +4,9 @@
  */
 
 #include "keys.h"
+#include "session/fields.h"
 #include "session/id.h"
+#include "store/log.h"
 
 #define FIXTURES "t/fixtures/v1/"
 
@@ -31,6 +33,12 @@ static uint64_t
 number(ngx_str_t *row)
 {
     return strtoull((char *) test_concat(cell(row), S("\0"))->data, NULL, 10);
+}
+
+static ngx_flag_t
+is_hash(const ngx_mcp_hash_t *hash, const ngx_str_t *hex)
+{
+    return ngx_mcp_str_equal(test_bytes(hash, sizeof(*hash)), test_unhex(hex));
 }
 
 static void
@@ -81,7 +89,89 @@ check_hash(ngx_str_t *row)
 
     ngx_mcp_hash(&hash, *domain->data, a, b);
 
-    CHECK(ngx_mcp_str_equal(test_bytes(&hash, sizeof(hash)), test_unhex(row)));
+    CHECK(is_hash(&hash, row));
+}
+
+static void
+check_facts(ngx_str_t *row, const ngx_mcp_facts_t *facts)
+{
+    CHECK(facts->state == number(row) && facts->flags == number(row));
+    CHECK(facts->reason == number(row) && facts->lists == number(row));
+    CHECK(facts->generation == number(row) && facts->revision == number(row));
+    CHECK(facts->ttl == number(row) && facts->created == number(row));
+    CHECK(facts->listener == number(row) && facts->conflict == number(row));
+    CHECK(is_hash(&facts->client, cell(row)));
+    CHECK(is_hash(&facts->body, cell(row)));
+    CHECK(is_hash(&facts->credentials, cell(row)));
+    CHECK(is_hash(&facts->remembered, cell(row)));
+}
+
+/* The record is the last cell. It and the other binary cells are in hex. */
+static void
+check_record(ngx_str_t *row)
+{
+    ngx_str_t       *hex, rest = *row;
+    ngx_mcp_record_t record;
+
+    do {
+        hex = cell(&rest);
+    } while (rest.len);
+
+    CHECK(ngx_mcp_record_decode(test_unhex(hex), &record) == NGX_OK);
+
+    check_facts(row, &record.facts);
+
+    CHECK(ngx_mcp_str_equal(&record.server, cell(row)));
+    CHECK(ngx_mcp_str_equal(&record.backend_id, cell(row)));
+    CHECK(ngx_mcp_str_equal(&record.origin, test_unhex(cell(row))));
+    CHECK(ngx_mcp_str_equal(&record.sealed, test_unhex(cell(row))));
+    CHECK(ngx_mcp_str_equal(&record.restore, test_unhex(cell(row))));
+}
+
+static void
+check_fields(ngx_str_t *row)
+{
+    ngx_str_t   *fields = test_unhex(cell(row));
+    ngx_keyval_t field;
+
+    while (ngx_mcp_fields_next(fields, &field) == NGX_OK) {
+        CHECK(ngx_mcp_str_equal(&field.key, cell(row)));
+        CHECK(ngx_mcp_str_equal(&field.value, cell(row)));
+    }
+
+    CHECK(fields->len == 0 && row->len == 0);
+}
+
+static void
+check_log_item(ngx_str_t *row)
+{
+    ngx_str_t         *type = cell(row);
+    uint64_t           reason = number(row);
+    ngx_str_t         *key = cell(row);
+    uint64_t           revision = number(row);
+    ngx_mcp_log_item_t item;
+
+    CHECK(ngx_mcp_log_next(row, &item) == NGX_OK && row->len == 0);
+    CHECK(item.type == *type->data && item.reason == reason);
+    CHECK(is_hash(&item.key, key) && item.revision == revision);
+}
+
+TEST(version_1_records_are_still_read)
+{
+    each_row(FIXTURES "records.tsv", check_record);
+    each_row(FIXTURES "fields.tsv", check_fields);
+    each_row(FIXTURES "log.tsv", check_log_item);
+}
+
+TEST(version_1_numbers_keep_their_meaning)
+{
+    CHECK(NGX_MCP_LIVE == 1 && NGX_MCP_DORMANT == 2);
+    CHECK(NGX_MCP_ENDED == 3 && NGX_MCP_PIN == 4);
+    CHECK(NGX_MCP_REASON_DELETED == 1 && NGX_MCP_REASON_IDLE == 2);
+    CHECK(NGX_MCP_REASON_EVICTED == 3 && NGX_MCP_REASON_LOST == 4);
+    CHECK(NGX_MCP_REASON_REVOKED == 5 && NGX_MCP_REASON_CLOSED == 6);
+    CHECK(NGX_MCP_REASON_DRAINED == 7);
+    CHECK(NGX_MCP_OWNED == 0x01 && NGX_MCP_LEGACY == 0x02);
 }
 
 TEST(version_1_ids_are_still_valid)

@@ -4,6 +4,8 @@
 # The sources that run without nginx. The fuzz targets link them too.
 PARSER_SRCS += src/protocol/json.c src/protocol/rpc.c src/recovery/classify.c \
 	src/session/crypto.c src/session/id.c src/stream/endpoint.c src/stream/sse.c
+PARSER_SRCS += src/redis/url.c
+PARSER_SRCS += src/session/record.c src/session/fields.c src/store/log.c
 PARSER_SRCS += t/unit/nginx.c t/unit/support.c
 PARSER_LIBS = -ljansson -lcrypto
 PARSER_CFLAGS = -g -O1 -Wall -Wextra -Werror -Wno-unused-parameter -MMD -MP \
