@@ -20,8 +20,8 @@ spell(const ngx_mcp_redis_url_t *url)
         text = test_concat(test_concat(text, &url->user), S("@"));
     }
 
-    snprintf(tail, sizeof(tail), "%s:%d/%d", ipv6 ? "]" : "", url->port,
-             (int) url->db);
+    (void) snprintf(tail, sizeof(tail), "%s:%d/%d", ipv6 ? "]" : "", url->port,
+                    (int) url->db);
     text = test_concat(text, ipv6 ? S("[") : S(""));
 
     return test_concat(test_concat(text, &url->host), test_text(tail));
