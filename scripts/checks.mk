@@ -1,6 +1,9 @@
 # The demo, the tests and the linters. Each target installs what it needs.
 
-TESTS  ?= $(sort $(wildcard t/*.test.js))
+# scripts/setup.sh warns where it could not install the stores that this needs.
+UNMET = $(if $(CI)$(shell command -v micromamba),,t/redis-servers.test.js)
+
+TESTS  ?= $(filter-out $(UNMET),$(sort $(wildcard t/*.test.js)))
 MATRIX ?= bookworm trixie sid
 JOBS   ?= $(shell nproc)
 

@@ -59,7 +59,13 @@ setup_test() {
     need_program chromium chromium
     promtool_program
     t/setup-python.sh
-    t/setup-stores.sh
+
+    # Debian has no micromamba. Outside CI, the rest of the suite still runs.
+    if [ -n "${CI-}" ] || command -v micromamba > /dev/null; then
+        t/setup-stores.sh
+    else
+        echo "warning: without micromamba, Redis 8 and Valkey are not tested" >&2
+    fi
 }
 
 setup_lint() {
