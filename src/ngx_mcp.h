@@ -14,6 +14,9 @@
 
 #define NGX_MCP_HASH_LEN 16
 
+/* Bytes of a session's key that name it in logs and in $mcp_session. */
+#define NGX_MCP_LABEL_LEN ((size_t) 6)
+
 /* A limit that is not set. */
 #define NGX_MCP_UNLIMITED ((ngx_uint_t) NGX_MAX_INT32_VALUE)
 

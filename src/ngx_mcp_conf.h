@@ -75,6 +75,7 @@ struct ngx_mcp_upstream_s {
 typedef struct {
     ngx_array_t upstreams; /* ngx_mcp_upstream_t * */
     ngx_array_t passes;    /* the handlers that a site may have */
+    ngx_array_t copies; /* indexes of variables that hold what is rewritten */
 } ngx_mcp_main_conf_t;
 
 typedef struct {
@@ -95,8 +96,6 @@ typedef struct {
     ngx_str_t                 endpoint_to;     /* its replacement */
     ngx_str_t                 error_message;   /* mcp_error */
     ngx_flag_t                admin_write;     /* mcp_admin write */
-
-    void **plain_conf; /* loc_conf without error_page, made on first use */
 } ngx_mcp_loc_conf_t;
 
 extern ngx_module_t  ngx_http_mcp_module;

@@ -30,9 +30,9 @@
     X(STREAM_LIMIT, "stream_limit", 0, 0, "")                                  \
     X(STREAM_SHUTDOWN, "stream_shutdown", 0, 0, "")                            \
     X(STREAM_ENDED, "stream_ended", 0, 0, "")                                  \
-    NGX_MCP_NOT_FOUND(X, ID_MALFORMED, "id_malformed")                         \
-    NGX_MCP_NOT_FOUND(X, ID_UNKNOWN_KEY, "id_unknown_key")                     \
-    NGX_MCP_NOT_FOUND(X, ID_FORGED, "id_forged_or_foreign")                    \
+    NGX_MCP_NOT_FOUND(X, MALFORMED_ID, "id_malformed")                         \
+    NGX_MCP_NOT_FOUND(X, UNKNOWN_KEY, "id_unknown_key")                        \
+    NGX_MCP_NOT_FOUND(X, FORGED_ID, "id_forged_or_foreign")                    \
     NGX_MCP_NOT_FOUND(X, SESSION_UNKNOWN, "session_unknown")                   \
     NGX_MCP_NOT_FOUND(X, SESSION_DELETED, "session_deleted")                   \
     NGX_MCP_NOT_FOUND(X, SESSION_IDLE, "session_idle")                         \
@@ -80,8 +80,8 @@
     X(DUPLICATE_HEADER, "duplicate_header", 400, -32600,                       \
       "Bad Request: more than one Mcp-Session-Id header")                      \
     X(UNCLASSIFIABLE, "unclassifiable", 400, -32600,                           \
-      "Bad Request: the body must be one JSON-RPC message of at most 4 MiB, "  \
-      "with no repeated key")                                                  \
+      "Bad Request: the body must be one JSON-RPC message of at most 4 MiB "   \
+      "and 250,000 values, with no repeated key")                              \
     X(HEADER_MISMATCH, "header_mismatch", 400, -32020,                         \
       "Bad Request: Mcp-Method or Mcp-Name disagrees with the body")
 /* clang-format on */

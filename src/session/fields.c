@@ -54,6 +54,37 @@ ngx_mcp_fields_add(ngx_pool_t *pool, ngx_str_t *fields, const ngx_str_t *name,
 }
 
 ngx_int_t
+ngx_mcp_fields_build(ngx_pool_t *pool, ngx_str_t *fields,
+                     const ngx_keyval_t *list, ngx_uint_t n)
+{
+    u_char    *p;
+    size_t     len = 0;
+    ngx_uint_t i;
+
+    for (i = 0; i < n; i++) {
+        if (ngx_max(list[i].key.len, list[i].value.len) > NGX_MCP_MAX_FIELD) {
+            return NGX_DECLINED;
+        }
+
+        len += 4 + list[i].key.len + list[i].value.len;
+    }
+
+    p = ngx_pnalloc(pool, len);
+    if (p == NULL) {
+        return NGX_ERROR;
+    }
+
+    fields->data = p;
+    fields->len = len;
+
+    for (i = 0; i < n; i++) {
+        p = write_string(write_string(p, &list[i].key), &list[i].value);
+    }
+
+    return NGX_OK;
+}
+
+ngx_int_t
 ngx_mcp_fields_next(ngx_str_t *rest, ngx_keyval_t *field)
 {
     if (read_string(rest, &field->key) != NGX_OK) {

@@ -12,6 +12,10 @@
 ngx_int_t ngx_mcp_fields_add(ngx_pool_t *pool, ngx_str_t *fields,
                              const ngx_str_t *name, const ngx_str_t *value);
 
+/* Makes "fields" of "n" fields. NGX_DECLINED if one is too long. */
+ngx_int_t ngx_mcp_fields_build(ngx_pool_t *pool, ngx_str_t *fields,
+                               const ngx_keyval_t *list, ngx_uint_t n);
+
 /* Takes the first field off "rest". NGX_DONE at the end or at damage. */
 ngx_int_t ngx_mcp_fields_next(ngx_str_t *rest, ngx_keyval_t *field);
 

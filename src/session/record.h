@@ -42,6 +42,10 @@ typedef enum {
 #define NGX_MCP_LIST_PROMPTS 0x02
 #define NGX_MCP_LIST_RESOURCES 0x04
 
+/* Lower revisions are of records rebuilt from an id, which lose to any other.
+ */
+#define NGX_MCP_FIRST_REVISION 0x10000
+
 /* The part of a record that has a fixed size. */
 typedef struct {
     u_char   state;      /* ngx_mcp_state_e */
@@ -49,10 +53,10 @@ typedef struct {
     u_char   reason;     /* ngx_mcp_reason_e */
     u_char   lists;      /* NGX_MCP_LIST_* */
     uint32_t generation; /* how often the session has moved */
-    uint32_t revision;   /* grows with each change; 0 if rebuilt from an id */
+    uint32_t revision;   /* grows with each change */
     uint32_t ttl;        /* a pin's lifetime after its last use, in ms */
     uint32_t created;    /* seconds since 1970 */
-    uint32_t listener;   /* number of the newest GET stream */
+    uint32_t listener;   /* the newest GET; if shared, the generation met */
     uint32_t conflict;   /* "listener" when the backend last answered 409 */
 
     ngx_mcp_hash_t client;      /* the owner, or else the client's address */

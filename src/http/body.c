@@ -1,0 +1,222 @@
+#include "http/request.h"
+#include "protocol/json.h"
+
+/* Searching a larger body for its id would hold the worker up. */
+#define MAX_SEARCHED ((off_t) 64 * 1024 * 1024)
+
+/* Where every known client has put "method". */
+#define HEAD_LEN 1024
+
+static void
+unmap(void *data)
+{
+    ngx_str_t *body = data;
+
+    munmap(body->data, body->len);
+}
+
+static void
+map_file(ngx_mcp_ctx_t *ctx, ngx_file_t *file)
+{
+    void               *p;
+    ngx_pool_cleanup_t *cln;
+
+    if (file->fd == NGX_INVALID_FILE || file->offset == 0
+        || file->offset > MAX_SEARCHED)
+    {
+        return;
+    }
+
+    cln = ngx_pool_cleanup_add(ctx->r->pool, 0);
+    if (cln == NULL) {
+        return;
+    }
+
+    p = mmap(NULL, (size_t) file->offset, PROT_READ, MAP_SHARED, file->fd, 0);
+    if (p == MAP_FAILED) {
+        ngx_log_error(NGX_LOG_CRIT, ctx->r->connection->log, ngx_errno,
+                      "cannot map the request body in \"%V\"", &file->name);
+        return;
+    }
+
+    ctx->body.data = p;
+    ctx->body.len = (size_t) file->offset;
+
+    cln->handler = unmap;
+    cln->data = &ctx->body;
+}
+
+static void
+join_buffers(ngx_mcp_ctx_t *ctx, ngx_chain_t *bufs)
+{
+    u_char      *p;
+    size_t       len = 0;
+    ngx_chain_t *cl;
+
+    for (cl = bufs; cl; cl = cl->next) {
+        len += cl->buf->last - cl->buf->pos;
+    }
+
+    p = len == (size_t) (bufs->buf->last - bufs->buf->pos)
+            ? bufs->buf->pos
+            : ngx_pnalloc(ctx->r->pool, len);
+
+    if (p == NULL || len == 0) {
+        return;
+    }
+
+    ctx->body.data = p;
+    ctx->body.len = len;
+
+    for (cl = bufs; cl && ctx->body.data != bufs->buf->pos; cl = cl->next) {
+        if (cl->buf->last != cl->buf->pos) {
+            p = ngx_cpymem(p, cl->buf->pos, cl->buf->last - cl->buf->pos);
+        }
+    }
+}
+
+ngx_str_t *
+ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
+{
+    ngx_http_request_body_t *rb = ctx->r->request_body;
+
+    if (ctx->loaded) {
+        return &ctx->body;
+    }
+
+    ngx_str_set(&ctx->body, "");
+    ctx->loaded = ctx->read;
+
+    if (!ctx->read || rb == NULL || rb->bufs == NULL) {
+        return &ctx->body;
+    }
+
+    if (rb->temp_file) {
+        map_file(ctx, &rb->temp_file->file);
+
+    } else {
+        join_buffers(ctx, rb->bufs);
+    }
+
+    return &ctx->body;
+}
+
+static ngx_str_t
+string_at(ngx_pool_t *pool, const ngx_str_t *text, const char *path)
+{
+    ngx_str_t value, decoded, none = ngx_string("");
+
+    if (ngx_mcp_json_find(text, path, &value) != NGX_OK
+        || ngx_mcp_json_string(pool, &value, &decoded) != NGX_OK)
+    {
+        return none;
+    }
+
+    return decoded;
+}
+
+ngx_str_t
+ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path)
+{
+    return string_at(ctx->r->pool, ngx_mcp_request_body(ctx), path);
+}
+
+void
+ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
+{
+    ssize_t                  n;
+    ngx_str_t                head;
+    ngx_file_t               file;
+    ngx_http_request_body_t *rb = ctx->r->request_body;
+
+    if (ctx->method.len) {
+        return;
+    }
+
+    if (!ctx->loaded && rb && rb->temp_file
+        && rb->temp_file->file.fd != NGX_INVALID_FILE)
+    {
+        file = rb->temp_file->file; /* a read moves the offset */
+        head.data = ngx_pnalloc(ctx->r->pool, HEAD_LEN);
+        n = head.data ? ngx_read_file(&file, head.data, HEAD_LEN, 0) : 0;
+
+        if (n > 0) {
+            head.len = (size_t) n;
+            ctx->method = string_at(ctx->r->pool, &head, "method");
+        }
+
+        if (ctx->method.len
+            || (!thorough
+                && rb->temp_file->file.offset
+                       > (off_t) NGX_MCP_MAX_STORED_BODY))
+        {
+            return;
+        }
+    }
+
+    ctx->method = ngx_mcp_request_string(ctx, "method");
+}
+
+ngx_str_t
+ngx_mcp_request_name(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t *method = &ctx->method, none = ngx_string("");
+
+    if (ngx_mcp_str_is(method, "tools/call")
+        || ngx_mcp_str_is(method, "prompts/get"))
+    {
+        return ngx_mcp_request_string(ctx, "params.name");
+    }
+
+    if (ngx_mcp_str_is(method, "resources/read")
+        || ngx_mcp_str_is(method, "resources/subscribe")
+        || ngx_mcp_str_is(method, "resources/unsubscribe"))
+    {
+        return ngx_mcp_request_string(ctx, "params.uri");
+    }
+
+    if (method->len > 6 && ngx_strncmp(method->data, "tasks/", 6) == 0) {
+        return ngx_mcp_request_string(ctx, "params.taskId");
+    }
+
+    return none;
+}
+
+ngx_int_t
+ngx_mcp_request_set_body(ngx_http_request_t *r, const ngx_str_t *body)
+{
+    u_char                  *p = ngx_pnalloc(r->pool, NGX_SIZE_T_LEN + 1);
+    ngx_buf_t               *b = ngx_calloc_buf(r->pool);
+    ngx_chain_t             *cl = ngx_alloc_chain_link(r->pool);
+    ngx_table_elt_t         *h;
+    ngx_http_request_body_t *rb = ngx_pcalloc(r->pool, sizeof(*rb));
+
+    if (p == NULL || b == NULL || cl == NULL || rb == NULL) {
+        return NGX_ERROR;
+    }
+
+    b->start = b->pos = body->data;
+    b->end = b->last = body->data + body->len;
+    b->memory = 1;
+    b->last_buf = 1;
+
+    cl->buf = b;
+    cl->next = NULL;
+
+    rb->bufs = body->len ? cl : NULL;
+
+    r->request_body = rb;
+    r->headers_in.content_length_n = (off_t) body->len;
+
+    h = ngx_mcp_header_find(&r->headers_in.headers, "Content-Length", NULL);
+
+    if (h) {
+        h->value.data = p;
+        h->value.len = ngx_sprintf(p, "%uz%Z", body->len) - p - 1;
+        r->headers_in.content_length = h;
+    }
+
+    ngx_mcp_request_changed(r);
+
+    return NGX_OK;
+}

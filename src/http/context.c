@@ -1,0 +1,168 @@
+#include "http/context.h"
+#include "recovery/replay.h"
+#include "session/admission.h"
+#include "session/lifecycle.h"
+#include "stream/listener.h"
+
+void
+ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_event_cancel(&ctx->event);
+
+    if (ctx->query) {
+        ngx_mcp_store_cancel(ctx->query);
+    }
+
+    if (ctx->replay) {
+        ngx_mcp_replay_leave(ctx);
+    }
+
+    if (ctx->admission) {
+        ngx_mcp_admission_cancel(ctx->admission);
+    }
+}
+
+/* Runs as the request ends, while its output may still be on its way. */
+static void
+finish(void *data)
+{
+    ngx_mcp_ctx_t *ctx = data;
+
+    ctx->state = NGX_MCP_FINISHED;
+
+    ngx_mcp_ctx_cancel(ctx);
+    ngx_mcp_event_cancel(&ctx->writer.heartbeat);
+
+    if (ctx->up == NULL) {
+        return;
+    }
+
+    if (ctx->stream) {
+        ngx_mcp_listener_stop(ctx->stream);
+    }
+
+    ngx_mcp_session_discard(ctx, &ctx->response.issued);
+    ngx_mcp_ticket_return(ctx->up, &ctx->route.ticket);
+    ngx_mcp_use_end(ctx->up, &ctx->use);
+
+    ngx_atomic_fetch_add(&ngx_mcp_zone(ctx->up)->stats.outcomes[ctx->outcome],
+                         1);
+}
+
+static void
+release(void *data)
+{
+    ngx_mcp_ctx_t *ctx = data;
+
+    ngx_mcp_reader_free(&ctx->response.reader);
+    ngx_mcp_writer_free(&ctx->writer);
+
+    if (ctx->stream) {
+        ngx_mcp_listener_free(ctx->stream);
+    }
+}
+
+ngx_mcp_ctx_t *
+ngx_mcp_ctx_find(ngx_http_request_t *r)
+{
+    ngx_pool_cleanup_t *cln;
+    ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r->main, ngx_http_mcp_module);
+
+    if (ctx || !r->main->internal) {
+        return ctx;
+    }
+
+    for (cln = r->pool->cleanup; cln; cln = cln->next) {
+        if (cln->handler == release) {
+            return cln->data;
+        }
+    }
+
+    return NULL;
+}
+
+ngx_mcp_ctx_t *
+ngx_mcp_ctx_get(ngx_http_request_t *r)
+{
+    ngx_pool_cleanup_t *pool_cleanup;
+    ngx_http_cleanup_t *cleanup;
+    ngx_mcp_ctx_t      *ctx = ngx_mcp_ctx_find(r);
+
+    if (ctx) {
+        return ctx;
+    }
+
+    ctx = ngx_pcalloc(r->pool, sizeof(ngx_mcp_ctx_t));
+    pool_cleanup = ngx_pool_cleanup_add(r->pool, 0);
+    cleanup = ngx_http_cleanup_add(r, 0);
+
+    if (ctx == NULL || pool_cleanup == NULL || cleanup == NULL) {
+        return NULL;
+    }
+
+    pool_cleanup->handler = release;
+    pool_cleanup->data = ctx;
+    cleanup->handler = finish;
+    cleanup->data = ctx;
+
+    ctx->r = r;
+    ctx->pool = r->pool;
+    ctx->writer.r = r;
+
+    ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
+
+    return ctx;
+}
+
+ngx_mcp_query_t *
+ngx_mcp_ctx_query(ngx_mcp_ctx_t *ctx, ngx_mcp_query_pt handler)
+{
+    ngx_mcp_query_t *q = ctx->query;
+
+    if (q == NULL) {
+        q = ctx->query = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_query_t));
+        if (q == NULL) {
+            return NULL;
+        }
+    }
+
+    ngx_mcp_store_cancel(q);
+
+    q->up = ctx->up;
+    q->pool = ctx->pool;
+    q->connection = ctx->r->connection;
+    q->handler = handler;
+    q->data = ctx;
+    q->record.key = ctx->use.key;
+
+    return q;
+}
+
+static void
+on_event(ngx_event_t *ev)
+{
+    ngx_mcp_ctx_t    *ctx = ev->data;
+    ngx_connection_t *c = ctx->r->connection;
+
+    ngx_http_set_log_request(c->log, ctx->r);
+
+    ctx->step(ctx);
+
+    ngx_http_run_posted_requests(c);
+}
+
+void
+ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, void (*step)(ngx_mcp_ctx_t *ctx),
+                     ngx_msec_t     delay)
+{
+    ctx->step = step;
+
+    ngx_mcp_event_init(&ctx->event, on_event, ctx, ctx->r->connection->log);
+
+    if (delay) {
+        ngx_mcp_set_timer(&ctx->event, delay);
+
+    } else {
+        ngx_post_event(&ctx->event, &ngx_posted_events);
+    }
+}

@@ -1,0 +1,17 @@
+/* The output filters, through which the module sees a backend's answer. */
+
+#ifndef NGX_MCP_FILTER_H
+#define NGX_MCP_FILTER_H
+
+#include "ngx_mcp_conf.h"
+
+void ngx_mcp_filter_init(void);
+
+/* These go on to the filters after the module's. */
+ngx_int_t ngx_mcp_send_header(ngx_http_request_t *r);
+ngx_int_t ngx_mcp_send_body(ngx_http_request_t *r, ngx_chain_t *in);
+
+/* Goes on with an answer that waited, outside of the filters. */
+void ngx_mcp_filter_resume(ngx_mcp_ctx_t *ctx);
+
+#endif

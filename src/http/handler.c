@@ -1,0 +1,273 @@
+#include "http/handler.h"
+#include "http/answer.h"
+#include "http/request.h"
+#include "recovery/shared.h"
+#include "session/admission.h"
+#include "session/lifecycle.h"
+#include "session/task.h"
+#include "stream/legacy.h"
+#include "stream/listener.h"
+
+/* Whether the module may have to read or replace the backend's answer. */
+static ngx_flag_t
+is_watched(ngx_mcp_ctx_t *ctx)
+{
+    return ctx->kind != NGX_MCP_PLAIN;
+}
+
+void
+ngx_mcp_forward(ngx_mcp_ctx_t *ctx)
+{
+    ngx_int_t           rc;
+    ngx_http_request_t *r = ctx->r;
+
+    if (ctx->stream) {
+        ngx_mcp_listener_routed(ctx->stream);
+        return;
+    }
+
+    if ((is_watched(ctx) && ngx_mcp_request_plain(r, 0) != NGX_OK)
+        || ((is_watched(ctx) || ctx->up->conf->tasks)
+            && ngx_mcp_request_identity(r) != NGX_OK))
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+        return;
+    }
+
+    ctx->state = NGX_MCP_FORWARDED;
+    ctx->trouble = NGX_MCP_TROUBLE_NONE;
+    ctx->route.failure = NGX_MCP_EDGE_FAILED;
+
+    rc = ctx->handler(r);
+
+    /* if its client leaves, the backend's id must still be heard, to delete it
+     */
+
+    if (ctx->kind == NGX_MCP_INITIALIZE && ctx->state == NGX_MCP_FORWARDED) {
+        r->read_event_handler = ngx_http_block_reading;
+        r->write_event_handler = ngx_http_request_empty_handler;
+    }
+
+    ngx_http_finalize_request(r, rc);
+}
+
+static void
+on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
+{
+    ngx_mcp_ctx_t *ctx = admission->data;
+
+    if (refusal) {
+        ngx_mcp_fail(ctx, refusal);
+
+    } else if (ctx->up->mode == NGX_MCP_SHARED && !ctx->legacy) {
+        ngx_mcp_shared_open(ctx);
+
+    } else {
+        ngx_mcp_forward(ctx);
+    }
+}
+
+void
+ngx_mcp_open(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_hash_t client;
+
+    if (ctx->up->conf->fail_closed && ngx_mcp_store_down(ctx->up)) {
+        ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+        return;
+    }
+
+    if (ctx->admission == NULL) {
+        ctx->admission = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_admission_t));
+        if (ctx->admission == NULL) {
+            ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+            return;
+        }
+    }
+
+    ctx->route.placing = 1;
+
+    ctx->admission->route = &ctx->route;
+    ctx->admission->connection = ctx->r->connection;
+    ctx->admission->opens = 1;
+    ctx->admission->handler = on_admission;
+    ctx->admission->data = ctx;
+
+    ngx_mcp_client_hash(ctx, &client);
+    ngx_mcp_admit(ctx->admission, &client);
+}
+
+static void
+enter_session(ngx_mcp_ctx_t *ctx)
+{
+    ngx_flag_t listens = ctx->r->method == NGX_HTTP_GET && !ctx->legacy;
+
+    ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+
+    ctx->keyed = 1;
+    ctx->kind = listens ? NGX_MCP_GET : NGX_MCP_CALL;
+    ctx->outcome = NGX_MCP_ROUTED;
+
+    if (listens) {
+        ngx_mcp_listener_start(ctx);
+
+    } else {
+        ngx_mcp_resolve(ctx);
+    }
+}
+
+static void
+route_without_session(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_outcome_e refusal;
+
+    if (ngx_mcp_legacy_has_route(ctx->r)) {
+        refusal = ngx_mcp_legacy_read_route(ctx);
+
+        if (refusal) {
+            ngx_mcp_fail(ctx, refusal);
+
+        } else {
+            enter_session(ctx);
+        }
+
+    } else if (ngx_mcp_legacy_is_stream(ctx->r)) {
+        ctx->kind = NGX_MCP_LEGACY_GET;
+        ctx->legacy = 1;
+        ngx_mcp_listener_start(ctx);
+
+    } else if (ctx->conf->require_session && ctx->r->method != NGX_HTTP_OPTIONS)
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_SESSION_REQUIRED);
+
+    } else if (ngx_mcp_str_is(&ctx->method, "subscriptions/listen")) {
+        ctx->kind = NGX_MCP_LISTEN;
+        ngx_mcp_listener_start(ctx);
+
+    } else if (ngx_mcp_task_is_named(ctx)) {
+        ngx_mcp_task_route(ctx);
+
+    } else {
+        ngx_mcp_forward(ctx);
+    }
+}
+
+static ngx_int_t
+read_owner(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->conf->owner
+        && ngx_http_complex_value(ctx->r, ctx->conf->owner, &ctx->owner)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    if (ctx->owner.len) {
+        ngx_mcp_hash(&ctx->owner_hash, NGX_MCP_HASH_OWNER, &ctx->owner, NULL);
+
+    } else {
+        ngx_str_set(&ctx->owner, "");
+    }
+
+    return NGX_OK;
+}
+
+static void
+on_body(ngx_http_request_t *r)
+{
+    static const ngx_str_t none = ngx_null_string;
+
+    ngx_uint_t     headers;
+    ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
+
+    r->preserve_body = 1;
+    r->read_event_handler = ngx_http_test_reading;
+
+    ctx->read = 1;
+    ctx->header = ngx_mcp_header_find(&r->headers_in.headers,
+                                      NGX_MCP_SESSION_HEADER, &headers);
+    if (ctx->header) {
+        ctx->id = ctx->header->value;
+    }
+
+    if (r->method == NGX_HTTP_POST) {
+        ngx_mcp_request_method(
+            ctx, !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id));
+    }
+
+    if (ngx_mcp_str_is(&ctx->method, "initialize")
+        && !ngx_mcp_legacy_has_route(r)) {
+        ctx->kind = NGX_MCP_INITIALIZE;
+        ctx->id.len = 0;
+
+    } else if (headers > 1) {
+        ngx_mcp_fail(ctx, NGX_MCP_DUPLICATE_HEADER);
+        return;
+    }
+
+    if (read_owner(ctx) != NGX_OK
+        || (ctx->id.len == 0 && ngx_mcp_request_set_id(ctx, &none) != NGX_OK))
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+
+    } else if (ctx->kind == NGX_MCP_INITIALIZE) {
+        ngx_mcp_open(ctx);
+
+    } else if (ctx->id.len) {
+        enter_session(ctx);
+
+    } else {
+        route_without_session(ctx);
+    }
+}
+
+static ngx_int_t
+content_handler(ngx_http_request_t *r)
+{
+    ngx_int_t      rc;
+    ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
+
+    ctx->state = NGX_MCP_WAITING;
+
+    rc = ngx_http_read_client_request_body(r, on_body);
+
+    return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
+}
+
+ngx_int_t
+ngx_mcp_handler(ngx_http_request_t *r)
+{
+    ngx_mcp_ctx_t      *ctx;
+    ngx_mcp_loc_conf_t *conf;
+
+    conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
+
+    if (conf->upstream == NULL || r != r->main || r->content_handler == NULL
+        || r->content_handler == content_handler)
+    {
+        return NGX_DECLINED;
+    }
+
+    ctx = ngx_mcp_ctx_get(r);
+    if (ctx == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    /* after X-Accel-Redirect, the session header is no longer the client's */
+
+    if (ctx->kind != NGX_MCP_PLAIN) {
+        return NGX_DECLINED;
+    }
+
+    ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
+
+    ctx->conf = conf;
+    ctx->up = conf->upstream;
+    ctx->handler = r->content_handler;
+    ctx->route.up = ctx->up;
+    ctx->route.pool = r->pool;
+
+    r->content_handler = content_handler;
+
+    return NGX_DECLINED;
+}

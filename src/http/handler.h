@@ -1,0 +1,37 @@
+/* A request's way in: what it is, and where it goes. */
+
+#ifndef NGX_MCP_HANDLER_H
+#define NGX_MCP_HANDLER_H
+
+#include "http/context.h"
+
+/* The rewrite-phase handler of mcp_inspect. */
+ngx_int_t ngx_mcp_inspect_handler(ngx_http_request_t *r);
+
+/* 0 if the body is one unambiguous message that its headers agree with. */
+ngx_mcp_outcome_e ngx_mcp_inspect_check(ngx_mcp_ctx_t *ctx);
+
+/* The precontent-phase handler. */
+ngx_int_t ngx_mcp_handler(ngx_http_request_t *r);
+
+/*
+ * Each of the following takes the request over: it ends up forwarded, failed
+ * or, if it is a stream, with its listener.
+ */
+
+/* Finds room for a new session. */
+void ngx_mcp_open(ngx_mcp_ctx_t *ctx);
+
+/* Finds the session that ctx->id names. */
+void ngx_mcp_resolve(ngx_mcp_ctx_t *ctx);
+
+/* Acts on ctx->record. */
+void ngx_mcp_dispatch(ngx_mcp_ctx_t *ctx);
+
+/* Sends the request to ctx->record's server, with this backend id. */
+void ngx_mcp_forward_to(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id);
+
+/* Sends the request along ctx->route. */
+void ngx_mcp_forward(ngx_mcp_ctx_t *ctx);
+
+#endif

@@ -1,0 +1,243 @@
+#include "http/request.h"
+
+ngx_table_elt_t *
+ngx_mcp_header_find(ngx_list_t *headers, const char *name, ngx_uint_t *count)
+{
+    size_t           len = ngx_strlen(name);
+    ngx_uint_t       i, n = 0;
+    ngx_list_part_t *part;
+    ngx_table_elt_t *h, *first = NULL;
+
+    for (part = &headers->part; part; part = part->next) {
+        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+
+            if (h->key.len == len && h->hash
+                && ngx_strncasecmp(h->key.data, (u_char *) name, len) == 0
+                && n++ == 0)
+            {
+                first = h;
+            }
+        }
+    }
+
+    if (count) {
+        *count = n;
+    }
+
+    return first;
+}
+
+ngx_str_t
+ngx_mcp_header_value(ngx_http_request_t *r, const char *name)
+{
+    ngx_str_t        none = ngx_string("");
+    ngx_table_elt_t *h =
+        ngx_mcp_header_find(&r->headers_in.headers, name, NULL);
+
+    return h ? h->value : none;
+}
+
+ngx_table_elt_t *
+ngx_mcp_header_add(ngx_list_t *headers, const ngx_str_t *name,
+                   const ngx_str_t *value)
+{
+    u_char          *lower = ngx_pnalloc(headers->pool, name->len);
+    ngx_table_elt_t *h = lower ? ngx_list_push(headers) : NULL;
+
+    if (h == NULL) {
+        return NULL;
+    }
+
+    ngx_memzero(h, sizeof(ngx_table_elt_t));
+
+    h->key = *name;
+    h->value = *value;
+    h->lowcase_key = lower;
+    h->hash = ngx_hash_strlow(lower, name->data, name->len);
+
+    return h;
+}
+
+ngx_str_t
+ngx_mcp_response_take_id(ngx_http_request_t *r)
+{
+    ngx_str_t        id = ngx_null_string;
+    ngx_uint_t       n;
+    ngx_table_elt_t *h;
+
+    do {
+        h = ngx_mcp_header_find(&r->headers_out.headers, NGX_MCP_SESSION_HEADER,
+                                &n);
+        if (h) {
+            h->hash = 0;
+            id = id.len ? id : h->value;
+        }
+
+    } while (n > 1);
+
+    return id;
+}
+
+ngx_flag_t
+ngx_mcp_response_is_events(ngx_http_request_t *r)
+{
+    static const ngx_str_t events = ngx_string("text/event-stream");
+
+    ngx_str_t       *type = &r->headers_out.content_type;
+    ngx_table_elt_t *h;
+
+    if (type->len < events.len
+        || ngx_strncasecmp(type->data, events.data, events.len) != 0)
+    {
+        return 0;
+    }
+
+    r->upstream->buffering = 0;
+
+    h = ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
+
+    return h == NULL || ngx_mcp_str_is(&h->value, "identity");
+}
+
+void
+ngx_mcp_request_changed(ngx_http_request_t *r)
+{
+    ngx_uint_t           i, *index;
+    ngx_mcp_main_conf_t *mcf;
+
+    mcf = ngx_http_get_module_main_conf(r, ngx_http_mcp_module);
+
+    for (i = 0, index = mcf->copies.elts; i < mcf->copies.nelts; i++) {
+        r->variables[index[i]].valid = 0;
+        r->variables[index[i]].not_found = 0;
+    }
+}
+
+/* nginx passes hidden request headers on, so the list is made anew. */
+static ngx_int_t
+remove_session_headers(ngx_http_request_t *r)
+{
+    ngx_uint_t       i;
+    ngx_list_t       old = r->headers_in.headers;
+    ngx_list_part_t *part;
+    ngx_table_elt_t *h, *copy;
+
+    if (ngx_list_init(&r->headers_in.headers, r->pool, 20,
+                      sizeof(ngx_table_elt_t))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    for (part = &old.part; part; part = part->next) {
+        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+
+            if (h->key.len == sizeof(NGX_MCP_SESSION_HEADER) - 1
+                && ngx_strncasecmp(h->key.data,
+                                   (u_char *) NGX_MCP_SESSION_HEADER,
+                                   h->key.len)
+                       == 0)
+            {
+                continue;
+            }
+
+            copy = ngx_list_push(&r->headers_in.headers);
+            if (copy == NULL) {
+                return NGX_ERROR;
+            }
+
+            *copy = *h;
+        }
+    }
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
+{
+    static const ngx_str_t name = ngx_string(NGX_MCP_SESSION_HEADER);
+
+    ngx_table_elt_t *h = ctx->header;
+
+    ngx_mcp_request_changed(ctx->r);
+
+    if (id->len == 0) {
+        ctx->header = NULL;
+        return h ? remove_session_headers(ctx->r) : NGX_OK;
+    }
+
+    if (h) {
+        h->value = *id;
+
+    } else {
+        ctx->header =
+            ngx_mcp_header_add(&ctx->r->headers_in.headers, &name, id);
+    }
+
+    return ctx->header ? NGX_OK : NGX_ERROR;
+}
+
+ngx_int_t
+ngx_mcp_request_identity(ngx_http_request_t *r)
+{
+    ngx_table_elt_t *h;
+
+    h = ngx_mcp_header_find(&r->headers_in.headers, "Accept-Encoding", NULL);
+    if (h == NULL) {
+        return NGX_OK;
+    }
+
+#if (NGX_HTTP_GZIP || NGX_HTTP_HEADERS)
+
+    /* nginx's own gzip still goes by what the client sent */
+
+    if (r->headers_in.accept_encoding == h) {
+        r->headers_in.accept_encoding = ngx_palloc(r->pool, sizeof(*h));
+        if (r->headers_in.accept_encoding == NULL) {
+            return NGX_ERROR;
+        }
+
+        *r->headers_in.accept_encoding = *h;
+    }
+
+#endif
+
+    ngx_str_set(&h->value, "identity");
+
+    return NGX_OK;
+}
+
+/* r->error_page alone would not stop proxy_intercept_errors. */
+ngx_int_t
+ngx_mcp_request_plain(ngx_http_request_t *r, ngx_flag_t detached)
+{
+    void                    **confs;
+    ngx_http_core_loc_conf_t *clcf, *copy;
+
+    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    if (clcf->error_pages == NULL && !(detached && clcf->post_action.data)) {
+        return NGX_OK;
+    }
+
+    confs = ngx_palloc(r->pool, sizeof(void *) * ngx_http_max_module);
+    copy = ngx_palloc(r->pool, sizeof(ngx_http_core_loc_conf_t));
+
+    if (confs == NULL || copy == NULL) {
+        return NGX_ERROR;
+    }
+
+    *copy = *clcf;
+    copy->error_pages = NULL;
+
+    if (detached) {
+        ngx_str_null(&copy->post_action);
+    }
+
+    ngx_memcpy(confs, r->loc_conf, sizeof(void *) * ngx_http_max_module);
+    confs[ngx_http_core_module.ctx_index] = copy;
+    r->loc_conf = confs;
+
+    return NGX_OK;
+}

@@ -1,0 +1,281 @@
+#include "recovery/trouble.h"
+#include "http/answer.h"
+#include "http/handler.h"
+#include "recovery/replay.h"
+#include "recovery/shared.h"
+#include "session/admission.h"
+#include "session/change.h"
+#include "session/lifecycle.h"
+
+/* Others may move the session while a request is on its way to it. */
+#define MAX_TROUBLES 8
+
+/* For an edge that has just been given a server to say so. */
+#define LISTING_DELAY 400
+
+/* For this edge's own reload to bring the server. */
+#define LISTING_TIME 5000
+#define LISTING_POLL 100
+
+static void reread(ngx_mcp_ctx_t *ctx);
+
+/* The answer for a session that stays as it is. */
+static ngx_mcp_outcome_e
+outcome_of_trouble(ngx_mcp_ctx_t *ctx)
+{
+    switch (ctx->trouble) {
+
+    case NGX_MCP_TROUBLE_LOST:
+        return NGX_MCP_SESSION_LOST;
+
+    case NGX_MCP_TROUBLE_UNREACHABLE:
+        return NGX_MCP_SERVER_UNREACHABLE;
+
+    case NGX_MCP_TROUBLE_DORMANT:
+        return ngx_mcp_outcome_of(ctx->record.facts.reason);
+
+    default:
+        return NGX_MCP_SERVER_GONE;
+    }
+}
+
+/* A session on a draining server is still there for a call that cannot move. */
+static void
+fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
+{
+    if (ctx->trouble == NGX_MCP_TROUBLE_DRAINING) {
+        ngx_mcp_dispatch(ctx);
+
+    } else {
+        ngx_mcp_fail(ctx, outcome);
+    }
+}
+
+/* A session that no backend keeps needs only another server. */
+static void
+relocate(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_record_t *record = &ctx->record;
+    ngx_mcp_change_t *change;
+
+    if (ctx->trouble == NGX_MCP_TROUBLE_UNREACHABLE) {
+        ngx_mcp_route_avoid(&ctx->route, &record->server);
+    }
+
+    if (ngx_mcp_route_choose(&ctx->route, 0)) {
+        fail(ctx, NGX_MCP_SERVER_UNREACHABLE);
+        return;
+    }
+
+    record->server = ctx->route.server;
+    record->facts.state = NGX_MCP_LIVE;
+
+    change = ngx_mcp_change_create(ctx->up, &ctx->use.key, ngx_mcp_edit_move);
+
+    if (change) {
+        change->values = *record;
+        ngx_mcp_change_run(change);
+    }
+
+    ngx_mcp_use_begin(ctx->up, &ctx->use);
+    ngx_mcp_dispatch(ctx);
+}
+
+static void
+on_replay(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
+{
+    if (failure) {
+        fail(ctx, failure);
+        return;
+    }
+
+    ctx->outcome = NGX_MCP_RECOVERED;
+    ngx_mcp_resolve(ctx);
+}
+
+static void
+give_up(ngx_mcp_ctx_t *ctx, ngx_flag_t recovers)
+{
+    ngx_mcp_outcome_e outcome = outcome_of_trouble(ctx);
+
+    if (ctx->trouble == NGX_MCP_TROUBLE_LOST && !ctx->adopted) {
+        ngx_mcp_session_end(ctx, NGX_MCP_REASON_LOST, 0);
+    }
+
+    if (recovers && outcome != NGX_MCP_SERVER_UNREACHABLE) {
+        outcome = NGX_MCP_NOT_RECOVERABLE;
+    }
+
+    fail(ctx, outcome);
+}
+
+static void
+decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
+{
+    ngx_flag_t recovers = ctx->up->conf->recover && !ctx->legacy;
+    ngx_flag_t rebuilt = ctx->record.facts.revision < NGX_MCP_FIRST_REVISION;
+    ngx_flag_t deletes = ctx->r->method == NGX_HTTP_DELETE && !ctx->legacy;
+
+    /* the session may have moved, and only Redis could tell */
+
+    if (recovers
+        && (q->trust == NGX_MCP_UNHEARD
+                ? !deletes || rebuilt
+                : q->trust == NGX_MCP_UNSURE && rebuilt))
+    {
+        fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+
+    } else if (ctx->adopted
+               || (!recovers && !deletes
+                   && ctx->trouble != NGX_MCP_TROUBLE_LOST))
+    {
+        fail(ctx, outcome_of_trouble(ctx));
+
+    } else if (!ngx_mcp_session_trusted(ctx)) {
+        if (ctx->trouble == NGX_MCP_TROUBLE_DRAINING) {
+            ngx_mcp_dispatch(ctx);
+
+        } else {
+            ngx_mcp_session_distrust(ctx);
+        }
+
+    } else if (deletes && (recovers || ctx->trouble != NGX_MCP_TROUBLE_LOST)) {
+        ngx_mcp_session_close(ctx);
+
+    } else if (!recovers || q->body.len == 0) {
+        give_up(ctx, recovers);
+
+    } else if (ctx->recovered) {
+        fail(ctx, NGX_MCP_RECOVERY_FAILED);
+
+    } else {
+        ngx_mcp_replay_session(ctx, on_replay);
+    }
+}
+
+/*
+ * Whether it is settled that no live edge lists the server. If not, the request
+ * waits or has failed.
+ */
+static ngx_flag_t
+has_left(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
+{
+    ngx_flag_t known;
+
+    if (ctx->troubled == 0) {
+        ctx->troubled = ngx_current_msec;
+    }
+
+    if (q->trust == NGX_MCP_UNHEARD) {
+        ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+        return 0;
+    }
+
+    known = ngx_mcp_store_surveyed(ctx->up, ctx->troubled + LISTING_DELAY);
+
+    if (known && !(ctx->adopted && q->trust == NGX_MCP_UNSURE)
+        && !ngx_mcp_server_listed_elsewhere(ctx->up, &ctx->record.server))
+    {
+        return 1;
+    }
+
+    if (ngx_mcp_since(ctx->troubled) > LISTING_TIME) {
+        ngx_mcp_fail(ctx, NGX_MCP_SERVER_UNLISTED);
+
+    } else {
+        ngx_mcp_ctx_continue(ctx, reread, LISTING_POLL);
+    }
+
+    return 0;
+}
+
+static ngx_flag_t
+has_changed(const ngx_mcp_record_t *was, const ngx_mcp_record_t *is)
+{
+    return was->facts.state != is->facts.state
+           || was->facts.generation != is->facts.generation
+           || !ngx_mcp_str_equal(&was->server, &is->server)
+           || !ngx_mcp_str_equal(&was->backend_id, &is->backend_id);
+}
+
+static void
+on_reread(ngx_mcp_query_t *q)
+{
+    ngx_flag_t     changed = 0;
+    ngx_mcp_ctx_t *ctx = q->data;
+
+    if (q->result == NGX_MCP_STORE_ERROR) {
+        fail(ctx, NGX_MCP_EDGE_FAILED);
+        return;
+    }
+
+    if (q->result == NGX_MCP_STORE_OK) {
+        changed = has_changed(&ctx->record, &q->record);
+        ctx->record = q->record;
+        ctx->adopted = 0;
+    }
+
+    if (changed
+        || (ctx->trouble == NGX_MCP_TROUBLE_MISSING
+            && ngx_mcp_server_listing(ctx->up, &ctx->record.server)
+                   != NGX_MCP_SERVER_MISSING))
+    {
+        ngx_mcp_use_begin(ctx->up, &ctx->use);
+        ngx_mcp_dispatch(ctx);
+
+    } else if (ctx->trouble != NGX_MCP_TROUBLE_MISSING || has_left(ctx, q)) {
+        decide(ctx, q);
+    }
+}
+
+static void
+reread(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_query_t *q = ngx_mcp_ctx_query(ctx, on_reread);
+
+    if (q) {
+        ngx_mcp_store_load(q, ctx->up->conf->recover ? NGX_MCP_LOAD_BODY : 0);
+
+    } else {
+        fail(ctx, NGX_MCP_EDGE_FAILED);
+    }
+}
+
+void
+ngx_mcp_trouble(ngx_mcp_ctx_t *ctx, ngx_mcp_trouble_e trouble)
+{
+    ctx->trouble = trouble;
+
+    if (++ctx->troubles > MAX_TROUBLES) {
+        ngx_mcp_fail(ctx, trouble == NGX_MCP_TROUBLE_UNREACHABLE
+                              ? NGX_MCP_SERVER_UNREACHABLE
+                              : NGX_MCP_RECOVERY_FAILED);
+
+    } else if (ctx->shared && trouble == NGX_MCP_TROUBLE_LOST) {
+        ngx_mcp_shared_lost(ctx);
+
+    } else if (ctx->record.backend_id.len || ctx->legacy) {
+        reread(ctx);
+
+    } else if (trouble == NGX_MCP_TROUBLE_DORMANT
+               && !ngx_mcp_session_trusted(ctx)) {
+        ngx_mcp_session_distrust(ctx);
+
+    } else {
+        relocate(ctx);
+    }
+}
+
+void
+ngx_mcp_trouble_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
+{
+    if (failure == NGX_MCP_SERVER_UNREACHABLE) {
+        ngx_mcp_trouble(ctx, NGX_MCP_TROUBLE_UNREACHABLE);
+
+    } else if (failure == NGX_MCP_SERVER_GONE) {
+        ngx_mcp_trouble(ctx, NGX_MCP_TROUBLE_MISSING);
+
+    } else {
+        ngx_mcp_fail(ctx, failure);
+    }
+}

@@ -1,0 +1,38 @@
+/* Finds room for one more session: in the zone, with its client, on a server.
+ */
+
+#ifndef NGX_MCP_ADMISSION_H
+#define NGX_MCP_ADMISSION_H
+
+#include "store/store.h"
+#include "upstream/servers.h"
+
+typedef struct ngx_mcp_admission_s ngx_mcp_admission_t;
+
+/* The owner zeroes it and sets the first five fields. */
+struct ngx_mcp_admission_s {
+    ngx_mcp_route_t  *route;      /* its ticket gets the client's reservation */
+    ngx_connection_t *connection; /* to run posted requests on, or NULL */
+    ngx_flag_t        opens;      /* the session is new to the zone */
+    void (*handler)(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal);
+    void *data; /* for the handler, which may run at once */
+
+    ngx_mcp_hash_t    client;    /* whose cap applies; empty for nobody's */
+    ngx_mcp_query_t   query;     /* asks the store */
+    ngx_event_t       timer;     /* paces the wait for an eviction */
+    ngx_mcp_outcome_e refusal;   /* the answer if eviction does not help */
+    ngx_uint_t        evictions; /* begun so far */
+    ngx_msec_t        since;     /* when the last one began, or was over */
+    ngx_flag_t        evicted;   /* it is over; the counts are awaited */
+};
+
+/* "client" is NULL for a session that its client has already. */
+void ngx_mcp_admit(ngx_mcp_admission_t  *admission,
+                   const ngx_mcp_hash_t *client);
+
+void ngx_mcp_admission_cancel(ngx_mcp_admission_t *admission);
+
+/* Gives back what a session that was not opened held. */
+void ngx_mcp_ticket_return(ngx_mcp_upstream_t *up, ngx_mcp_ticket_t *ticket);
+
+#endif

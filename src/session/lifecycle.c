@@ -1,0 +1,381 @@
+#include "session/lifecycle.h"
+#include "http/answer.h"
+#include "http/request.h"
+#include "http/template.h"
+#include "protocol/json.h"
+#include "recovery/shared.h"
+#include "session/change.h"
+
+#define MAX_VERSION 32
+
+void
+ngx_mcp_client_hash(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *client)
+{
+    if (ctx->owner.len) {
+        *client = ctx->owner_hash;
+
+    } else {
+        ngx_mcp_hash(client, NGX_MCP_HASH_ADDRESS,
+                     &ctx->r->connection->addr_text, NULL);
+    }
+}
+
+/* Salted with the id, which Redis does not hold, against guessing. */
+static void
+hash_credentials(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *hash)
+{
+    ngx_table_elt_t *h = ctx->r->headers_in.authorization;
+
+    if (h && ctx->owner.len == 0) {
+        ngx_mcp_hash(hash, NGX_MCP_HASH_CREDENTIALS, &ctx->id, &h->value);
+
+    } else {
+        ngx_memzero(hash, sizeof(ngx_mcp_hash_t));
+    }
+}
+
+void
+ngx_mcp_session_describe(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
+{
+    ngx_memzero(record, sizeof(ngx_mcp_record_t));
+
+    record->key = ctx->use.key;
+    record->facts.state = NGX_MCP_LIVE;
+    record->facts.created = (uint32_t) ngx_time();
+    record->facts.flags = (ctx->owner.len ? NGX_MCP_OWNED : 0)
+                          | (ctx->legacy ? NGX_MCP_LEGACY : 0);
+
+    ngx_mcp_client_hash(ctx, &record->facts.client);
+}
+
+/* Adds what it takes to send the backend a DELETE without the client. */
+static ngx_int_t
+complete(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record, const ngx_str_t *version)
+{
+    ngx_str_t fields;
+
+    hash_credentials(ctx, &record->facts.credentials);
+
+    if (ngx_mcp_origin_build(ctx, version, record) != NGX_OK
+        || ngx_mcp_remembered_read(ctx, &fields, &record->facts.remembered)
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_remembered_seal(ctx->up, ctx->pool, &fields,
+                                   &record->sealed);
+}
+
+u_char
+ngx_mcp_initialize_lists(const ngx_str_t *response)
+{
+    static const char *const paths[] = {
+        "tools.listChanged", "prompts.listChanged", "resources.listChanged"};
+
+    u_char     lists = 0;
+    ngx_str_t  capabilities, value;
+    ngx_uint_t i;
+
+    if (ngx_mcp_json_find(response, "result.capabilities", &capabilities)
+        != NGX_OK) {
+        return 0;
+    }
+
+    for (i = 0; i < sizeof(paths) / sizeof(paths[0]); i++) {
+        if (ngx_mcp_json_find(&capabilities, paths[i], &value) == NGX_OK
+            && ngx_mcp_str_is(&value, "true"))
+        {
+            lists |= NGX_MCP_LIST_TOOLS << i;
+        }
+    }
+
+    return lists;
+}
+
+static ngx_str_t
+fit_version(ngx_str_t version)
+{
+    if (version.len > MAX_VERSION || !ngx_mcp_backend_id_valid(&version)) {
+        version.len = 0;
+    }
+
+    return version;
+}
+
+ngx_str_t
+ngx_mcp_initialize_version(ngx_pool_t *pool, const ngx_str_t *response)
+{
+    ngx_str_t value, version = ngx_string("");
+
+    if (ngx_mcp_json_find(response, "result.protocolVersion", &value) == NGX_OK)
+    {
+        (void) ngx_mcp_json_string(pool, &value, &version);
+    }
+
+    return fit_version(version);
+}
+
+/* The initialize body, if it is to be stored; it is named in the record. */
+static ngx_str_t *
+body_to_store(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
+{
+    const char *why = "is larger than 256 KiB";
+    ngx_str_t  *body;
+
+    if (!ctx->up->conf->recover || ctx->kind != NGX_MCP_INITIALIZE
+        || record->backend_id.len == 0)
+    {
+        return NULL;
+    }
+
+    body = ngx_mcp_request_body(ctx);
+
+    if (body->len && body->len <= NGX_MCP_MAX_STORED_BODY) {
+        ngx_mcp_hash(&record->facts.body, NGX_MCP_HASH_BODY, body, NULL);
+
+        if (ngx_mcp_cache_admits_body(ctx->up, &record->facts, body->len)) {
+            return body;
+        }
+
+        ngx_memzero(&record->facts.body, NGX_MCP_HASH_LEN);
+        why = "would take its client past a sixteenth of the zone";
+    }
+
+    ngx_mcp_log(NGX_LOG_WARN, ctx,
+                "mcp session cannot be recovered: its initialize body %s", why);
+
+    return NULL;
+}
+
+ngx_mcp_outcome_e
+ngx_mcp_session_open(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
+                     const ngx_str_t *response)
+{
+    ngx_str_t         version = ngx_string("");
+    ngx_mcp_record_t *record = &ctx->record;
+
+    if (backend_id->len && !ngx_mcp_backend_id_valid(backend_id)) {
+        ngx_mcp_log(NGX_LOG_ERR, ctx,
+                    "mcp server \"%V\" gave a session id that is longer than "
+                    "4 KiB or not visible ASCII",
+                    &ctx->route.server);
+        return NGX_MCP_BACKEND_ID_INVALID;
+    }
+
+    if (ctx->route.server.len == 0
+        || ngx_mcp_id_issue(ctx->r->pool, &ctx->up->keyring, &ctx->route.server,
+                            backend_id, &ctx->owner, ngx_mcp_wall_time(),
+                            &ctx->id)
+               != NGX_OK)
+    {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+    ctx->keyed = 1;
+
+    ngx_mcp_session_describe(ctx, record);
+
+    record->facts.revision = NGX_MCP_FIRST_REVISION;
+    record->facts.listener = ngx_mcp_shared_generation(ctx);
+    record->server = ctx->route.server;
+    record->backend_id = *backend_id;
+
+    if (response) {
+        record->facts.lists = ngx_mcp_initialize_lists(response);
+        version = ngx_mcp_initialize_version(ctx->pool, response);
+    }
+
+    if (complete(ctx, record, &version) != NGX_OK
+        || ngx_mcp_record_copy(ctx->pool, record, record) != NGX_OK)
+    {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    if (ngx_mcp_store_put(ctx->up, record, body_to_store(ctx, record),
+                          &ctx->route.ticket)
+        != NGX_OK)
+    {
+        return NGX_MCP_ZONE_FULL;
+    }
+
+    ctx->outcome = NGX_MCP_CREATED;
+    ngx_mcp_use_begin(ctx->up, &ctx->use);
+
+    return 0;
+}
+
+static ngx_str_t
+claimed_version(ngx_mcp_ctx_t *ctx)
+{
+    return fit_version(ngx_mcp_header_value(ctx->r, "MCP-Protocol-Version"));
+}
+
+void
+ngx_mcp_session_discard(ngx_mcp_ctx_t *ctx, ngx_str_t *backend_id)
+{
+    ngx_str_t        none = ngx_string("");
+    ngx_mcp_record_t record;
+
+    if (backend_id->len && ctx->route.server.len
+        && ngx_mcp_backend_id_valid(backend_id))
+    {
+        ngx_mcp_session_describe(ctx, &record);
+
+        record.facts.flags &= ~NGX_MCP_LEGACY;
+        record.server = ctx->route.server;
+        record.backend_id = *backend_id;
+
+        if (complete(ctx, &record, &none) == NGX_OK) {
+            ngx_mcp_store_abandon(ctx->up, &record);
+        }
+    }
+
+    backend_id->len = 0;
+}
+
+static ngx_int_t
+edit_credentials(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
+{
+    ngx_mcp_facts_t *now = &change->values.facts;
+
+    if (ngx_mcp_hash_equal(&record->facts.credentials, &now->credentials)
+        && ngx_mcp_hash_equal(&record->facts.remembered, &now->remembered))
+    {
+        return NGX_DECLINED;
+    }
+
+    record->facts.credentials = now->credentials;
+    record->facts.remembered = now->remembered;
+    record->sealed = change->values.sealed;
+
+    return NGX_OK;
+}
+
+static void
+follow_credentials(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t         fields, sealed;
+    ngx_mcp_hash_t    credentials, remembered;
+    ngx_mcp_facts_t  *facts = &ctx->record.facts;
+    ngx_mcp_change_t *change;
+
+    hash_credentials(ctx, &credentials);
+
+    if (ngx_mcp_remembered_read(ctx, &fields, &remembered) != NGX_OK
+        || (ngx_mcp_hash_equal(&credentials, &facts->credentials)
+            && ngx_mcp_hash_equal(&remembered, &facts->remembered))
+        || ngx_mcp_remembered_seal(ctx->up, ctx->pool, &fields, &sealed)
+               != NGX_OK)
+    {
+        return;
+    }
+
+    change = ngx_mcp_change_create(ctx->up, &ctx->use.key, edit_credentials);
+
+    if (change) {
+        change->values.facts.credentials = credentials;
+        change->values.facts.remembered = remembered;
+        change->values.sealed = sealed;
+
+        ngx_mcp_change_run(change);
+    }
+}
+
+void
+ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t version;
+
+    if (ctx->r->method == NGX_HTTP_DELETE && !ctx->legacy) {
+        ctx->outcome = NGX_MCP_DELETED;
+        ngx_mcp_session_end(ctx, NGX_MCP_REASON_DELETED, 0);
+
+    } else if (!(ctx->r->method & (NGX_HTTP_POST | NGX_HTTP_GET))) {
+        return; /* a backend answers a preflight without looking at the caller
+                 */
+
+    } else if (!ctx->adopted) {
+        follow_credentials(ctx);
+
+    } else {
+        version = claimed_version(ctx);
+
+        if (complete(ctx, &ctx->record, &version) == NGX_OK
+            && ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL) == NGX_OK)
+        {
+            ngx_mcp_use_begin(ctx->up, &ctx->use);
+        }
+    }
+}
+
+void
+ngx_mcp_session_foreign_404(ngx_mcp_ctx_t *ctx)
+{
+    ctx->outcome = NGX_MCP_BACKEND_404;
+
+    ngx_mcp_log(NGX_LOG_WARN, ctx,
+                "mcp server \"%V\", or a proxy before it, answered 404 without "
+                "saying that the session is lost; the session is kept (if it "
+                "is lost, add the wording with \"mcp_lost_session\")",
+                &ctx->route.server);
+}
+
+ngx_flag_t
+ngx_mcp_session_trusted(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_hash_t credentials;
+
+    hash_credentials(ctx, &credentials);
+
+    return ngx_mcp_hash_equal(&credentials, &ctx->record.facts.credentials);
+}
+
+void
+ngx_mcp_session_distrust(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_log(NGX_LOG_WARN, ctx,
+                "mcp leaves the session as it is: the request's \"%s\" is not "
+                "the one that the backend last accepted; where tokens rotate, "
+                "set \"mcp_owner\"",
+                "Authorization");
+
+    ngx_mcp_fail(ctx, ctx->trouble == NGX_MCP_TROUBLE_UNREACHABLE
+                          ? NGX_MCP_SERVER_UNREACHABLE
+                          : NGX_MCP_CREDENTIALS_DIFFER);
+}
+
+void
+ngx_mcp_session_end(ngx_mcp_ctx_t *ctx, ngx_mcp_reason_e reason,
+                    ngx_flag_t abandon)
+{
+    ngx_mcp_record_t record = ctx->record;
+
+    if (record.server.len == 0) {
+        return;
+    }
+
+    ngx_mcp_record_end(&record, reason);
+
+    record.facts.revision++;
+    record.facts.flags &= ~NGX_MCP_ABANDON;
+    record.facts.flags |= abandon ? NGX_MCP_ABANDON : 0;
+
+    (void) ngx_mcp_store_put(ctx->up, &record, NULL, NULL);
+}
+
+void
+ngx_mcp_session_close(ngx_mcp_ctx_t *ctx)
+{
+    if (!ngx_mcp_session_trusted(ctx)) {
+        ngx_mcp_session_distrust(ctx);
+        return;
+    }
+
+    ngx_mcp_session_end(ctx, NGX_MCP_REASON_DELETED,
+                        ctx->trouble != NGX_MCP_TROUBLE_LOST);
+
+    ctx->outcome = NGX_MCP_DELETED;
+    ngx_mcp_answer(ctx, NGX_HTTP_OK, NULL);
+}

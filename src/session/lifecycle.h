@@ -1,0 +1,52 @@
+/* How a request opens a session, vouches for it and ends it. */
+
+#ifndef NGX_MCP_LIFECYCLE_H
+#define NGX_MCP_LIFECYCLE_H
+
+#include "http/context.h"
+
+/* Who the request counts as in a limit: its owner, or else its address. */
+void ngx_mcp_client_hash(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *client);
+
+/* Starts a live record of the request's client, with no strings. */
+void ngx_mcp_session_describe(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record);
+
+/* The NGX_MCP_LIST_* bits that a response to initialize advertises. */
+u_char ngx_mcp_initialize_lists(const ngx_str_t *response);
+
+/* The version that it names; empty unless that can stand in a header. */
+ngx_str_t ngx_mcp_initialize_version(ngx_pool_t      *pool,
+                                     const ngx_str_t *response);
+
+/*
+ * Opens a session on ctx->route.server and sets ctx->id; returns 0, or why it
+ * could not. "response" answers the initialize, or is NULL.
+ */
+ngx_mcp_outcome_e ngx_mcp_session_open(ngx_mcp_ctx_t   *ctx,
+                                       const ngx_str_t *backend_id,
+                                       const ngx_str_t *response);
+
+/* Has a backend id on ctx->route.server deleted, unless empty, and empties it.
+ */
+void ngx_mcp_session_discard(ngx_mcp_ctx_t *ctx, ngx_str_t *backend_id);
+
+/* The backend has answered a request of the session with 2xx. */
+void ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx);
+
+/* The backend's 404, which does not mean a lost session, is being passed on. */
+void ngx_mcp_session_foreign_404(ngx_mcp_ctx_t *ctx);
+
+/* Whether the request may end, wake or move its session. */
+ngx_flag_t ngx_mcp_session_trusted(ngx_mcp_ctx_t *ctx);
+
+/* Fails a request that is not trusted, and logs why. */
+void ngx_mcp_session_distrust(ngx_mcp_ctx_t *ctx);
+
+/* With "abandon", the backend is sent a DELETE. */
+void ngx_mcp_session_end(ngx_mcp_ctx_t *ctx, ngx_mcp_reason_e reason,
+                         ngx_flag_t abandon);
+
+/* Answers a client's DELETE that no backend is there to hear. */
+void ngx_mcp_session_close(ngx_mcp_ctx_t *ctx);
+
+#endif

@@ -1,0 +1,212 @@
+#include "session/reaper.h"
+#include "http/fetch.h"
+#include "session/worker.h"
+
+/* For each worker and upstream. */
+#define MAX_RUNNING 16
+
+#define MAX_ATTEMPTS 10
+#define FIRST_RETRY 1000
+
+/* Shorter than the lease, so that no second DELETE overlaps it. */
+#define DELETE_TIME (NGX_MCP_ORPHAN_LEASE - 3000)
+
+struct ngx_mcp_reaper_s {
+    ngx_mcp_query_t   query;                /* settles and leases orphans */
+    ngx_event_t       event;                /* runs that query */
+    ngx_uint_t        running;              /* DELETEs under way */
+    ngx_uint_t        done;                 /* elements of "settled" */
+    ngx_mcp_settled_t settled[MAX_RUNNING]; /* for the store to hear of */
+};
+
+typedef struct {
+    ngx_pool_t     *pool;  /* holds this */
+    ngx_mcp_item_t  item;  /* the orphan, and the number of this attempt */
+    ngx_mcp_route_t route; /* to its server */
+    ngx_mcp_fetch_t fetch; /* the DELETE */
+    ngx_event_t     event; /* news of it, or its deadline */
+} deletion_t;
+
+/* Returns when to try again, or 0. */
+static ngx_msec_t
+judge(deletion_t *d)
+{
+    ngx_uint_t          status = d->fetch.status;
+    ngx_mcp_upstream_t *up = d->route.up;
+    ngx_mcp_stats_t    *stats = &ngx_mcp_zone(up)->stats;
+    ngx_str_t          *server = &d->item.record.server;
+    ngx_flag_t          refused =
+        (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN)
+        && !ngx_mcp_fetch_lost(&d->fetch);
+    ngx_flag_t failed = status == 0 || status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+                        || status == NGX_HTTP_TOO_MANY_REQUESTS;
+
+    ngx_atomic_fetch_add(
+        refused || failed ? &stats->failed_deletes : &stats->deletes, 1);
+
+    if (refused) {
+        ngx_log_error(NGX_LOG_WARN, up->log, 0,
+                      "mcp server \"%V\" answered %ui to the DELETE of an idle "
+                      "or ended session; name the headers that it needs in "
+                      "\"mcp_remember_headers\", session: %*xs",
+                      server, status, NGX_MCP_LABEL_LEN,
+                      d->item.record.key.bytes);
+
+    } else if (!failed) {
+        ngx_log_error(NGX_LOG_INFO, up->log, 0,
+                      "mcp server \"%V\" answered %ui to DELETE, session: %*xs",
+                      server, status, NGX_MCP_LABEL_LEN,
+                      d->item.record.key.bytes);
+
+    } else if (d->item.number < MAX_ATTEMPTS) {
+        return (ngx_msec_t) FIRST_RETRY << (d->item.number - 1);
+
+    } else {
+        ngx_log_error(NGX_LOG_WARN, up->log, 0,
+                      "mcp gives up the DELETE on server \"%V\" after %ui "
+                      "attempts, session: %*xs",
+                      server, d->item.number, NGX_MCP_LABEL_LEN,
+                      d->item.record.key.bytes);
+    }
+
+    return 0;
+}
+
+static void
+on_deletion(ngx_event_t *ev)
+{
+    deletion_t        *d = ev->data;
+    ngx_mcp_reaper_t  *reaper = d->route.up->sessions->reaper;
+    ngx_mcp_settled_t *settled;
+
+    if (!ngx_mcp_fetch_over(&d->fetch) && !ev->timedout) {
+        return;
+    }
+
+    settled = &reaper->settled[reaper->done++];
+    settled->key = d->item.record.key;
+    settled->retry = judge(d);
+
+    reaper->running--;
+
+    ngx_mcp_fetch_stop(&d->fetch);
+    ngx_mcp_event_cancel(ev);
+    ngx_destroy_pool(d->pool);
+
+    /* those that finish together are settled together */
+
+    if (!reaper->event.timer_set) {
+        ngx_add_timer(&reaper->event, 1);
+    }
+}
+
+/* If memory is short, the orphan's lease runs out and it is tried again. */
+static void
+start_deletion(ngx_mcp_upstream_t *up, ngx_mcp_item_t *item)
+{
+    deletion_t       *d;
+    ngx_pool_t       *pool = ngx_create_pool(4096, up->log);
+    ngx_mcp_message_t message = {.method = NGX_HTTP_DELETE};
+
+    d = pool ? ngx_pcalloc(pool, sizeof(deletion_t)) : NULL;
+
+    if (d == NULL
+        || ngx_mcp_record_copy(pool, &d->item.record, &item->record) != NGX_OK)
+    {
+        if (pool) {
+            ngx_destroy_pool(pool);
+        }
+
+        return;
+    }
+
+    d->pool = pool;
+    d->item.number = ngx_max(item->number, 1);
+    d->route = (ngx_mcp_route_t){.up = up,
+                                 .pool = pool,
+                                 .server = d->item.record.server,
+                                 .pinned = 1,
+                                 .even_down = 1};
+    d->fetch =
+        (ngx_mcp_fetch_t){.route = &d->route, .pool = pool, .event = &d->event};
+
+    ngx_mcp_event_init(&d->event, on_deletion, d, up->log);
+    ngx_add_timer(&d->event, DELETE_TIME);
+
+    up->sessions->reaper->running++;
+    message.backend_id = d->item.record.backend_id;
+
+    ngx_mcp_fetch_start(
+        &d->fetch,
+        ngx_mcp_server_listing(up, &d->route.server) == NGX_MCP_SERVER_MISSING
+            ? NULL
+            : ngx_mcp_template_recall(pool, up, &d->item.record),
+        &message);
+}
+
+static void
+on_orphans(ngx_mcp_query_t *q)
+{
+    ngx_uint_t        i;
+    ngx_mcp_reaper_t *reaper = q->data;
+
+    for (i = 0; q->result == NGX_MCP_STORE_OK && i < q->items->nelts
+                && reaper->running + reaper->done < MAX_RUNNING;
+         i++)
+    {
+        start_deletion(q->up, (ngx_mcp_item_t *) q->items->elts + i);
+    }
+
+    ngx_destroy_pool(q->pool);
+    q->pool = NULL;
+
+    if (reaper->done && !reaper->event.timer_set) {
+        ngx_add_timer(&reaper->event, 1);
+    }
+}
+
+void
+ngx_mcp_reaper_tick(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_reaper_t *reaper = up->sessions->reaper;
+    ngx_uint_t        done = reaper->done;
+    ngx_uint_t        room = ngx_exiting ? 0 : MAX_RUNNING - reaper->running;
+
+    if (reaper->query.pool
+        || (done == 0 && (room == 0 || !ngx_mcp_store_has_orphans(up))))
+    {
+        return;
+    }
+
+    reaper->query.pool = ngx_create_pool(8192, up->log);
+
+    if (reaper->query.pool) {
+        reaper->done = 0;
+        ngx_mcp_store_orphans(&reaper->query, reaper->settled, done, room);
+    }
+}
+
+static void
+on_event(ngx_event_t *ev)
+{
+    ngx_mcp_reaper_tick(ev->data);
+}
+
+ngx_int_t
+ngx_mcp_reaper_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_reaper_t *reaper = ngx_pcalloc(cycle->pool, sizeof(*reaper));
+
+    if (reaper == NULL) {
+        return NGX_ERROR;
+    }
+
+    reaper->query.up = up;
+    reaper->query.handler = on_orphans;
+    reaper->query.data = reaper;
+
+    ngx_mcp_event_init(&reaper->event, on_event, up, up->log);
+    up->sessions->reaper = reaper;
+
+    return NGX_OK;
+}

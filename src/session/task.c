@@ -1,0 +1,148 @@
+#include "session/task.h"
+#include "http/answer.h"
+#include "http/filter.h"
+#include "http/handler.h"
+#include "http/request.h"
+#include "protocol/rpc.h"
+#include "session/lifecycle.h"
+
+#define LONGEST_TTL ((uint32_t) 24 * 3600 * 1000)
+#define SHORTEST_TTL 1000
+
+ngx_flag_t
+ngx_mcp_task_is_named(ngx_mcp_ctx_t *ctx)
+{
+    return ctx->up->conf->tasks
+           && (ngx_mcp_str_is(&ctx->method, "tasks/get")
+               || ngx_mcp_str_is(&ctx->method, "tasks/update")
+               || ngx_mcp_str_is(&ctx->method, "tasks/cancel"));
+}
+
+static void
+on_find(ngx_mcp_query_t *q)
+{
+    ngx_mcp_ctx_t *ctx = q->data;
+
+    if (q->result == NGX_MCP_STORE_ERROR) {
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+
+    } else if (q->result != NGX_MCP_STORE_OK && q->trust == NGX_MCP_UNHEARD) {
+        ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+
+    } else if (q->result != NGX_MCP_STORE_OK) {
+        ngx_mcp_forward(ctx);
+
+    } else if (!ngx_mcp_owned_by(&q->record.facts, &ctx->owner_hash)) {
+        ngx_mcp_fail(ctx, NGX_MCP_TASK_FOREIGN);
+
+    } else {
+        /* a poll renews it */
+        (void) ngx_mcp_store_put(ctx->up, &q->record, NULL, NULL);
+
+        ctx->kind = NGX_MCP_TASK;
+        ctx->outcome = NGX_MCP_TASK_ROUTED;
+        ctx->route.server = q->record.server;
+        ctx->route.pinned = 1;
+
+        ngx_mcp_forward(ctx);
+    }
+}
+
+void
+ngx_mcp_task_route(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t        name, in_body = ngx_mcp_request_name(ctx);
+    ngx_str_t        header = ngx_mcp_header_value(ctx->r, "Mcp-Name");
+    ngx_mcp_query_t *q;
+
+    /* the owner is checked for the task that the backend will act on */
+
+    if (header.len
+        && (ngx_mcp_rpc_header(ctx->pool, &header, &name) != NGX_OK
+            || !ngx_mcp_str_equal(&name, &in_body)))
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_HEADER_MISMATCH);
+        return;
+    }
+
+    if (ctx->up->conf->fail_closed && ngx_mcp_store_down(ctx->up)) {
+        ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+        return;
+    }
+
+    q = ngx_mcp_ctx_query(ctx, on_find);
+    if (q == NULL) {
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+        return;
+    }
+
+    ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_TASK, &in_body, NULL);
+    ngx_mcp_store_find(q);
+}
+
+static uint32_t
+read_ttl(const ngx_str_t *result)
+{
+    off_t     ttl = NGX_ERROR;
+    ngx_str_t value;
+
+    if (ngx_mcp_json_find(result, "ttlMs", &value) == NGX_OK) {
+        ttl = ngx_atoof(value.data, value.len);
+    }
+
+    if (ttl == NGX_ERROR || ttl > LONGEST_TTL) {
+        return LONGEST_TTL;
+    }
+
+    return (uint32_t) ngx_max(ttl, SHORTEST_TTL);
+}
+
+static void
+on_stored(ngx_mcp_query_t *q)
+{
+    ngx_mcp_ctx_t *ctx = q->data;
+
+    if (q->result == NGX_MCP_STORE_FULL) {
+        ngx_log_error(NGX_LOG_WARN, ctx->r->connection->log, 0,
+                      "mcp task is not pinned: its client has %d already, or "
+                      "the zone is full",
+                      NGX_MCP_MAX_TASKS);
+    }
+
+    ctx->response.storing = 0;
+    ngx_mcp_ctx_continue(ctx, ngx_mcp_filter_resume, 0);
+}
+
+void
+ngx_mcp_task_learn(ngx_mcp_ctx_t *ctx, const ngx_str_t *response)
+{
+    ngx_str_t        result, value, type, id;
+    ngx_mcp_query_t *q;
+
+    if (ctx->route.server.len == 0 || ctx->response.storing
+        || ngx_mcp_json_find(response, "result", &result) != NGX_OK
+        || ngx_mcp_json_find(&result, "resultType", &value) != NGX_OK
+        || ngx_mcp_json_string(ctx->pool, &value, &type) != NGX_OK
+        || !ngx_mcp_str_is(&type, "task")
+        || ngx_mcp_json_find(&result, "taskId", &value) != NGX_OK
+        || ngx_mcp_json_string(ctx->pool, &value, &id) != NGX_OK)
+    {
+        return;
+    }
+
+    q = ngx_mcp_ctx_query(ctx, on_stored);
+    if (q == NULL) {
+        return;
+    }
+
+    ngx_mcp_session_describe(ctx, &q->record);
+    ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_TASK, &id, NULL);
+
+    q->record.facts.state = NGX_MCP_PIN;
+    q->record.facts.revision = NGX_MCP_FIRST_REVISION;
+    q->record.facts.ttl = read_ttl(&result);
+    q->record.server = ctx->route.server;
+
+    ctx->response.storing = 1;
+    ngx_mcp_store_publish(q);
+}

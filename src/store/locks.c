@@ -1,0 +1,184 @@
+/* The lock that lets one request recover a session for all of them. */
+
+#include "store/link.h"
+
+/* How long a session waits after a recovery has failed. */
+#define FAILURE_TIME 1000
+
+typedef struct {
+    ngx_mcp_node_t    node;    /* keyed by the session */
+    ngx_queue_t       queue;   /* in zone->locks */
+    ngx_mcp_hash_t    token;   /* who holds it */
+    ngx_msec_t        expires; /* when it is free again */
+    ngx_mcp_outcome_e outcome; /* of a recovery that failed, or 0 */
+} lock_t;
+
+static void
+delete_lock(ngx_mcp_zone_t *zone, lock_t *lock)
+{
+    ngx_queue_remove(&lock->queue);
+    ngx_mcp_node_delete(zone, &lock->node);
+}
+
+void
+ngx_mcp_lock_sweep(ngx_mcp_upstream_t *up)
+{
+    lock_t         *lock;
+    ngx_queue_t    *q, *next;
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
+
+    ngx_mcp_zone_lock(zone);
+
+    ngx_mcp_each_safe(q, next, &zone->locks) {
+        lock = ngx_queue_data(q, lock_t, queue);
+
+        if (ngx_mcp_since(lock->expires) < 0) {
+            break;
+        }
+
+        delete_lock(zone, lock);
+    }
+
+    ngx_mcp_zone_unlock(zone);
+}
+
+static ngx_mcp_result_e
+lock_zone(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
+{
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(q->up);
+    lock_t *lock = ngx_mcp_node_find(zone, NGX_MCP_NODE_LOCK, &q->record.key);
+
+    if (lock && ngx_mcp_since(lock->expires) < 0
+        && !ngx_mcp_hash_equal(&lock->token, token))
+    {
+        q->number = lock->outcome;
+        return NGX_MCP_STORE_CONFLICT;
+    }
+
+    if (lock) {
+        delete_lock(zone, lock);
+    }
+
+    lock = ngx_mcp_node_create(zone, NGX_MCP_NODE_LOCK, &q->record.key,
+                               sizeof(lock_t));
+    if (lock == NULL) {
+        return NGX_MCP_STORE_ERROR;
+    }
+
+    lock->token = *token;
+    lock->expires = ngx_current_msec + NGX_MCP_LOCK_TIME;
+    ngx_queue_insert_tail(&zone->locks, &lock->queue);
+
+    return NGX_MCP_STORE_OK;
+}
+
+static void
+unlock_zone(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key,
+            const ngx_mcp_hash_t *token, ngx_mcp_outcome_e outcome)
+{
+    lock_t *lock;
+
+    ngx_mcp_zone_lock(zone);
+
+    lock = ngx_mcp_node_find(zone, NGX_MCP_NODE_LOCK, key);
+
+    if (lock && ngx_mcp_hash_equal(&lock->token, token)) {
+        if (outcome) {
+            lock->outcome = outcome;
+            lock->expires = ngx_current_msec + FAILURE_TIME;
+
+        } else {
+            delete_lock(zone, lock);
+        }
+    }
+
+    ngx_mcp_zone_unlock(zone);
+}
+
+/* Redis holds the name, since edges may run different releases. */
+static ngx_mcp_outcome_e
+failure_named(const ngx_str_t *name)
+{
+    ngx_uint_t i;
+
+    for (i = 0; i < NGX_MCP_OUTCOME_COUNT; i++) {
+        if (ngx_mcp_outcomes[i].status
+            && ngx_mcp_str_equal(&ngx_mcp_outcomes[i].name, name))
+        {
+            return (ngx_mcp_outcome_e) i;
+        }
+    }
+
+    return NGX_MCP_RECOVERY_FAILED;
+}
+
+static void
+on_lock(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    if (reply && ngx_mcp_reply_number(reply, 0)) {
+        ngx_mcp_query_done(op->query, NGX_MCP_STORE_OK);
+        return;
+    }
+
+    unlock_zone(ngx_mcp_zone(op->up), &op->record.key, &op->token, 0);
+
+    if (op->query && reply && reply->values[1].len) {
+        op->query->number = failure_named(&reply->values[1]);
+    }
+
+    ngx_mcp_query_done(op->query,
+                       reply ? NGX_MCP_STORE_CONFLICT : NGX_MCP_STORE_DOWN);
+}
+
+void
+ngx_mcp_store_lock(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
+{
+    ngx_mcp_op_t    *op;
+    ngx_mcp_result_e result;
+
+    q->number = 0;
+
+    ngx_mcp_zone_lock(ngx_mcp_zone(q->up));
+    result = lock_zone(q, token);
+    ngx_mcp_zone_unlock(ngx_mcp_zone(q->up));
+
+    if (result != NGX_MCP_STORE_OK || q->up->conf->redis == NULL) {
+        ngx_mcp_query_done(q, result);
+        return;
+    }
+
+    op = ngx_mcp_op_create(q->up, q, on_lock, 2);
+
+    if (op) {
+        op->record.key = q->record.key;
+        op->token = *token;
+    }
+
+    ngx_mcp_op_key(op, &q->record.key);
+    ngx_mcp_op_key(op, token);
+    ngx_mcp_op_number(op, NGX_MCP_LOCK_TIME);
+    ngx_mcp_op_text(op, "take");
+
+    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LOCK) != NGX_OK) {
+        unlock_zone(ngx_mcp_zone(q->up), &q->record.key, token, 0);
+        ngx_mcp_query_done(q, NGX_MCP_STORE_DOWN);
+    }
+}
+
+void
+ngx_mcp_store_unlock(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                     const ngx_mcp_hash_t *token, ngx_mcp_outcome_e outcome)
+{
+    const ngx_str_t *name = &ngx_mcp_outcomes[outcome].name;
+    ngx_mcp_op_t    *op = ngx_mcp_op_create(up, NULL, NULL, 0);
+
+    unlock_zone(ngx_mcp_zone(up), key, token, outcome);
+
+    ngx_mcp_op_key(op, key);
+    ngx_mcp_op_key(op, token);
+    ngx_mcp_op_number(op, FAILURE_TIME);
+    ngx_mcp_op_text(op, "free");
+    ngx_mcp_op_bytes(op, name->data, outcome ? name->len : 0);
+
+    (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LOCK);
+}

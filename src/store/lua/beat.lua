@@ -1,0 +1,9 @@
+-- Says that a worker is alive, and proves that its link can write.
+-- Arguments: worker.
+
+local LEASE = 7000
+
+lib.index('ZADD', 'workers', now + LEASE, ARGV[3])
+call('ZREMRANGEBYSCORE', prefix .. 'workers', '-inf', now)
+
+return {}

@@ -1,0 +1,193 @@
+-- Stands ahead of every other script. KEYS[1] is the namespace's "meta" key;
+-- the other keys share its hash tag. Each script's own arguments begin at
+-- ARGV[3], and each returns a flat array.
+
+local call = redis.call
+local prefix = string.sub(KEYS[1], 1, -5)
+local timeout, keep = tonumber(ARGV[1]), tonumber(ARGV[2])
+
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local LIVE, DORMANT, ENDED, PIN = 1, 2, 3, 4
+local LEGACY, ABANDON = 2, 4
+local FIXED = 93 -- bytes of a record ahead of its strings
+local FIRST_REVISION = 65536
+local NO_HASH = string.rep('\0', 16)
+
+local DAY = 86400000
+local LIFE = timeout + keep + DAY -- of live records and of the indexes
+local TOMBSTONE = 3600000
+local SETTLE = 10000 -- edges get this long to write back
+local SILENT, GONE = 1500, 30000 -- an edge that has not synced for this long
+local MAX_LOG = 4096
+
+-- "birth" names this filling of Redis. Since "epoch", no write was lost.
+local meta = call('HMGET', KEYS[1], 'birth', 'epoch', 'seq')
+local birth, epoch, seq = tonumber(meta[1]), tonumber(meta[2]), tonumber(meta[3])
+
+if not (birth and epoch and seq) then
+  birth, epoch, seq = now, now, 0
+  call('HSET', KEYS[1], 'birth', birth, 'epoch', epoch, 'seq', seq)
+  call('PEXPIRE', KEYS[1], LIFE)
+end
+
+local lib = {}
+
+function lib.hex(bytes)
+  return string.format('%08x%08x%08x%08x', struct.unpack('>I4I4I4I4', bytes))
+end
+
+-- Runs a command on an index, which must then expire like everything else.
+function lib.index(command, name, ...)
+  local result = call(command, prefix .. name, ...)
+  call('PEXPIRE', prefix .. name, LIFE)
+  return result
+end
+
+-- The parts of a record that scripts look at, or nil if it is unreadable.
+function lib.parse(value)
+  if not value or #value < FIXED + 20 or string.byte(value) ~= 1 then
+    return nil
+  end
+  local r, _ = { value = value }, nil
+  r.state, r.flags, _, _, r.generation, r.revision, r.ttl =
+    struct.unpack('>BBBBI4I4I4', value, 2)
+  r.client, r.body = struct.unpack('c16c16', value, 30)
+  local ok
+  ok, r.server, r.backend = pcall(struct.unpack, '>I4c0I4c0', value, FIXED + 1)
+  return ok and r or nil
+end
+
+-- The record under a key, and its bytes even if they are unreadable.
+function lib.read(key)
+  local value = redis.pcall('GET', prefix .. 's:' .. key)
+  if type(value) == 'table' then
+    return nil, '?'
+  end
+  return lib.parse(value), value
+end
+
+function lib.item(letter, reason, key, revision)
+  return string.format('%s%d%s%08x', letter, reason, key, revision)
+end
+
+-- Appends one entry, of one or more items, to the change log.
+function lib.publish(items)
+  seq = call('HINCRBY', KEYS[1], 'seq', 1)
+  if lib.index('RPUSH', 'log', items) > MAX_LOG + 256 then
+    call('LTRIM', prefix .. 'log', -MAX_LOG, -1)
+  end
+end
+
+-- Edges heard from lately: name -> { age, ack, servers }.
+function lib.edges()
+  local flat, edges = call('HGETALL', prefix .. 'edges'), {}
+  for i = 1, #flat, 2 do
+    local at, ack, servers = string.match(flat[i + 1], '^(%d+) (%d+) (.*)$')
+    if at and now - at < GONE then
+      edges[flat[i]] = { age = now - at, ack = tonumber(ack), servers = servers }
+    else
+      call('HDEL', prefix .. 'edges', flat[i])
+    end
+  end
+  return edges
+end
+
+function lib.on_backend(r)
+  return r.state == LIVE and r.backend ~= '' and bit.band(r.flags, LEGACY) == 0
+end
+
+function lib.abandons(r)
+  return bit.band(r.flags, ABANDON) ~= 0
+end
+
+function lib.orphan_key(key, generation)
+  return string.sub(key, 1, 24) .. string.format('%08x', generation)
+end
+
+-- Queues the DELETE of a record's backend session. A count of attempts leads.
+function lib.orphan(key, r, delay)
+  local name = lib.orphan_key(key, r.generation)
+  call('SET', prefix .. 'o:' .. name, '\0' .. r.value, 'PX', DAY)
+  lib.index('ZADD', 'orphans', now + delay, name)
+end
+
+-- The index that counts a record against its client's bound.
+function lib.allowance(r)
+  local letter = ({ [LIVE] = 'c:', [DORMANT] = 'd:', [PIN] = 't:' })[r.state]
+  return letter and r.client ~= NO_HASH and letter .. lib.hex(r.client)
+end
+
+-- Whether a client has room for one more dormant session or task.
+function lib.has_room(r, limit)
+  local name = lib.allowance(r)
+  if not name then
+    return true
+  end
+  call('ZREMRANGEBYSCORE', prefix .. name, '-inf', now)
+  return call('ZCARD', prefix .. name) < limit
+end
+
+local function unlist(key, old, new)
+  local allowance = new.state ~= old.state and lib.allowance(old)
+  if allowance then
+    call(old.state == LIVE and 'SREM' or 'ZREM', prefix .. allowance, key)
+  end
+  if old.state == LIVE and (new.state ~= LIVE or new.generation ~= old.generation) then
+    call('SREM', prefix .. 'on:' .. old.server, key)
+    call('ZREM', prefix .. 'claims', key)
+  end
+  if old.state ~= new.state then
+    call('ZREM', prefix .. (old.state == LIVE and 'seen' or 'dormant'), key)
+  end
+end
+
+-- Writes a record that was last used at "used", and keeps the indexes true.
+function lib.write(key, old, new, used)
+  local life = ({ LIFE, used + keep - now, TOMBSTONE, used + new.ttl - now })[new.state]
+  life = math.max(life, 1)
+  call('SET', prefix .. 's:' .. key, new.value, 'PX', life)
+  if old then
+    unlist(key, old, new)
+  end
+  local allowance = lib.allowance(new)
+  if new.state == LIVE then
+    lib.index('ZADD', 'seen', 'GT', used, key)
+    lib.index('SADD', 'on:' .. new.server, key)
+    if allowance then
+      lib.index('SADD', allowance, key)
+    end
+  elseif allowance then
+    lib.index('ZADD', allowance, now + life, key)
+  end
+  if new.state == DORMANT then
+    lib.index('ZADD', 'dormant', now + life, key)
+  end
+end
+
+-- Claims sessions for the reaper. A claim's score is the log entry that tells
+-- of it, times 8, plus the reason. Returns how many claims are new.
+function lib.claim(keys, reason)
+  local items = {}
+  for _, key in ipairs(keys) do
+    if call('ZADD', prefix .. 'claims', 'NX', (seq + 1) * 8 + reason, key) == 1 then
+      items[#items + 1] = lib.item('K', reason, key, 0)
+    end
+  end
+  if #items > 0 then
+    call('PEXPIRE', prefix .. 'claims', LIFE)
+    lib.publish(table.concat(items))
+  end
+  return #items
+end
+
+-- Whether a record that is missing may be on its way from some edge.
+function lib.unsure()
+  for _, edge in pairs(lib.edges()) do
+    if edge.age > SILENT then
+      return true
+    end
+  end
+  return now < epoch + SETTLE
+end

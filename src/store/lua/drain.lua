@@ -1,0 +1,12 @@
+-- Sets or clears a server's drain mark.
+-- Arguments: server, mark (0: none).
+
+if ARGV[4] == '0' then
+  call('HDEL', prefix .. 'drain', ARGV[3])
+else
+  lib.index('HSET', 'drain', ARGV[3], ARGV[4])
+end
+
+lib.publish(lib.item('S', 0, lib.hex(NO_HASH), 0))
+
+return {}

@@ -1,0 +1,45 @@
+-- Claims the longest-idle session of a client, or else of any of some servers.
+-- Arguments: client or "", then the servers.
+-- Returns: the session's key, or "".
+
+local EVICTED, MAX_SEARCH = 3, 1000
+
+local function unclaimed(key)
+  return not call('ZSCORE', prefix .. 'claims', key)
+end
+
+local function of_client(client)
+  local name, best, oldest = prefix .. 'c:' .. client, nil, math.huge
+  for _, key in ipairs(call('SRANDMEMBER', name, MAX_SEARCH)) do
+    local seen = tonumber(call('ZSCORE', prefix .. 'seen', key))
+    if not seen then
+      call('SREM', name, key)
+    elseif seen < oldest and unclaimed(key) then
+      best, oldest = key, seen
+    end
+  end
+  return best
+end
+
+local function of_servers()
+  for _, key in ipairs(call('ZRANGE', prefix .. 'seen', 0, MAX_SEARCH - 1)) do
+    local r = lib.read(key)
+    for i = 4, #ARGV do
+      if r and r.server == ARGV[i] and unclaimed(key) then
+        return key
+      end
+    end
+  end
+end
+
+local victim
+
+if ARGV[3] ~= '' then
+  victim = of_client(ARGV[3])
+else
+  victim = of_servers()
+end
+
+lib.claim({ victim }, EVICTED)
+
+return { victim or '' }

@@ -1,0 +1,22 @@
+-- Reads a record; a read for a call also withdraws the reaper's claim.
+-- Arguments: key, "1" for a call, "1" to read the initialize body too.
+-- Returns: log position, record, body, age of the epoch, whether unsure.
+
+local key = ARGV[3]
+local r, value = lib.read(key)
+
+if not r then
+  return { seq, value or '', '', now - epoch, lib.unsure() and 1 or 0 }
+end
+
+if ARGV[4] == '1' and r.state == LIVE then
+  call('ZADD', prefix .. 'seen', 'XX', 'GT', now, key)
+  call('ZREM', prefix .. 'claims', key)
+end
+
+local body = ARGV[5] == '1' and call('GET', prefix .. 'b:' .. lib.hex(r.body))
+
+-- a record that was rebuilt from an id may yet give way to the real one
+local unsure = r.revision < FIRST_REVISION and lib.unsure()
+
+return { seq, value, body or '', now - epoch, unsure and 1 or 0 }

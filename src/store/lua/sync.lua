@@ -1,0 +1,213 @@
+-- One edge's periodic exchange: it reports use, takes its share of the
+-- reaping, and reads the change log.
+-- Arguments: edge, its servers, the birth that it knows, its place in the log,
+-- flags (a: it has reported all that the log asked for, b: it may have lost
+-- writes, r: it may reap, s: survey), touches, a client's bound on dormant ones.
+-- Returns: birth, epoch, new place, flags (g: gap, m: more, o: orphans are due),
+-- log items, and for a survey: live, dormant, orphans, edges, then for each
+-- server its name, sessions, drain mark and whether another edge lists it.
+
+local me, servers, cursor, flags = ARGV[3], ARGV[4], tonumber(ARGV[6]), ARGV[7]
+local IDLE, DRAINED, MOVING = 2, 7, '2'
+local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 50, 42000
+local news = {}
+
+local function flag(letter)
+  return string.find(flags, letter, 1, true)
+end
+
+local function renew(key)
+  local r = lib.read(key)
+  if r and r.state == LIVE then
+    call('PEXPIRE', prefix .. 's:' .. key, LIFE)
+    call('PEXPIRE', prefix .. 'b:' .. lib.hex(r.body), LIFE)
+    call('PEXPIRE', prefix .. 'c:' .. lib.hex(r.client), LIFE)
+  end
+end
+
+local function touch(touches)
+  local scores, keys = {}, {}
+  for at = 1, #touches, 37 do
+    local key, offset, old = struct.unpack('>c32i4B', touches, at)
+    keys[#keys + 1] = key
+    scores[#keys * 2 - 1], scores[#keys * 2] = string.format('%d', now + offset), key
+    if old == 1 then
+      renew(key)
+    end
+  end
+  call('ZADD', prefix .. 'seen', 'XX', 'GT', unpack(scores))
+  call('ZREM', prefix .. 'claims', unpack(keys))
+end
+
+local function forget(key, edges)
+  call('ZREM', prefix .. 'seen', key)
+  for _, edge in pairs(edges) do
+    for server in string.gmatch(edge.servers, '[^\n]+') do
+      call('SREM', prefix .. 'on:' .. server, key)
+    end
+  end
+end
+
+local function revivable(r)
+  return keep > 0 and bit.band(r.flags, LEGACY) == 0
+    and (r.backend == '' or r.body ~= NO_HASH)
+    and lib.has_room({ state = DORMANT, client = r.client }, tonumber(ARGV[9]))
+end
+
+-- Frees a session on its backend; returns the log item that says so.
+local function retire(key, r, reason)
+  local state = revivable(r) and DORMANT or ENDED
+  if state == ENDED and reason == DRAINED then
+    return nil
+  end
+  local head = struct.pack('>BBBB', 1, state, r.flags, reason) .. string.sub(r.value, 5, 9)
+    .. struct.pack('>I4', r.revision + 1)
+  local rest = string.sub(r.value, 14)
+  if state == ENDED then
+    rest = string.sub(r.value, 14, FIXED + 4 + #r.server) .. NO_HASH
+  end
+  if lib.on_backend(r) then
+    lib.orphan(key, r, 0)
+  end
+  lib.write(key, r, lib.parse(head .. rest), now)
+  return lib.item(state == ENDED and 'E' or 'D', reason, key, r.revision + 1)
+end
+
+-- A claim stands once every edge has read of it and has had its say.
+local function confirm(edges)
+  local acked, items = seq, {}
+  for _, edge in pairs(edges) do
+    acked = math.min(acked, edge.ack)
+  end
+  local claims = call('ZRANGEBYSCORE', prefix .. 'claims', '-inf', acked * 8 + 7,
+    'WITHSCORES', 'LIMIT', 0, MAX_RETIRED)
+  for i = 1, #claims, 2 do
+    local key, r = claims[i], lib.read(claims[i])
+    call('ZREM', prefix .. 'claims', key)
+    if r and r.state == LIVE then
+      items[#items + 1] = retire(key, r, claims[i + 1] % 8)
+    else
+      forget(key, edges)
+    end
+  end
+  if #items > 0 then
+    lib.publish(table.concat(items))
+  end
+  news.m = news.m or #claims == 2 * MAX_RETIRED
+end
+
+local function claim_idle()
+  local from = now < epoch + SETTLE and epoch or '-inf'
+  local first = call('ZRANGEBYSCORE', prefix .. 'seen', from, now - timeout, 'LIMIT', 0, MAX_CLAIMS)
+  if #first == 0 or lib.claim(first, IDLE) > 0 then
+    return
+  end
+  -- the longest idle are claimed already, and stay first until they are retired
+  local outstanding = call('ZCARD', prefix .. 'claims')
+  if outstanding < MAX_OUTSTANDING then
+    lib.claim(call('ZRANGEBYSCORE', prefix .. 'seen', from, now - timeout,
+      'LIMIT', outstanding, MAX_CLAIMS), IDLE)
+  end
+end
+
+local function survey(reply, edges)
+  local drains, names, listed = call('HGETALL', prefix .. 'drain'), {}, {}
+  for name, edge in pairs(edges) do
+    for server in string.gmatch(edge.servers, '[^\n]+') do
+      names[server] = 0
+      listed[server] = listed[server] or name ~= me and edge.age < 2 * SILENT
+    end
+  end
+  for i = 1, #drains, 2 do
+    names[drains[i]] = drains[i + 1]
+  end
+  call('ZREMRANGEBYSCORE', prefix .. 'dormant', '-inf', now)
+  for _, name in ipairs({ 'seen', 'dormant', 'orphans' }) do
+    reply[#reply + 1] = call('ZCARD', prefix .. name)
+  end
+  reply[#reply + 1] = call('HLEN', prefix .. 'edges')
+  for server, drain in pairs(names) do
+    local on = prefix .. 'on:' .. server
+    for _, value in ipairs({ server, call('SCARD', on), drain, listed[server] and 1 or 0 }) do
+      reply[#reply + 1] = value
+    end
+    if drain == MOVING and keep > 0 and flag('r') then
+      lib.claim(call('SRANDMEMBER', on, MAX_CLAIMS), DRAINED)
+    end
+  end
+  -- the indexes outlive their last write for as long as an edge runs
+  if call('PTTL', KEYS[1]) < LIFE - DAY / 24 then
+    for _, name in ipairs({ 'meta', 'seen', 'dormant', 'drain', 'orphans', 'claims', 'log' }) do
+      call('PEXPIRE', prefix .. name, LIFE)
+    end
+    for server in pairs(names) do
+      call('PEXPIRE', prefix .. 'on:' .. server, LIFE)
+    end
+  end
+end
+
+local function read_log()
+  local entries = call('LRANGE', prefix .. 'log', cursor - seq, math.min(cursor - seq + 499, -1))
+  local bytes, n = 0, 0
+  while n < #entries and bytes < MAX_ITEM_BYTES do
+    n = n + 1
+    bytes = bytes + #entries[n]
+  end
+  cursor = cursor + n
+  return table.concat(entries, '', 1, n)
+end
+
+news.g = tonumber(ARGV[5]) ~= birth or cursor > seq
+  or cursor < seq and seq - cursor > call('LLEN', prefix .. 'log')
+
+if flag('b') or news.g then
+  -- claims that this edge never read of must not stand
+  call('UNLINK', prefix .. 'claims')
+end
+
+if flag('b') or cursor > seq and tonumber(ARGV[5]) == birth then
+  epoch = now
+  call('HSET', KEYS[1], 'epoch', epoch)
+end
+
+if news.g then
+  cursor = seq
+end
+
+if ARGV[8] ~= '' then
+  touch(ARGV[8])
+end
+
+local edges = lib.edges()
+local known = edges[me]
+edges[me] = {
+  age = 0,
+  ack = (flag('a') or news.g) and cursor or known and math.min(known.ack, cursor) or 0,
+  servers = servers ~= '' and servers or known and known.servers or '',
+}
+lib.index('HSET', 'edges', me, string.format('%d %d %s', now, edges[me].ack, edges[me].servers))
+
+if flag('r') then
+  confirm(edges)
+  claim_idle()
+  news.o = #call('ZRANGEBYSCORE', prefix .. 'orphans', '-inf', now, 'LIMIT', 0, 1) > 0
+end
+
+local reply = { birth, epoch, 0, '', '' }
+
+if flag('s') then
+  survey(reply, edges)
+end
+
+if cursor < seq then
+  reply[5] = read_log()
+end
+
+news.m = news.m or cursor < seq
+reply[3] = cursor
+
+for letter, set in pairs(news) do
+  reply[4] = reply[4] .. (set and letter or '')
+end
+
+return reply

@@ -1,0 +1,473 @@
+/* Reads and writes records, in the zone and in Redis. */
+
+#include "store/link.h"
+
+typedef enum {
+    PUT_KEPT = 0,
+    PUT_WRITTEN,
+    PUT_OVER_BOUND
+} put_status_e;
+
+int32_t
+ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+{
+    ngx_msec_int_t offset = -ngx_mcp_since(entry->active);
+
+    if (entry->facts.state == NGX_MCP_LIVE && entry->used) {
+        offset += ngx_mcp_touch_slack(up);
+        entry->covered = (uint32_t) (ngx_current_msec + offset);
+    }
+
+    return (int32_t) ngx_max(offset, -NGX_MAX_INT32_VALUE);
+}
+
+/*
+ * Caches what Redis held at log position "seq". A change that this edge has
+ * read since then may have been to this record, so the entry starts stale.
+ */
+static void
+learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record, uint64_t seq,
+      ngx_flag_t unclaimed)
+{
+    ngx_mcp_zone_t  *zone = ngx_mcp_zone(up);
+    ngx_mcp_entry_t *entry;
+    ngx_flag_t       counted;
+
+    ngx_mcp_zone_lock(zone);
+
+    entry = ngx_mcp_entry_find(zone, &record->key);
+
+    if (entry && !entry->stale
+        && ngx_mcp_facts_compare(&entry->facts, &record->facts) > 0)
+    {
+        ngx_mcp_zone_unlock(zone);
+        return;
+    }
+
+    counted = entry && !entry->stale;
+    entry = ngx_mcp_cache_write(up, record, 0);
+
+    if (entry == NULL) {
+        entry = ngx_mcp_entry_find(zone, &record->key);
+        seq = 0;
+
+    } else if (!counted && record->facts.state == NGX_MCP_LIVE) {
+        entry->server->elsewhere -= entry->server->elsewhere != 0;
+        entry->server->sample -= entry->server->sample != 0;
+
+        /* how long its key has left is not known here */
+        entry->renewed = ngx_mcp_hour() - 24;
+    }
+
+    if (entry && entry->facts.state != NGX_MCP_ENDED
+        && (seq == 0 || zone->link.cursor >= seq))
+    {
+        ngx_mcp_entry_set_stale(zone, entry);
+
+    } else if (entry && unclaimed) {
+        entry->claimed = 0;
+    }
+
+    ngx_mcp_zone_unlock(zone);
+}
+
+/* The first log position that a reply does not reflect. */
+#define reply_position(reply) (ngx_mcp_reply_number(reply, 0) + 1)
+
+static void
+answer_from_zone(ngx_mcp_query_t *q, ngx_uint_t flags)
+{
+    switch (ngx_mcp_cache_read(q->up, q->pool, &q->record,
+                               flags & NGX_MCP_LOAD_BODY ? &q->body : NULL))
+    {
+    case NGX_MCP_CACHE_MISS:
+        ngx_mcp_query_done(q, NGX_MCP_STORE_NONE);
+        break;
+
+    case NGX_MCP_CACHE_ERROR:
+        ngx_mcp_query_done(q, NGX_MCP_STORE_ERROR);
+        break;
+
+    default:
+        ngx_mcp_query_done(q, NGX_MCP_STORE_OK);
+    }
+}
+
+static void
+answer_with(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
+            ngx_mcp_result_e result)
+{
+    if (ngx_mcp_record_copy(q->pool, &q->record, record) != NGX_OK) {
+        result = NGX_MCP_STORE_ERROR;
+    }
+
+    ngx_mcp_query_done(q, result);
+}
+
+static void
+on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    ngx_int_t        rc = NGX_DECLINED;
+    ngx_mcp_query_t *q = op->query;
+    ngx_mcp_facts_t  cached;
+    ngx_mcp_link_t  *link = &ngx_mcp_zone(op->up)->link;
+
+    if (reply) {
+        rc = ngx_mcp_reply_record(op->up, &reply->values[1], &op->record);
+    }
+
+    if (rc == NGX_OK) {
+        learn(op->up, &op->record, reply_position(reply),
+              op->number & NGX_MCP_LOAD_CALL);
+    }
+
+    if (q == NULL) {
+        return;
+    }
+
+    if (reply) {
+        q->number = ngx_mcp_reply_number(reply, 3);
+        q->trust = ngx_mcp_reply_number(reply, 4) || rc == NGX_ERROR
+                           || (rc != NGX_OK && link->behind)
+                       ? NGX_MCP_UNSURE
+                       : NGX_MCP_SURE;
+
+        if (ngx_mcp_str_copy(q->pool, &q->body, &reply->values[2]) != NGX_OK) {
+            ngx_mcp_query_done(q, NGX_MCP_STORE_ERROR);
+            return;
+        }
+    }
+
+    if (rc == NGX_OK
+        && (ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
+                == NGX_MCP_CACHE_MISS
+            || ngx_mcp_facts_compare(&cached, &op->record.facts) < 0))
+    {
+        answer_with(q, &op->record, NGX_MCP_STORE_OK);
+
+    } else {
+        answer_from_zone(q, op->number);
+    }
+}
+
+void
+ngx_mcp_store_load(ngx_mcp_query_t *q, ngx_uint_t flags)
+{
+    ngx_mcp_op_t *op = ngx_mcp_op_create(q->up, q, on_get, 5);
+
+    q->trust = q->up->conf->redis ? NGX_MCP_UNHEARD : NGX_MCP_SURE;
+    q->number = ngx_max(ngx_mcp_since(ngx_mcp_zone(q->up)->born), 0);
+    ngx_str_null(&q->body);
+
+    if (op) {
+        op->record.key = q->record.key;
+        op->number = flags;
+    }
+
+    ngx_mcp_op_key(op, &q->record.key);
+    ngx_mcp_op_number(op, (flags & NGX_MCP_LOAD_CALL) != 0);
+    ngx_mcp_op_number(op, (flags & NGX_MCP_LOAD_BODY) != 0);
+
+    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_GET) != NGX_OK) {
+        answer_from_zone(q, flags);
+    }
+}
+
+void
+ngx_mcp_store_find(ngx_mcp_query_t *q)
+{
+    if (ngx_mcp_cache_read(q->up, q->pool, &q->record, NULL)
+        == NGX_MCP_CACHE_HIT) {
+        q->trust = NGX_MCP_SURE;
+        ngx_mcp_query_done(q, NGX_MCP_STORE_OK);
+
+    } else {
+        ngx_mcp_store_load(q, 0);
+    }
+}
+
+/* Under the lock. Without Redis, endings and orphans are the zone's to note. */
+static ngx_mcp_entry_t *
+write_entry(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
+            ngx_mcp_entry_t *old)
+{
+    ngx_flag_t       abandon = 0;
+    ngx_mcp_entry_t *entry;
+    ngx_mcp_record_t view;
+
+    if (old && up->conf->redis == NULL) {
+        ngx_mcp_entry_view(old, &view);
+
+        abandon = ngx_mcp_record_on_backend(&view)
+                  && (record->facts.flags & NGX_MCP_ABANDON)
+                  && (record->facts.state != NGX_MCP_LIVE
+                      || record->facts.generation != view.facts.generation);
+    }
+
+    entry = ngx_mcp_cache_write(up, record, abandon);
+
+    if (entry && record->facts.state == NGX_MCP_ENDED && !up->conf->redis) {
+        ngx_mcp_zone_note_ending(ngx_mcp_zone(up), &record->key, NGX_MCP_ENDED,
+                                 record->facts.reason);
+    }
+
+    return entry;
+}
+
+static ngx_mcp_op_t *
+create_put(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q, ngx_mcp_op_pt handler,
+           const ngx_mcp_record_t *record)
+{
+    ngx_str_t     value;
+    ngx_mcp_op_t *op = ngx_mcp_op_create(up, q, handler, 3);
+
+    if (op == NULL) {
+        return NULL;
+    }
+
+    op->record.key = record->key;
+
+    if (ngx_mcp_record_encode(op->pool, record, &value) != NGX_OK
+        || ngx_mcp_record_decode(&value, &op->record) != NGX_OK)
+    {
+        op->failed = 1;
+        return op;
+    }
+
+    ngx_mcp_op_key(op, &record->key);
+    ngx_mcp_op_bytes(op, value.data, value.len);
+
+    return op;
+}
+
+static ngx_int_t
+run_put(ngx_mcp_op_t *op, const char *mode, int32_t offset,
+        const ngx_str_t *body, const ngx_mcp_hash_t *reservation)
+{
+    ngx_mcp_op_text(op, mode);
+    ngx_mcp_op_number(op, offset);
+    ngx_mcp_op_bytes(op, body ? body->data : NULL, body ? body->len : 0);
+    ngx_mcp_op_key(op, reservation);
+    ngx_mcp_op_number(op, NGX_MCP_MAX_TASKS);
+
+    return ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT);
+}
+
+static void
+on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    if (reply
+        && ngx_mcp_reply_record(op->up, &reply->values[2], &op->record)
+               == NGX_OK)
+    {
+        /* Redis's record stands even against a rival with more revisions */
+
+        if (ngx_mcp_reply_number(reply, 1) == PUT_KEPT) {
+            ngx_mcp_cache_doubt(op->up, &op->record);
+        }
+
+        learn(op->up, &op->record, reply_position(reply), 0);
+    }
+
+    ngx_mcp_query_done(op->query,
+                       reply && ngx_mcp_reply_number(reply, 1) == PUT_OVER_BOUND
+                           ? NGX_MCP_STORE_FULL
+                           : NGX_MCP_STORE_OK);
+}
+
+ngx_int_t
+ngx_mcp_store_send(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
+                   const ngx_mcp_record_t *record, int32_t offset,
+                   const ngx_str_t *body, const ngx_mcp_hash_t *reservation)
+{
+    return run_put(create_put(up, q, on_merge, record), "merge", offset, body,
+                   reservation);
+}
+
+static ngx_flag_t
+over_bound(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
+{
+    ngx_mcp_client_t *client;
+
+    if (record->facts.state != NGX_MCP_PIN) {
+        return 0;
+    }
+
+    client =
+        ngx_mcp_node_find(zone, NGX_MCP_NODE_CLIENT, &record->facts.client);
+
+    return client && client->counts[NGX_MCP_PIN] >= NGX_MCP_MAX_TASKS;
+}
+
+static ngx_int_t
+merge_into_zone(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
+                const ngx_str_t *body, int32_t *offset)
+{
+    ngx_mcp_zone_t  *zone = ngx_mcp_zone(up);
+    ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &record->key);
+
+    *offset = 0;
+
+    if (entry && entry->facts.state == NGX_MCP_PIN
+        && ngx_mcp_since(entry->active) > (ngx_msec_int_t) entry->facts.ttl)
+    {
+        ngx_mcp_entry_delete(zone, entry);
+        entry = NULL;
+    }
+
+    if (entry == NULL && over_bound(zone, record)) {
+        return NGX_DECLINED;
+    }
+
+    if (entry == NULL
+        || ngx_mcp_facts_compare(&record->facts, &entry->facts) > 0) {
+        entry = write_entry(up, record, entry);
+    }
+
+    if (entry == NULL) {
+        return up->conf->redis ? NGX_OK : NGX_DECLINED;
+    }
+
+    if (body) {
+        ngx_mcp_entry_fill_body(zone, entry, body);
+    }
+
+    if (entry->facts.state == NGX_MCP_PIN) {
+        entry->active = ngx_current_msec;
+    }
+
+    *offset = ngx_mcp_entry_offset(up, entry);
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_store_put(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
+                  const ngx_str_t *body, ngx_mcp_ticket_t *ticket)
+{
+    int32_t         offset;
+    ngx_int_t       rc;
+    ngx_mcp_hash_t  token, *reserved = NULL;
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
+
+    ngx_mcp_zone_lock(zone);
+
+    rc = merge_into_zone(up, record, body, &offset);
+
+    if (rc == NGX_OK && ticket) {
+        if (ticket->reservation) {
+            token = ticket->reservation->id;
+            reserved = &token;
+        }
+
+        ngx_mcp_lease_free(zone, &ticket->reservation);
+        ngx_mcp_lease_free(zone, &ticket->seat);
+    }
+
+    ngx_mcp_zone_unlock(zone);
+
+    if (rc == NGX_OK) {
+        (void) ngx_mcp_store_send(up, NULL, record, offset, body, reserved);
+    }
+
+    return rc;
+}
+
+void
+ngx_mcp_store_publish(ngx_mcp_query_t *q)
+{
+    int32_t   offset;
+    ngx_int_t rc;
+
+    ngx_mcp_zone_lock(ngx_mcp_zone(q->up));
+    rc = merge_into_zone(q->up, &q->record, NULL, &offset);
+    ngx_mcp_zone_unlock(ngx_mcp_zone(q->up));
+
+    if (rc != NGX_OK) {
+        ngx_mcp_query_done(q, NGX_MCP_STORE_FULL);
+
+    } else if (ngx_mcp_store_send(q->up, q, &q->record, offset, NULL, NULL)
+               != NGX_OK)
+    {
+        ngx_mcp_query_done(q, NGX_MCP_STORE_OK);
+    }
+}
+
+static void
+swap_in_zone(ngx_mcp_query_t *q, ngx_flag_t strict)
+{
+    ngx_mcp_zone_t  *zone = ngx_mcp_zone(q->up);
+    ngx_mcp_entry_t *entry;
+    ngx_mcp_record_t view;
+    ngx_mcp_result_e result = NGX_MCP_STORE_OK;
+
+    if (strict && q->up->conf->redis) {
+        ngx_mcp_query_done(q, NGX_MCP_STORE_DOWN);
+        return;
+    }
+
+    ngx_mcp_zone_lock(zone);
+
+    entry = ngx_mcp_entry_find(zone, &q->record.key);
+
+    if (entry
+        && (entry->facts.state == NGX_MCP_ENDED
+            || entry->facts.revision >= q->record.facts.revision))
+    {
+        ngx_mcp_entry_view(entry, &view);
+
+        result = ngx_mcp_record_copy(q->pool, &q->record, &view) == NGX_OK
+                     ? NGX_MCP_STORE_CONFLICT
+                     : NGX_MCP_STORE_ERROR;
+
+    } else if (write_entry(q->up, &q->record, entry) == NULL) {
+        result = NGX_MCP_STORE_FULL;
+    }
+
+    ngx_mcp_zone_unlock(zone);
+
+    ngx_mcp_query_done(q, result);
+}
+
+static void
+on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    ngx_mcp_query_t *q = op->query;
+
+    if (reply == NULL) {
+        if (q) {
+            swap_in_zone(q, op->number);
+        }
+
+        return;
+    }
+
+    if (ngx_mcp_reply_record(op->up, &reply->values[2], &op->record)
+        == NGX_ERROR) {
+        ngx_mcp_query_done(q, NGX_MCP_STORE_ERROR);
+        return;
+    }
+
+    learn(op->up, &op->record, reply_position(reply), 0);
+
+    if (q) {
+        answer_with(q, &op->record,
+                    ngx_mcp_reply_number(reply, 1) == PUT_WRITTEN
+                        ? NGX_MCP_STORE_OK
+                        : NGX_MCP_STORE_CONFLICT);
+    }
+}
+
+void
+ngx_mcp_store_swap(ngx_mcp_query_t *q, ngx_flag_t strict)
+{
+    ngx_mcp_op_t *op = create_put(q->up, q, on_swap, &q->record);
+
+    if (op) {
+        op->number = strict;
+    }
+
+    if (run_put(op, "swap", 0, NULL, NULL) != NGX_OK) {
+        swap_in_zone(q, strict);
+    }
+}

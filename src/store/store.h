@@ -1,0 +1,185 @@
+/*
+ * The one interface to what edges and workers share. The zone answers by
+ * itself without Redis, and as well as it can while Redis is down.
+ */
+
+#ifndef NGX_MCP_STORE_H
+#define NGX_MCP_STORE_H
+
+#include "session/cache.h"
+
+/* How long a recovery's lock lasts, unless it is taken again. */
+#define NGX_MCP_LOCK_TIME 6000
+
+/* How long a worker has for one DELETE before another may send it. */
+#define NGX_MCP_ORPHAN_LEASE 15000
+
+/* Flags of ngx_mcp_store_load(). */
+#define NGX_MCP_LOAD_CALL 0x01 /* it counts as use, and stops the reaper */
+#define NGX_MCP_LOAD_BODY 0x02 /* read the initialize body too */
+
+typedef enum {
+    NGX_MCP_STORE_OK = 0,
+    NGX_MCP_STORE_NONE,     /* there is no such thing */
+    NGX_MCP_STORE_CONFLICT, /* someone else was first */
+    NGX_MCP_STORE_FULL,     /* a cap or a bound is reached */
+    NGX_MCP_STORE_DOWN,     /* it needs Redis, which does not answer */
+    NGX_MCP_STORE_ERROR     /* out of memory */
+} ngx_mcp_result_e;
+
+/* How far the result of a load can be relied on. */
+typedef enum {
+    NGX_MCP_SURE = 0,
+    NGX_MCP_UNSURE, /* some edge may know more, and has yet to write it */
+    NGX_MCP_UNHEARD /* Redis did not answer */
+} ngx_mcp_trust_e;
+
+typedef struct {
+    ngx_mcp_record_t record; /* a session, or an orphan */
+    ngx_uint_t       number; /* milliseconds idle, or the DELETE's attempt */
+} ngx_mcp_item_t;
+
+/* A DELETE that was tried. */
+typedef struct {
+    ngx_mcp_hash_t key;   /* the orphan */
+    ngx_msec_t     retry; /* when to try again; 0 for never */
+} ngx_mcp_settled_t;
+
+typedef struct ngx_mcp_query_s ngx_mcp_query_t;
+typedef void (*ngx_mcp_query_pt)(ngx_mcp_query_t *q);
+
+/*
+ * One question at a time. The handler runs exactly once, unless the query is
+ * cancelled, and it may run before the function that was called returns.
+ */
+struct ngx_mcp_query_s {
+    ngx_mcp_upstream_t *up;         /* whose store is asked */
+    ngx_pool_t         *pool;       /* for what the answer holds */
+    ngx_connection_t   *connection; /* to run posted requests on, or NULL */
+    ngx_mcp_query_pt    handler;    /* hears the answer */
+    void               *data;       /* for the handler */
+
+    struct ngx_mcp_op_s *op; /* set while Redis is being asked */
+
+    ngx_mcp_result_e result; /* the answer */
+    ngx_mcp_trust_e  trust;  /* for a load */
+    ngx_mcp_record_t record; /* what is asked about, and what was found */
+    ngx_str_t        body;   /* the initialize body that was found */
+    uint64_t         number; /* as each function says */
+    ngx_array_t     *items;  /* ngx_mcp_item_t, for lists */
+};
+
+/* Upper bounds of the buckets of stats.latency, in microseconds. */
+extern const ngx_uint_t ngx_mcp_latency_bounds[NGX_MCP_LATENCY_BUCKETS];
+
+ngx_int_t ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up);
+void      ngx_mcp_store_tick(ngx_mcp_upstream_t *up);
+void      ngx_mcp_store_close(ngx_mcp_upstream_t *up);
+
+void ngx_mcp_store_cancel(ngx_mcp_query_t *q);
+
+/* Whether Redis is configured and does not answer. */
+#define ngx_mcp_store_down(up)                                                 \
+    ((up)->conf->redis && ngx_mcp_zone(up)->link.down)
+
+/*
+ * Reads q->record.key's record afresh: OK or NONE. "number" is for how many
+ * milliseconds the store has kept every write.
+ */
+void ngx_mcp_store_load(ngx_mcp_query_t *q, ngx_uint_t flags);
+
+/* The same, but a cached record that is not known to be stale will do. */
+void ngx_mcp_store_find(ngx_mcp_query_t *q);
+
+/*
+ * Writes a record to the zone at once and to Redis soon; in either, a newer one
+ * stays. It takes up the ticket; that and "body" may be NULL. NGX_DECLINED if
+ * it is past a bound, or the zone is the whole store and is full.
+ */
+ngx_int_t ngx_mcp_store_put(ngx_mcp_upstream_t     *up,
+                            const ngx_mcp_record_t *record,
+                            const ngx_str_t *body, ngx_mcp_ticket_t *ticket);
+
+/* Writes q->record in that way, and answers when Redis has it: OK or FULL. */
+void ngx_mcp_store_publish(ngx_mcp_query_t *q);
+
+/*
+ * Writes q->record unless the stored revision has reached its own: OK, or
+ * CONFLICT with the stored record. "strict" gives DOWN where it would
+ * otherwise be written to the zone alone.
+ */
+void ngx_mcp_store_swap(ngx_mcp_query_t *q, ngx_flag_t strict);
+
+/*
+ * Takes or renews the lock on q->record.key: OK, DOWN or CONFLICT. With that,
+ * "number" is the outcome of a recovery that has just failed, or 0.
+ */
+void ngx_mcp_store_lock(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token);
+
+/* An outcome other than 0 stays in the lock's place for a second. */
+void ngx_mcp_store_unlock(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                          const ngx_mcp_hash_t *token,
+                          ngx_mcp_outcome_e     outcome);
+
+/* Reserves a session within a client's cap: OK or FULL. Sets "*lease". */
+void ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
+                           ngx_mcp_lease_t **lease);
+
+/*
+ * Counts a stream, opened "age" ago, against its client's cap, or counts it
+ * anew. The leases of the oldest beyond the cap get a notice.
+ */
+void ngx_mcp_store_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *client,
+                        ngx_msec_t age, ngx_mcp_lease_t **lease);
+
+/* Gives back the lease of either of those two, if there is one. */
+void ngx_mcp_store_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease);
+
+/*
+ * States a worker's demand for slots; "number" is how many more it is granted.
+ * With "borrow", the worker with the quietest stream gets a notice.
+ */
+void ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
+                         const ngx_mcp_demand_t *demand, ngx_uint_t limit,
+                         ngx_flag_t borrow);
+
+/*
+ * Begins to evict the longest-idle session of a client or, with NULL, of any of
+ * "servers" (ngx_str_t): OK with q->record.key, or NONE.
+ */
+void ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
+                         ngx_array_t *servers);
+
+/* CONFLICT while the eviction of q->record.key is under way, then OK. */
+void ngx_mcp_store_evicting(ngx_mcp_query_t *q);
+
+/* Has Redis asked soon; true once an answer asked for after "since" is in. */
+ngx_flag_t ngx_mcp_store_surveyed(ngx_mcp_upstream_t *up, ngx_msec_t since);
+
+/* Queues the DELETE of a backend session that never became a record. */
+void ngx_mcp_store_abandon(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record);
+
+/* Puts off the DELETE of a generation on which a call still runs. */
+void ngx_mcp_store_spare(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                         uint32_t generation);
+
+/* Settles "n" DELETEs, and leases up to "room" orphans, as "items". */
+void ngx_mcp_store_orphans(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
+                           ngx_uint_t n, ngx_uint_t room);
+
+/* Whether ngx_mcp_store_orphans() is worth calling. */
+ngx_flag_t ngx_mcp_store_has_orphans(ngx_mcp_upstream_t *up);
+
+/*
+ * A page of about "size" live and dormant sessions, of one client unless that
+ * is NULL, as "items": OK or DOWN. The first cursor is 0; "number" is the next
+ * one, and 0 at the end. A page may be empty before the end.
+ */
+void ngx_mcp_store_list(ngx_mcp_query_t *q, uint64_t cursor,
+                        const ngx_mcp_hash_t *client, ngx_uint_t size);
+
+/* Sets a server's drain mark on all edges: OK or DOWN. */
+void ngx_mcp_store_drain(ngx_mcp_query_t *q, const ngx_str_t *server,
+                         ngx_mcp_drain_e drain);
+
+#endif

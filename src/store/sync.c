@@ -1,0 +1,476 @@
+/*
+ * The edge's periodic exchange with Redis, which its workers take in turns:
+ * it reports use, reads the change log and asks about the servers.
+ */
+
+#include "store/link.h"
+#include "session/worker.h"
+#include "upstream/servers.h"
+
+#define SYNC_PERIOD 200
+#define SURVEY_PERIOD 1000
+
+/* Another worker takes over from one that has had its turn this long. */
+#define TURN 2000
+
+/* A worker that is exiting syncs only if no newer one does. */
+#define EXITING_DELAY 500
+
+#define MAX_TOUCHES 500
+#define TOUCH_LEN (NGX_MCP_HEX_LEN + 5)
+#define RENEW_HOURS 6
+
+#define SURVEY_AT 5
+#define SERVERS_AT 9
+
+#define SENT_BEHIND 0x01
+
+/* Returns whether the ring is empty now. */
+static ngx_flag_t
+take_touches(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_str_t *touches)
+{
+    u_char          *p = touches->data;
+    uint32_t         net;
+    ngx_flag_t       renew;
+    ngx_uint_t       n;
+    ngx_mcp_entry_t *entry;
+
+    for (n = 0; n < MAX_TOUCHES && zone->reported != zone->touched; n++) {
+        entry = ngx_mcp_entry_find(
+            zone, &zone->touches[zone->reported++ % zone->touches_len]);
+
+        if (entry == NULL || entry->facts.state != NGX_MCP_LIVE) {
+            continue;
+        }
+
+        entry->queued = 0;
+        renew = (uint16_t) (ngx_mcp_hour() - entry->renewed) >= RENEW_HOURS;
+
+        if (renew) {
+            entry->renewed = ngx_mcp_hour();
+        }
+
+        net = htonl((uint32_t) ngx_mcp_entry_offset(up, entry));
+
+        p = ngx_hex_dump(p, entry->node.key.bytes, NGX_MCP_HASH_LEN);
+        p = ngx_cpymem(p, &net, 4);
+        *p++ = (u_char) renew;
+    }
+
+    touches->len = p - touches->data;
+
+    return zone->reported == zone->touched;
+}
+
+/* Whether this edge knows of use that overturns the reaper's claim. */
+static ngx_flag_t
+objects(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
+{
+    if (ngx_mcp_entry_busy(ngx_mcp_zone(up), entry,
+                           reason == NGX_MCP_REASON_DRAINED))
+    {
+        return 1;
+    }
+
+    return reason == NGX_MCP_REASON_IDLE && entry->used
+           && ngx_mcp_since(entry->active)
+                  < (ngx_msec_int_t) ngx_mcp_idle_timeout(up);
+}
+
+static void
+apply_end(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
+{
+    ngx_mcp_record_t record;
+
+    ngx_mcp_entry_view(entry, &record);
+    ngx_mcp_record_end(&record, reason);
+
+    if (ngx_mcp_entry_write(zone, &record, 0) == NULL) {
+        ngx_mcp_entry_delete(zone, entry);
+        ngx_mcp_zone_notify(zone, &record.key);
+    }
+}
+
+/* NGX_AGAIN if an objection could not be queued. */
+static ngx_int_t
+apply_to_entry(ngx_mcp_upstream_t *up, ngx_mcp_log_item_t *item)
+{
+    ngx_mcp_zone_t  *zone = ngx_mcp_zone(up);
+    ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &item->key);
+
+    if (entry == NULL || entry->facts.state == NGX_MCP_ENDED) {
+        return NGX_OK;
+    }
+
+    if (item->type == NGX_MCP_LOG_ENDED) {
+        apply_end(zone, entry, item->reason);
+
+    } else if (item->type == NGX_MCP_LOG_CLAIMED) {
+
+        /* its next call asks Redis first, which settles who was first */
+        entry->claimed = 1;
+
+        if (entry->facts.state == NGX_MCP_LIVE
+            && objects(up, entry, item->reason)
+            && !ngx_mcp_cache_report(zone, entry))
+        {
+            return NGX_AGAIN;
+        }
+
+    } else if (item->revision > entry->facts.revision) {
+        ngx_mcp_entry_set_stale(zone, entry);
+        ngx_mcp_zone_notify(zone, &item->key);
+    }
+
+    return NGX_OK;
+}
+
+/* Returns whether the next sync should follow at once. */
+static ngx_flag_t
+apply_log(ngx_mcp_upstream_t *up, ngx_str_t items)
+{
+    ngx_int_t          rc;
+    ngx_flag_t         soon = 0;
+    ngx_mcp_zone_t    *zone = ngx_mcp_zone(up);
+    ngx_mcp_log_item_t item;
+
+    while ((rc = ngx_mcp_log_next(&items, &item)) != NGX_DONE) {
+        if (rc != NGX_OK) {
+            continue;
+        }
+
+        if (item.type == NGX_MCP_LOG_NOTICE) {
+            ngx_mcp_zone_notify(zone, &item.key);
+
+        } else if (item.type == NGX_MCP_LOG_SERVERS) {
+            zone->link.survey = 1;
+
+        } else if (apply_to_entry(up, &item) == NGX_AGAIN) {
+            zone->link.behind = 1; /* which withdraws every claim */
+        }
+
+        if (item.type == NGX_MCP_LOG_ENDED || item.type == NGX_MCP_LOG_DORMANT)
+        {
+            ngx_mcp_zone_note_ending(zone, &item.key,
+                                     item.type == NGX_MCP_LOG_ENDED
+                                         ? NGX_MCP_ENDED
+                                         : NGX_MCP_DORMANT,
+                                     item.reason);
+        }
+
+        soon |= item.type == NGX_MCP_LOG_CLAIMED
+                || item.type == NGX_MCP_LOG_SERVERS;
+    }
+
+    return soon;
+}
+
+/*
+ * This edge's own writes may be on their way, so a higher count is believed
+ * only when it is seen twice.
+ */
+static void
+count_elsewhere(ngx_mcp_server_t *server, ngx_uint_t total)
+{
+    ngx_uint_t here = ngx_max(server->sessions, server->surveyed);
+    ngx_uint_t sample = total > here ? total - here : 0;
+
+    server->elsewhere = ngx_min(sample, server->sample);
+    server->sample = sample;
+}
+
+static void
+apply_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply)
+{
+    ngx_uint_t        i;
+    ngx_queue_t      *q;
+    ngx_mcp_server_t *server;
+
+    zone->link.live = ngx_mcp_reply_number(reply, SURVEY_AT);
+    zone->link.dormant = ngx_mcp_reply_number(reply, SURVEY_AT + 1);
+    zone->link.orphans = ngx_mcp_reply_number(reply, SURVEY_AT + 2);
+    zone->link.edges = ngx_mcp_reply_number(reply, SURVEY_AT + 3);
+
+    ngx_mcp_each(q, &zone->servers) {
+        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+        server->answered = 0;
+    }
+
+    for (i = SERVERS_AT; i + 3 < reply->count; i += 4) {
+        server = ngx_mcp_server_get(zone, &reply->values[i]);
+
+        if (server) {
+            count_elsewhere(server, ngx_mcp_reply_number(reply, i + 1));
+            server->drain = ngx_mcp_reply_number(reply, i + 2) % 3;
+            server->listed = ngx_mcp_reply_number(reply, i + 3) != 0;
+            server->answered = 1;
+        }
+    }
+
+    ngx_mcp_each(q, &zone->servers) {
+        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+
+        if (!server->answered) {
+            count_elsewhere(server, 0);
+            server->drain = NGX_MCP_SERVING;
+            server->listed = 0;
+        }
+    }
+}
+
+static ngx_flag_t
+has_flag(ngx_mcp_redis_reply_t *reply, u_char letter)
+{
+    ngx_str_t *flags = &reply->values[3];
+
+    return ngx_strlchr(flags->data, flags->data + flags->len, letter) != NULL;
+}
+
+/* Returns whether the drain marks in the zone are to be written back. */
+static ngx_flag_t
+apply_position(ngx_mcp_link_t *link, ngx_mcp_redis_reply_t *reply,
+               ngx_flag_t was_behind)
+{
+    uint64_t   birth = ngx_mcp_reply_number(reply, 0);
+    uint64_t   epoch = ngx_mcp_reply_number(reply, 1);
+    ngx_flag_t wiped = link->birth && link->birth != birth;
+
+    if (was_behind || has_flag(reply, 'g')) {
+        link->scanning = 1;
+        link->scan = 0;
+    }
+
+    link->era += link->epoch != epoch;
+    link->birth = birth;
+    link->epoch = epoch;
+    link->cursor = ngx_mcp_reply_number(reply, 2);
+
+    return wiped;
+}
+
+static ngx_flag_t
+any_worker_failed(ngx_mcp_zone_t *zone)
+{
+    ngx_queue_t *q;
+
+    ngx_mcp_each(q, &zone->holders) {
+        if ((ngx_queue_data(q, ngx_mcp_holder_t, queue))->failed) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+static void
+on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    ngx_flag_t          soon, wiped, up_again;
+    ngx_mcp_upstream_t *up = op->up;
+    ngx_mcp_zone_t     *zone = ngx_mcp_zone(up);
+    ngx_mcp_link_t     *link = &zone->link;
+    ngx_msec_t         *sent = op->data;
+
+    ngx_mcp_zone_lock(zone);
+
+    /* after a long stall, another worker may have read further already */
+
+    if (reply == NULL || link->sync_turn != *sent + TURN) {
+        link->behind |= op->number & SENT_BEHIND;
+        link->sync_turn = reply ? link->sync_turn : 0;
+        ngx_mcp_zone_unlock(zone);
+        return;
+    }
+
+    wiped = apply_position(link, reply, op->number & SENT_BEHIND);
+    soon = apply_log(up, reply->values[4]) || has_flag(reply, 'm')
+           || zone->touched - zone->reported >= MAX_TOUCHES;
+
+    if (reply->count >= SERVERS_AT && !wiped) {
+        apply_survey(zone, reply);
+        link->surveyed = *sent;
+    }
+
+    up_again = link->down && !any_worker_failed(zone);
+    link->down &= !up_again;
+    link->sync_turn = 0;
+
+    if (soon) {
+        link->next_sync = ngx_current_msec;
+    }
+
+    ngx_mcp_zone_unlock(zone);
+
+    if (up_again) {
+        ngx_log_error(NGX_LOG_WARN, up->log, 0, "mcp store \"%V\" is up",
+                      &up->space);
+    }
+
+    if (wiped) {
+        ngx_mcp_writeback_drains(up);
+    }
+
+    up->store->orphans_due |= has_flag(reply, 'o');
+
+    if (soon || reply->values[4].len || up->store->orphans_due) {
+        ngx_mcp_worker_wake(up);
+    }
+}
+
+static ngx_flag_t
+is_due(ngx_mcp_zone_t *zone)
+{
+    ngx_mcp_link_t *link = &zone->link;
+
+    return (link->sync_turn == 0 || ngx_mcp_since(link->sync_turn) > 0)
+           && (link->next_sync == 0
+               || ngx_mcp_since(link->next_sync)
+                      >= (ngx_exiting ? EXITING_DELAY : 0))
+           && !any_worker_failed(zone);
+}
+
+static ngx_flag_t
+begin_survey(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
+{
+    ngx_queue_t      *q;
+    ngx_mcp_server_t *server;
+
+    if (!zone->link.survey && zone->link.surveyed
+        && up->conf->sessions_per_server == NGX_MCP_UNLIMITED
+        && ngx_mcp_since(zone->link.surveyed) < SURVEY_PERIOD)
+    {
+        return 0;
+    }
+
+    zone->link.survey = 0;
+
+    ngx_mcp_each(q, &zone->servers) {
+        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+        server->surveyed = server->sessions;
+    }
+
+    return 1;
+}
+
+/* Under the lock: takes the turn, and adds the arguments that the zone has. */
+static void
+begin_sync(ngx_mcp_op_t *op, u_char *flags, ngx_str_t *touches)
+{
+    u_char         *p = flags;
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(op->up);
+    ngx_mcp_link_t *link = &zone->link;
+
+    link->sync_turn = ngx_current_msec + TURN;
+    link->next_sync = ngx_current_msec + SYNC_PERIOD;
+    *(ngx_msec_t *) op->data = ngx_current_msec;
+
+    if (take_touches(op->up, zone, touches)) {
+        *p++ = 'a';
+    }
+
+    if (link->behind) {
+        link->behind = 0;
+        op->number |= SENT_BEHIND;
+        *p++ = 'b';
+    }
+
+    if (!ngx_exiting) {
+        *p++ = 'r';
+    }
+
+    if (begin_survey(op->up, zone)) {
+        *p++ = 's';
+    }
+
+    ngx_mcp_op_number(op, (int64_t) link->birth);
+    ngx_mcp_op_number(op, (int64_t) link->cursor);
+    ngx_mcp_op_bytes(op, flags, p - flags);
+    ngx_mcp_op_bytes(op, touches->data, touches->len);
+}
+
+static void
+add_servers(ngx_mcp_op_t *op)
+{
+    u_char      *list, *p;
+    ngx_str_t   *names;
+    ngx_uint_t   i;
+    ngx_array_t *servers = ngx_mcp_servers_list(op->up, op->pool, 0);
+
+    list = servers ? ngx_pnalloc(
+               op->pool, 1 + servers->nelts * (NGX_MCP_MAX_SERVER_NAME + 1))
+                   : NULL;
+    if (list == NULL) {
+        op->failed = 1;
+        return;
+    }
+
+    names = servers->elts;
+
+    /* the list of an exiting worker is the old configuration's */
+
+    for (i = 0, p = list; i < servers->nelts && !ngx_exiting; i++) {
+        p = ngx_snprintf(p, NGX_MCP_MAX_SERVER_NAME + 1, "%V\n", &names[i]);
+    }
+
+    ngx_mcp_op_bytes(op, list, p - list);
+}
+
+void
+ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
+{
+    u_char          flags[4], buffer[MAX_TOUCHES * TOUCH_LEN];
+    ngx_str_t       touches = {0, buffer};
+    ngx_flag_t      due;
+    ngx_mcp_op_t   *op;
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
+
+    ngx_mcp_zone_lock(zone);
+    due = is_due(zone);
+    ngx_mcp_zone_unlock(zone);
+
+    op = due ? ngx_mcp_op_create(up, NULL, on_sync, SURVEY_AT) : NULL;
+    if (op == NULL) {
+        return;
+    }
+
+    op->data = ngx_palloc(op->pool, sizeof(ngx_msec_t));
+
+    ngx_mcp_op_key(op, &up->store->edge);
+    add_servers(op);
+
+    ngx_mcp_zone_lock(zone);
+
+    due = op->data && is_due(zone);
+
+    if (due) {
+        begin_sync(op, flags, &touches);
+    }
+
+    ngx_mcp_zone_unlock(zone);
+
+    if (!due) {
+        ngx_destroy_pool(op->pool);
+        return;
+    }
+
+    ngx_mcp_op_number(op, NGX_MCP_MAX_DORMANT);
+
+    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_SYNC) != NGX_OK) {
+        zone->link.sync_turn = 0;
+    }
+}
+
+ngx_flag_t
+ngx_mcp_store_surveyed(ngx_mcp_upstream_t *up, ngx_msec_t since)
+{
+    ngx_mcp_link_t *link = &ngx_mcp_zone(up)->link;
+
+    if (up->conf->redis == NULL
+        || (ngx_msec_int_t) (link->surveyed - since) > 0) {
+        return 1;
+    }
+
+    link->survey = 1;
+
+    return 0;
+}

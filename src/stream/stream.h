@@ -1,0 +1,130 @@
+/* What the files of a listening stream have in common. */
+
+#ifndef NGX_MCP_STREAM_H
+#define NGX_MCP_STREAM_H
+
+#include "http/fetch.h"
+#include "session/change.h"
+#include "session/worker.h"
+#include "stream/listener.h"
+#include "stream/slots.h"
+
+/* What a client is told to wait before it reconnects. */
+#define NGX_MCP_RETRY_SOON 500
+#define NGX_MCP_RETRY_LATE 300000
+
+typedef enum {
+    NGX_MCP_STREAM_SEEKING = 0, /* its server is being found */
+    NGX_MCP_STREAM_FAILING,     /* that has failed, with "failure" */
+    NGX_MCP_STREAM_QUEUED,      /* for a slot */
+    NGX_MCP_STREAM_ATTACHING,   /* the backend has yet to take it */
+    NGX_MCP_STREAM_RELAYING,    /* the backend's events go to the client */
+    NGX_MCP_STREAM_RESTING,     /* until "until" */
+    NGX_MCP_STREAM_DOZING,      /* until its session's next call */
+    NGX_MCP_STREAM_CLOSED       /* the request is no longer the stream's */
+} ngx_mcp_stream_e;
+
+/* What a session's GET knows of its session. */
+typedef struct {
+    ngx_mcp_watch_t   watch;      /* fires when the record changes */
+    ngx_mcp_change_t *change;     /* one whose result it needs, or NULL */
+    ngx_pool_t       *pool;       /* set while the record is being read */
+    ngx_mcp_facts_t   loaded;     /* what that gave, until it is acted on */
+    ngx_uint_t        conflicts;  /* 409s so far */
+    ngx_msec_t        reviewed;   /* when it was last looked at */
+    ngx_msec_t        dozed;      /* when the record was marked, or 0 */
+    uint32_t          dozed_at;   /* the revision that has that mark */
+    uint32_t          generation; /* of the backend session that it follows */
+    uint32_t          announced;  /* 1 + the one whose lists it has announced */
+    uint32_t          number;     /* its place among the session's GETs */
+    unsigned          known:1;    /* the above have been set */
+    unsigned          claimed:1;  /* it has replaced the older GETs */
+    unsigned          insisted:1; /* and those that resume, after a 409 */
+} ngx_mcp_standing_t;
+
+struct ngx_mcp_stream_s {
+    ngx_mcp_ctx_t    *ctx;     /* the client's request */
+    ngx_mcp_stream_e  state;   /* see above */
+    ngx_event_t       event;   /* the one thing that advances it */
+    ngx_msec_t        began;   /* when the request came */
+    ngx_msec_t        since;   /* when it entered its state */
+    ngx_msec_t        until;   /* when its rest is over */
+    ngx_msec_t        heard;   /* the source's last message */
+    ngx_msec_t        backoff; /* its last rest after a failure, or 0 */
+    ngx_msec_t        exiting; /* when it learnt of the worker's exit, or 0 */
+    ngx_mcp_outcome_e failure; /* for FAILING */
+    ngx_int_t         verdict; /* for CLOSED: to finalize the request with */
+    ngx_pool_t       *pool;    /* ctx->pool, renewed at each search */
+
+    ngx_mcp_slot_t   slot;    /* on its server */
+    ngx_mcp_slot_t   berth;   /* among the parked streams */
+    ngx_mcp_lease_t *lease;   /* among its client's streams */
+    ngx_mcp_watch_t  ousted;  /* fires when it is one too many of those */
+    ngx_uint_t       era;     /* the store's, when it took that lease */
+    ngx_mcp_fetch_t *source;  /* in ctx->pool, while there is one */
+    ngx_mcp_buffer_t last_id; /* of the last event that the client has */
+
+    ngx_mcp_standing_t standing; /* see above */
+
+    unsigned opened:1;   /* the client has its 200 */
+    unsigned parked:1;   /* it counts against the worker's connections */
+    unsigned resumes:1;  /* the client sent Last-Event-ID */
+    unsigned urgent:1;   /* it takes a quiet stream's slot rather than wait */
+    unsigned accepted:1; /* a backend has taken it at least once */
+    unsigned answered:1; /* it has carried a call's response */
+};
+
+/* listener.c: the stream's own course. */
+
+void ngx_mcp_stream_enter(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state);
+
+/* Lets go of the source and the slot. */
+void ngx_mcp_stream_detach(ngx_mcp_stream_t *stream);
+
+/* Detaches, and looks for its server anew. */
+void ngx_mcp_stream_seek(ngx_mcp_stream_t *stream);
+
+/* Detaches, and seeks after "delay" or, with 0, a growing back-off. */
+void ngx_mcp_stream_rest(ngx_mcp_stream_t *stream, ngx_msec_t delay);
+
+/* client.c: what the client gets. Any of these may leave it CLOSED. */
+
+/* Sends 200, with the source's headers if it has any, unless that is done. */
+void ngx_mcp_stream_open(ngx_mcp_stream_t *stream);
+
+/* Ends it cleanly; "retry" may be 0. */
+void ngx_mcp_stream_close(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome,
+                          ngx_msec_t retry);
+
+/* Ends it with one of the module's errors, in whatever form is still possible.
+ */
+void ngx_mcp_stream_refuse(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome);
+
+/* Gives a client that has had nothing yet the source's whole answer. */
+void ngx_mcp_stream_pass(ngx_mcp_stream_t *stream);
+
+void ngx_mcp_stream_abort(ngx_mcp_stream_t *stream, ngx_int_t rc);
+
+/* source.c: the backend's side. */
+
+void ngx_mcp_source_attach(ngx_mcp_stream_t *stream);
+void ngx_mcp_source_advance(ngx_mcp_stream_t *stream);
+
+/* standing.c: a stream's session. */
+
+/* Takes note of ctx->record, once the stream's server is found. */
+void ngx_mcp_standing_begin(ngx_mcp_stream_t *stream);
+
+/* Acts on whatever has become of the session. */
+void ngx_mcp_standing_review(ngx_mcp_stream_t *stream);
+
+/* Replaces the session's older GETs; after a 409, those that resume too. */
+void ngx_mcp_standing_claim(ngx_mcp_stream_t *stream, ngx_flag_t conflict);
+
+/* Returns whether the session's next call will wake the stream from now on. */
+ngx_flag_t ngx_mcp_standing_doze(ngx_mcp_stream_t *stream);
+
+/* Stops what a review or a change is waiting for. */
+void ngx_mcp_standing_cancel(ngx_mcp_stream_t *stream);
+
+#endif

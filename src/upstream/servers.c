@@ -1,0 +1,293 @@
+#include "upstream/servers.h"
+
+ngx_http_upstream_rr_peer_t *
+ngx_mcp_peer_find(ngx_http_upstream_rr_peers_t *peers, const ngx_str_t *name)
+{
+    ngx_http_upstream_rr_peer_t *peer, *found = NULL;
+
+    for (peer = peers->peer; peer; peer = peer->next) {
+        if (ngx_mcp_str_equal(&peer->name, name)) {
+            found = peer;
+
+            if (!ngx_mcp_peer_down(peer)) {
+                break;
+            }
+        }
+    }
+
+    return found;
+}
+
+ngx_mcp_listing_e
+ngx_mcp_server_listing(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    ngx_mcp_listing_e             listing = NGX_MCP_SERVER_MISSING;
+    ngx_http_upstream_rr_peer_t  *peer;
+    ngx_http_upstream_rr_peers_t *peers = up->uscf->peer.data;
+
+    for (/* void */; peers && listing != NGX_MCP_SERVER_UP; peers = peers->next)
+    {
+        ngx_http_upstream_rr_peers_rlock(peers);
+
+        peer = ngx_mcp_peer_find(peers, name);
+
+        if (peer) {
+            listing = ngx_mcp_peer_down(peer) ? NGX_MCP_SERVER_DOWN
+                                              : NGX_MCP_SERVER_UP;
+        }
+
+        ngx_http_upstream_rr_peers_unlock(peers);
+    }
+
+    return listing;
+}
+
+static ngx_int_t
+describe(ngx_array_t *all, ngx_http_upstream_rr_peers_t *peers,
+         ngx_flag_t backup)
+{
+    ngx_mcp_peer_t              *info;
+    ngx_http_upstream_rr_peer_t *peer;
+
+    for (peer = peers->peer; peer; peer = peer->next) {
+        info = ngx_array_push(all);
+
+        if (info == NULL
+            || ngx_mcp_str_copy(all->pool, &info->name, &peer->name) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+
+        info->weight = ngx_max(peer->weight, 1);
+        info->down = ngx_mcp_peer_down(peer) != 0;
+        info->draining = peer->down && !info->down;
+        info->backup = backup;
+        info->failing = peer->max_fails && peer->fails >= peer->max_fails
+                        && ngx_time() - peer->checked <= peer->fail_timeout;
+    }
+
+    return NGX_OK;
+}
+
+ngx_array_t *
+ngx_mcp_servers_describe(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
+{
+    ngx_int_t    rc = NGX_OK;
+    ngx_array_t *all = ngx_array_create(pool, 4, sizeof(ngx_mcp_peer_t));
+
+    ngx_http_upstream_rr_peers_t *peers = up->uscf->peer.data;
+
+    for (/* void */; all && peers && rc == NGX_OK; peers = peers->next) {
+        ngx_http_upstream_rr_peers_rlock(peers);
+        rc = describe(all, peers, peers != up->uscf->peer.data);
+        ngx_http_upstream_rr_peers_unlock(peers);
+    }
+
+    return rc == NGX_OK ? all : NULL;
+}
+
+static ngx_flag_t
+is_avoided(ngx_mcp_route_t *route, const ngx_str_t *name)
+{
+    ngx_uint_t i;
+
+    for (i = 0; route->avoid && i < route->avoid->nelts; i++) {
+        if (ngx_mcp_str_equal((ngx_str_t *) route->avoid->elts + i, name)) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+void
+ngx_mcp_route_avoid(ngx_mcp_route_t *route, const ngx_str_t *name)
+{
+    ngx_str_t copy, *slot;
+
+    if (route->avoid == NULL) {
+        route->avoid = ngx_array_create(route->pool, 2, sizeof(ngx_str_t));
+    }
+
+    if (route->avoid && ngx_mcp_str_copy(route->pool, &copy, name) == NGX_OK) {
+        slot = ngx_array_push(route->avoid);
+
+        if (slot) {
+            *slot = copy;
+        }
+    }
+}
+
+static ngx_flag_t
+is_open(ngx_mcp_route_t *route, ngx_mcp_peer_t *peer)
+{
+    return !peer->down && !peer->draining && !is_avoided(route, &peer->name)
+           && !ngx_mcp_server_drain(route->up, &peer->name);
+}
+
+ngx_array_t *
+ngx_mcp_servers_list(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                     ngx_mcp_route_t *route)
+{
+    ngx_uint_t      i;
+    ngx_array_t    *names, *all = ngx_mcp_servers_describe(up, pool);
+    ngx_mcp_peer_t *peers;
+
+    names =
+        all ? ngx_array_create(pool, all->nelts + 1, sizeof(ngx_str_t)) : NULL;
+    if (names == NULL) {
+        return NULL;
+    }
+
+    for (i = 0, peers = all->elts; i < all->nelts; i++) {
+        if (route == NULL || is_open(route, &peers[i])) {
+            ((ngx_str_t *) names->elts)[names->nelts++] = peers[i].name;
+        }
+    }
+
+    return names;
+}
+
+/* A copy of the zone's figures; all zeros for a server that it lacks. */
+static ngx_mcp_server_t
+figures(ngx_mcp_upstream_t *up, const ngx_str_t *name, ngx_uint_t *streams)
+{
+    ngx_mcp_server_t *server, copy = {.refs = 0};
+
+    ngx_mcp_zone_lock(ngx_mcp_zone(up));
+
+    server = ngx_mcp_server_find(ngx_mcp_zone(up), name);
+
+    if (server) {
+        copy = *server;
+    }
+
+    if (streams) {
+        *streams = server ? ngx_mcp_lease_streams(server) : 0;
+    }
+
+    ngx_mcp_zone_unlock(ngx_mcp_zone(up));
+
+    return copy;
+}
+
+static ngx_uint_t
+sessions_of(const ngx_mcp_server_t *server)
+{
+    return server->sessions + server->elsewhere + server->reserved;
+}
+
+ngx_mcp_drain_e
+ngx_mcp_server_drain(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    return figures(up, name, NULL).drain;
+}
+
+ngx_flag_t
+ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    return figures(up, name, NULL).listed;
+}
+
+ngx_flag_t
+ngx_mcp_server_full(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    ngx_mcp_server_t server = figures(up, name, NULL);
+
+    return sessions_of(&server) >= up->conf->sessions_per_server;
+}
+
+static ngx_mcp_outcome_e
+take_seat(ngx_mcp_route_t *route, const ngx_str_t *name)
+{
+    ngx_mcp_upstream_t *up = route->up;
+    ngx_mcp_server_t   *server = ngx_mcp_server_find(ngx_mcp_zone(up), name);
+
+    ngx_mcp_lease_free(ngx_mcp_zone(up), &route->ticket.seat);
+
+    if (server && server->drain) {
+        return NGX_MCP_SERVERS_DOWN;
+    }
+
+    if (!route->placing || up->conf->sessions_per_server == NGX_MCP_UNLIMITED) {
+        return 0;
+    }
+
+    if ((server ? sessions_of(server) : 0) >= up->conf->sessions_per_server) {
+        return NGX_MCP_SERVERS_FULL;
+    }
+
+    route->ticket.seat = ngx_mcp_lease_server(up, NGX_MCP_LEASE_SEAT, name);
+
+    return route->ticket.seat ? 0 : NGX_MCP_EDGE_FAILED;
+}
+
+ngx_mcp_outcome_e
+ngx_mcp_route_accept(ngx_mcp_route_t *route, const ngx_str_t *name)
+{
+    ngx_mcp_outcome_e refusal;
+
+    if (is_avoided(route, name)) {
+        return NGX_MCP_SERVERS_DOWN;
+    }
+
+    ngx_mcp_zone_lock(ngx_mcp_zone(route->up));
+    refusal = take_seat(route, name);
+    ngx_mcp_zone_unlock(ngx_mcp_zone(route->up));
+
+    if (!refusal
+        && ngx_mcp_str_copy(route->pool, &route->server, name) != NGX_OK) {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    return refusal;
+}
+
+/* Lower is better: servers that answer, then primaries, then the load. */
+static uint64_t
+rank(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer, ngx_flag_t by_streams)
+{
+    ngx_uint_t       load;
+    ngx_mcp_server_t server = figures(up, &peer->name, &load);
+
+    load = by_streams ? load + server.streams_elsewhere : sessions_of(&server);
+
+    return (uint64_t) peer->failing << 62 | (uint64_t) peer->backup << 61
+           | (uint64_t) load * 1024 / peer->weight;
+}
+
+ngx_mcp_outcome_e
+ngx_mcp_route_choose(ngx_mcp_route_t *route, ngx_flag_t by_streams)
+{
+    uint64_t          least = 0, r;
+    ngx_uint_t        i;
+    ngx_mcp_peer_t   *peers, *best;
+    ngx_mcp_outcome_e refusal, worst = NGX_MCP_SERVERS_DOWN;
+    ngx_array_t      *all = ngx_mcp_servers_describe(route->up, route->pool);
+
+    while (all) {
+        best = NULL;
+
+        for (i = 0, peers = all->elts; i < all->nelts; i++) {
+            if (is_open(route, &peers[i])) {
+                r = rank(route->up, &peers[i], by_streams);
+
+                if (best == NULL || r < least) {
+                    best = &peers[i];
+                    least = r;
+                }
+            }
+        }
+
+        refusal = best ? ngx_mcp_route_accept(route, &best->name) : worst;
+
+        if (best == NULL || !refusal) {
+            return refusal;
+        }
+
+        best->down = 1;
+        worst = refusal == NGX_MCP_SERVERS_DOWN ? worst : refusal;
+    }
+
+    return NGX_MCP_EDGE_FAILED;
+}
