@@ -282,6 +282,9 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         return;
     }
 
+    up_again = (link->down || link->birth == 0) && !any_worker_failed(zone);
+    link->down &= !up_again;
+
     wiped = apply_position(link, reply, op->number & SENT_BEHIND);
     soon = apply_log(up, reply->values[4]) || has_flag(reply, 'm')
            || zone->touched - zone->reported >= MAX_TOUCHES;
@@ -291,8 +294,6 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         link->surveyed = *sent;
     }
 
-    up_again = link->down && !any_worker_failed(zone);
-    link->down &= !up_again;
     link->sync_turn = 0;
 
     if (soon) {
