@@ -18,24 +18,10 @@ ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
 }
 
 void
-ngx_mcp_redis_event_cancel(ngx_event_t *ev)
-{
-    if (ev->timer_set) {
-        ngx_del_timer(ev);
-    }
-
-    if (ev->posted) {
-        ngx_delete_posted_event(ev);
-    }
-}
-
-void
 ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay)
 {
-    ngx_mcp_redis_event_cancel(ev);
-
     ev->log = ngx_cycle->log;
-    ngx_add_timer(ev, delay);
+    ngx_mcp_set_timer(ev, delay);
 }
 
 void
@@ -240,7 +226,7 @@ ngx_mcp_redis_conn_step(ngx_event_t *ev)
 {
     ngx_mcp_redis_conn_t *conn = ev->data;
 
-    ngx_mcp_redis_event_cancel(ev);
+    ngx_mcp_event_cancel(ev);
 
     switch (conn->state) {
 
@@ -377,8 +363,8 @@ void
 ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn)
 {
     ngx_mcp_redis_hang_up(conn);
-    ngx_mcp_redis_event_cancel(&conn->wake);
-    ngx_mcp_redis_event_cancel(&conn->tick);
+    ngx_mcp_event_cancel(&conn->wake);
+    ngx_mcp_event_cancel(&conn->tick);
     ngx_mcp_redis_output_free(&conn->out);
     ngx_mcp_redis_input_free(&conn->in);
 

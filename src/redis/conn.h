@@ -7,11 +7,10 @@
 #ifndef NGX_MCP_REDIS_CONN_H
 #define NGX_MCP_REDIS_CONN_H
 
+#include "ngx_mcp_event.h"
 #include "redis/conf.h"
 #include "redis/resp.h"
 #include "redis/tls.h"
-
-#include <ngx_event.h>
 
 #define NGX_MCP_REDIS_MAX_ERROR 512
 
@@ -102,11 +101,9 @@ void ngx_mcp_redis_resolve(ngx_mcp_redis_conn_t *conn);
 void ngx_mcp_redis_dial(ngx_mcp_redis_conn_t *conn);
 void ngx_mcp_redis_hang_up(ngx_mcp_redis_conn_t *conn);
 
+/* Events are made before the worker's log exists, and get it when timed. */
 void ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
                               void *data);
-void ngx_mcp_redis_event_cancel(ngx_event_t *ev);
-
-/* Unlike ngx_add_timer(), never keeps a nearby earlier setting. */
 void ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay);
 
 #endif

@@ -37,7 +37,7 @@ static void
 ngx_mcp_redis_hold(ngx_mcp_redis_t *redis)
 {
     if (redis->commands == 0) {
-        ngx_mcp_redis_event_cancel(&redis->hold);
+        ngx_mcp_event_cancel(&redis->hold);
         redis->held = 0;
 
     } else if (!redis->hold.timer_set && redis->held == 0) {
@@ -63,7 +63,7 @@ ngx_mcp_redis_enter(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state)
     redis->state = state;
     redis->moved = 0;
     redis->migrating = 0;
-    ngx_mcp_redis_event_cancel(&redis->resume);
+    ngx_mcp_event_cancel(&redis->resume);
 
     /* what was turned away is older than what waits */
     ngx_mcp_redis_splice(&redis->returned, &redis->waiting);
@@ -333,7 +333,7 @@ ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
 
     ngx_mcp_redis_conn_close(&redis->data);
     ngx_mcp_redis_conn_close(&redis->lookout);
-    ngx_mcp_redis_event_cancel(&redis->search.timer);
+    ngx_mcp_event_cancel(&redis->search.timer);
 
     ngx_mcp_redis_stop(redis, NGX_MCP_REDIS_CLOSED, &error);
 }

@@ -175,7 +175,7 @@ ngx_mcp_redis_greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
     ngx_mcp_redis_conf_t *conf = redis->dialer.conf;
     ngx_mcp_redis_conn_t *conn = &redis->data;
 
-    ngx_mcp_redis_event_cancel(&redis->search.timer);
+    ngx_mcp_event_cancel(&redis->search.timer);
     ngx_mcp_redis_conn_open(conn, node);
 
     conn->on_reply = ngx_mcp_redis_greeted;
