@@ -19,6 +19,7 @@ SOURCES     := $(sort $(wildcard src/*.c src/*/*.c))
 OBJECTS     := $(SOURCES:src/%.c=$(OUT)/obj/%.o)
 LUA_SCRIPTS := $(sort $(wildcard src/store/lua/*.lua))
 LUA_HEADER  := $(NGX_OBJS)/ngx_mcp_lua.h
+PAGE_HEADER := $(NGX_OBJS)/ngx_mcp_page.h
 
 WARNINGS   := -Wall -Wextra -Wpointer-arith -Wno-unused-parameter
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=undefined
@@ -45,7 +46,7 @@ $(MODULE): $(OBJECTS) $(NGX_OBJS)/$(NAME)_modules.o $(OUT)/obj/link.settings
 	@$(MODULE_LINK) -o $@.tmp && mv $@.tmp $@
 
 $(OUT)/obj/%.o: src/%.c $(NGX_CONFIGURED) $(OUT)/obj/compile.settings \
-                | $(LUA_HEADER)
+                | $(LUA_HEADER) $(PAGE_HEADER)
 	@echo "  CC  $<"
 	@mkdir -p $(@D)
 	@$(MODULE_COMPILE) -MMD -MP -c $< -o $@
@@ -62,7 +63,10 @@ $(NGX_CONFIGURED): config scripts/configure-nginx.sh $(BUILD)/nginx/settings
 	@touch $@
 
 $(LUA_HEADER): FORCE
-	@$(call refresh,scripts/embed-lua.sh $(LUA_SCRIPTS))
+	@$(call refresh,scripts/embed.sh $(LUA_SCRIPTS))
+
+$(PAGE_HEADER): FORCE
+	@$(call refresh,scripts/embed.sh src/admin/status.html)
 
 $(BUILD)/nginx/settings: FORCE
 	@$(call refresh,echo $(call quote,$(NGINX_SRC) $(NGINX_FLAGS)); \

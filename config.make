@@ -1,9 +1,14 @@
 ngx_mcp_scripts=$(echo "$ngx_addon_dir"/src/store/lua/*.lua)
+ngx_mcp_page=$ngx_addon_dir/src/admin/status.html
 
 cat >> "$NGX_MAKEFILE" << END
 
-$NGX_OBJS/ngx_mcp_lua.h:	$ngx_addon_dir/scripts/embed-lua.sh $ngx_mcp_scripts
-	sh $ngx_addon_dir/scripts/embed-lua.sh $ngx_mcp_scripts > \$@.tmp
+$NGX_OBJS/ngx_mcp_lua.h:	$ngx_addon_dir/scripts/embed.sh $ngx_mcp_scripts
+	sh $ngx_addon_dir/scripts/embed.sh $ngx_mcp_scripts > \$@.tmp
+	mv \$@.tmp \$@
+
+$NGX_OBJS/ngx_mcp_page.h:	$ngx_addon_dir/scripts/embed.sh $ngx_mcp_page
+	sh $ngx_addon_dir/scripts/embed.sh $ngx_mcp_page > \$@.tmp
 	mv \$@.tmp \$@
 
 END

@@ -1,7 +1,8 @@
 # The demo, the tests and the linters. Each target installs what it needs.
 
-# scripts/setup.sh warns where it could not install the stores that this needs.
-UNMET = $(if $(CI)$(shell command -v micromamba),,t/redis-servers.test.js)
+# scripts/setup.sh warns where it could not install what these need.
+UNMET = $(if $(CI)$(shell command -v micromamba),, \
+             t/redis-servers.test.js t/conformance.test.js)
 
 TESTS  ?= $(filter-out $(UNMET),$(sort $(wildcard t/*.test.js)))
 MATRIX ?= bookworm trixie sid
@@ -62,14 +63,14 @@ lint: deps-lint
 	@$(MAKE) $(SUBMAKE) -k -Oline lint-c lint-js lint-python lint-shell lint-lua \
 	    lint-tidy
 
-lint-c: $(NGX_OBJS)/$(NAME)_modules.o $(LUA_HEADER)
+lint-c: $(NGX_OBJS)/$(NAME)_modules.o $(LUA_HEADER) $(PAGE_HEADER)
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(MAKE) --no-print-directory OUT=$(BUILD)/werror CFLAGS="-O2 -Werror"
 
 lint-tidy: $(TIDIED)
 
 $(BUILD)/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES)) $(NGX_CONFIGURED) \
-                    | $(LUA_HEADER)
+                    | $(LUA_HEADER) $(PAGE_HEADER)
 	@echo "  TIDY  $<"
 	@mkdir -p $(@D)
 	@clang-tidy --quiet $< -- $(WARNINGS) $(TIDY_INCS) > $@ 2>&1 \

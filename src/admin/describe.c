@@ -1,0 +1,144 @@
+#include "admin/describe.h"
+#include "admin/snapshot.h"
+#include "http/answer.h"
+#include "session/fields.h"
+#include "session/id.h"
+
+static const char *const state_names[] = {NULL, "live", "dormant", "ended"};
+
+static const char *const causes[NGX_MCP_REASONS] = {
+    "No reason was recorded.",
+    "Its client deleted it.",
+    "It was idle for longer than mcp_idle_timeout.",
+    "It was evicted to make room, at a session cap or in a full zone.",
+    "Its server went away or no longer knew it.",
+    "An operator ended it.",
+    "Its HTTP+SSE stream closed.",
+    "Its server was drained."};
+
+static void
+write_field(ngx_mcp_doc_t *doc, const char *name, const ngx_str_t *fields,
+            const char *field)
+{
+    ngx_str_t value = ngx_mcp_fields_get(fields, field);
+
+    ngx_mcp_doc_string(doc, name, &value);
+}
+
+void
+ngx_mcp_describe(ngx_mcp_call_t *call, const ngx_mcp_record_t *record)
+{
+    ngx_mcp_doc_t         *doc = call->doc;
+    const ngx_mcp_facts_t *facts = &record->facts;
+
+    ngx_mcp_call_name_session(call, &record->key);
+    ngx_mcp_doc_text(doc, "state", state_names[facts->state]);
+
+    if (facts->state == NGX_MCP_LIVE) {
+        ngx_mcp_doc_null(doc, "reason");
+
+    } else {
+        ngx_mcp_doc_text(doc, "reason", ngx_mcp_reason_names[facts->reason]);
+    }
+
+    ngx_mcp_doc_string(doc, "server", &record->server);
+    ngx_mcp_doc_number(doc, "created", facts->created);
+    ngx_mcp_doc_number(doc, "moves", facts->generation);
+    ngx_mcp_doc_flag(doc, "owned", facts->flags & NGX_MCP_OWNED);
+    ngx_mcp_doc_flag(doc, "legacy", facts->flags & NGX_MCP_LEGACY);
+
+    write_field(doc, "client_name", &record->origin, "client");
+    write_field(doc, "protocol_version", &record->origin, "version");
+    write_field(doc, "location", &record->origin, "location");
+}
+
+static void
+write_verdict(ngx_mcp_call_t *call, ngx_mcp_outcome_e outcome, const char *text)
+{
+    ngx_mcp_doc_string(call->doc, "outcome", &ngx_mcp_outcomes[outcome].name);
+    ngx_mcp_doc_text(call->doc, "explanation", text);
+}
+
+static const char *
+whereabouts(ngx_mcp_upstream_t *up, const ngx_str_t *server)
+{
+    switch (ngx_mcp_server_listing(up, server)) {
+    case NGX_MCP_SERVER_DOWN:
+        return "It is live, but its server is marked down.";
+
+    case NGX_MCP_SERVER_MISSING:
+        return "It is live, but this edge does not list its server.";
+
+    default:
+        return ngx_mcp_server_drain(up, server) == NGX_MCP_MOVING
+                   ? "It is live, and is about to leave its drained server."
+                   : "It is live, and its requests go to its server.";
+    }
+}
+
+void
+ngx_mcp_explain(ngx_mcp_call_t *call, const ngx_mcp_record_t *record)
+{
+    u_char    buffer[256];
+    ngx_str_t text = {0, buffer};
+    u_char    reason = record->facts.reason;
+
+    if (record->facts.state == NGX_MCP_ENDED) {
+        write_verdict(call, ngx_mcp_outcome_of(reason), causes[reason]);
+        return;
+    }
+
+    ngx_mcp_doc_null(call->doc, "outcome");
+
+    if (record->facts.state == NGX_MCP_LIVE) {
+        ngx_mcp_doc_text(call->doc, "explanation",
+                         whereabouts(call->query.up, &record->server));
+        return;
+    }
+
+    text.len = ngx_snprintf(buffer, sizeof(buffer),
+                            "%s Its next call brings it back.", causes[reason])
+               - buffer;
+
+    ngx_mcp_doc_string(call->doc, "explanation", &text);
+}
+
+void
+ngx_mcp_explain_unknown(ngx_mcp_call_t *call, const ngx_str_t *id,
+                        const ngx_str_t *owner)
+{
+    ngx_mcp_id_t     parts;
+    ngx_mcp_query_t *q = &call->query;
+
+    ngx_mcp_call_name_session(call, &q->record.key);
+    ngx_mcp_doc_text(call->doc, "state", "unknown");
+
+    switch (id->len
+                ? ngx_mcp_id_verify(q->pool, &q->up->keyring, id, owner, &parts)
+                : NGX_MCP_ID_VALID)
+    {
+    case NGX_MCP_ID_MALFORMED:
+        write_verdict(call, NGX_MCP_MALFORMED_ID,
+                      "This module did not issue the id, or it was cut short.");
+        break;
+
+    case NGX_MCP_ID_UNKNOWN_KEY:
+        write_verdict(
+            call, NGX_MCP_UNKNOWN_KEY,
+            "The id was signed for another upstream, or with a secret "
+            "that this edge does not have.");
+        break;
+
+    case NGX_MCP_ID_FORGED:
+        write_verdict(call, NGX_MCP_FORGED_ID,
+                      "There is no record of it. The id was altered, or it "
+                      "belongs to an owner that was not given.");
+        break;
+
+    default:
+        write_verdict(
+            call, NGX_MCP_SESSION_UNKNOWN,
+            "There is no record of it. It ended some time ago, or the "
+            "store has lost its data since it began.");
+    }
+}

@@ -1,0 +1,213 @@
+/* The API's view of upstreams and their servers, and drain marks. */
+
+#include "admin/call.h"
+#include "admin/snapshot.h"
+
+static const char *const mode_names[] = {"stateful", "stateless", "shared"};
+static const char *const drain_names[] = {"serving", "draining", "moving"};
+
+static const char *
+health(const ngx_mcp_peer_t *peer)
+{
+    if (peer == NULL) {
+        return "unlisted";
+    }
+
+    if (peer->down || peer->draining) {
+        return peer->down ? "down" : "drain";
+    }
+
+    return peer->failing ? "failing" : "up";
+}
+
+static void
+write_servers(ngx_mcp_doc_t *doc, ngx_mcp_snapshot_t *snapshot)
+{
+    ngx_uint_t     i;
+    ngx_mcp_row_t *row = snapshot->servers.elts;
+
+    ngx_mcp_doc_array(doc, "servers");
+
+    for (i = 0; i < snapshot->servers.nelts; i++, row++) {
+        ngx_mcp_doc_object(doc, NULL);
+        ngx_mcp_doc_string(doc, "server", &row->name);
+        ngx_mcp_doc_text(doc, "health", health(row->peer));
+        ngx_mcp_doc_flag(doc, "backup", row->peer && row->peer->backup);
+        ngx_mcp_doc_text(doc, "drain", drain_names[row->drain]);
+        ngx_mcp_doc_number(doc, "sessions", row->sessions);
+        ngx_mcp_doc_number(doc, "streams", row->streams);
+        ngx_mcp_doc_close(doc);
+    }
+
+    ngx_mcp_doc_close(doc);
+}
+
+static void
+write_endings(ngx_mcp_call_t *call, ngx_mcp_snapshot_t *snapshot)
+{
+    ngx_uint_t        i;
+    ngx_mcp_doc_t    *doc = call->doc;
+    ngx_mcp_ending_t *ending = snapshot->endings;
+
+    ngx_mcp_doc_array(doc, "endings");
+
+    for (i = 0; i < snapshot->ended; i++, ending++) {
+        ngx_mcp_doc_object(doc, NULL);
+        ngx_mcp_call_name_session(call, &ending->key);
+        ngx_mcp_doc_text(doc, "state",
+                         ending->state == NGX_MCP_ENDED ? "ended" : "dormant");
+        ngx_mcp_doc_text(doc, "reason", ngx_mcp_reason_names[ending->reason]);
+        ngx_mcp_doc_number(doc, "time", ending->time);
+        ngx_mcp_doc_close(doc);
+    }
+
+    ngx_mcp_doc_close(doc);
+}
+
+static void
+write_limit(ngx_mcp_doc_t *doc, const char *name, ngx_uint_t limit)
+{
+    if (limit == NGX_MCP_UNLIMITED) {
+        ngx_mcp_doc_null(doc, name);
+
+    } else {
+        ngx_mcp_doc_number(doc, name, limit);
+    }
+}
+
+static void
+write_store(ngx_mcp_doc_t *doc, ngx_mcp_snapshot_t *snapshot)
+{
+    ngx_mcp_doc_object(doc, "store");
+    ngx_mcp_doc_text(doc, "type",
+                     snapshot->up->conf->redis ? "redis" : "memory");
+    ngx_mcp_doc_flag(doc, "up", snapshot->store_up != 0);
+    ngx_mcp_doc_number(doc, "edges", snapshot->edges);
+    ngx_mcp_doc_number(doc, "zone_used", snapshot->used);
+    ngx_mcp_doc_number(doc, "zone_capacity", snapshot->capacity);
+    ngx_mcp_doc_close(doc);
+}
+
+static void
+write_upstream(ngx_mcp_call_t *call, ngx_mcp_snapshot_t *snapshot)
+{
+    ngx_mcp_doc_t      *doc = call->doc;
+    ngx_mcp_upstream_t *up = snapshot->up;
+
+    ngx_mcp_doc_object(doc, NULL);
+
+    ngx_mcp_doc_string(doc, "upstream", &up->name);
+    ngx_mcp_doc_text(doc, "mode", mode_names[up->mode]);
+    ngx_mcp_doc_flag(doc, "recover", up->conf->recover);
+    write_limit(doc, "session_limit", up->conf->sessions_per_server);
+    write_limit(doc, "stream_limit", up->conf->streams_per_server);
+
+    ngx_mcp_doc_number(doc, "live", snapshot->live);
+    ngx_mcp_doc_number(doc, "dormant", snapshot->dormant);
+    ngx_mcp_doc_number(doc, "reaps_pending", snapshot->orphans);
+    ngx_mcp_doc_number(doc, "parked", snapshot->parked);
+
+    write_store(doc, snapshot);
+    write_servers(doc, snapshot);
+    write_endings(call, snapshot);
+
+    ngx_mcp_doc_close(doc);
+}
+
+void
+ngx_mcp_api_status(ngx_mcp_call_t *call)
+{
+    ngx_uint_t           i;
+    ngx_mcp_snapshot_t   snapshot;
+    ngx_mcp_upstream_t **up;
+    ngx_mcp_loc_conf_t  *mlcf;
+    ngx_mcp_main_conf_t *mmcf;
+
+    mlcf = ngx_http_get_module_loc_conf(call->r, ngx_http_mcp_module);
+    mmcf = ngx_http_get_module_main_conf(call->r, ngx_http_mcp_module);
+
+    ngx_mcp_doc_string(call->doc, "edge", (ngx_str_t *) &ngx_cycle->hostname);
+    ngx_mcp_doc_number(call->doc, "time", ngx_time());
+    ngx_mcp_doc_flag(call->doc, "write", mlcf->admin_write);
+    ngx_mcp_doc_array(call->doc, "upstreams");
+
+    for (i = 0, up = mmcf->upstreams.elts; i < mmcf->upstreams.nelts; i++) {
+        if (ngx_mcp_snapshot_take(&snapshot, up[i], call->query.pool) != NGX_OK)
+        {
+            ngx_mcp_call_fail_store(call, NGX_MCP_STORE_ERROR);
+            return;
+        }
+
+        write_upstream(call, &snapshot);
+    }
+
+    ngx_mcp_call_finish(call);
+}
+
+static void
+on_marked(ngx_mcp_query_t *q)
+{
+    if (q->result == NGX_MCP_STORE_OK) {
+        ngx_mcp_call_finish(q->data);
+
+    } else {
+        ngx_mcp_call_fail_store(q->data, q->result);
+    }
+}
+
+static void
+mark(ngx_mcp_call_t *call, ngx_mcp_drain_e drain)
+{
+    ngx_str_t          server = ngx_mcp_call_param(call, "server");
+    ngx_mcp_query_t   *q = &call->query;
+    ngx_mcp_snapshot_t snapshot;
+
+    if (ngx_mcp_snapshot_take(&snapshot, q->up, q->pool) != NGX_OK) {
+        ngx_mcp_call_fail_store(call, NGX_MCP_STORE_ERROR);
+        return;
+    }
+
+    if (ngx_mcp_snapshot_server(&snapshot, &server) == NULL) {
+        ngx_mcp_call_fail(
+            call, NGX_HTTP_NOT_FOUND, "unknown_server",
+            "\"server\" must be an address that the status lists");
+        return;
+    }
+
+    ngx_log_error(NGX_LOG_NOTICE, call->r->connection->log, 0,
+                  "mcp admin marks server \"%V\" of \"%V\" as \"%s\"", &server,
+                  &q->up->name, drain_names[drain]);
+
+    ngx_mcp_doc_string(call->doc, "server", &server);
+    ngx_mcp_doc_text(call->doc, "drain", drain_names[drain]);
+
+    q->handler = on_marked;
+    ngx_mcp_store_drain(q, &server, drain);
+}
+
+void
+ngx_mcp_api_drain(ngx_mcp_call_t *call)
+{
+    ngx_str_t           move = ngx_mcp_call_param(call, "move");
+    ngx_mcp_upstream_t *up = call->query.up;
+
+    if (move.len == 0 || ngx_mcp_str_is(&move, "false")) {
+        mark(call, NGX_MCP_DRAINING);
+
+    } else if (!ngx_mcp_str_is(&move, "true")) {
+        ngx_mcp_call_reject(call, "\"move\" must be true or false");
+
+    } else if (!up->conf->recover && up->mode != NGX_MCP_STATELESS) {
+        ngx_mcp_call_fail(call, NGX_HTTP_CONFLICT, "recovery_off",
+                          "Sessions can move only with \"mcp_recover on\"");
+
+    } else {
+        mark(call, NGX_MCP_MOVING);
+    }
+}
+
+void
+ngx_mcp_api_undrain(ngx_mcp_call_t *call)
+{
+    mark(call, NGX_MCP_SERVING);
+}

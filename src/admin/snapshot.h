@@ -1,0 +1,44 @@
+/* A copy of an upstream's figures, to be written out without the zone's lock.
+ */
+
+#ifndef NGX_MCP_SNAPSHOT_H
+#define NGX_MCP_SNAPSHOT_H
+
+#include "upstream/servers.h"
+
+typedef struct {
+    ngx_str_t       name;     /* its address */
+    ngx_mcp_peer_t *peer;     /* NULL if this edge does not list it */
+    ngx_uint_t      sessions; /* live, on all edges */
+    ngx_uint_t      streams;  /* attached through this edge */
+    ngx_uint_t      drain;    /* ngx_mcp_drain_e */
+} ngx_mcp_row_t;
+
+typedef struct {
+    ngx_mcp_upstream_t *up;       /* whose figures these are */
+    ngx_array_t         servers;  /* ngx_mcp_row_t, the listed ones first */
+    ngx_uint_t          live;     /* sessions, on all edges */
+    ngx_uint_t          dormant;  /* sessions, on all edges */
+    ngx_uint_t          orphans;  /* DELETEs to be sent, by any edge */
+    ngx_uint_t          edges;    /* that share the store */
+    ngx_uint_t          parked;   /* streams on this edge */
+    ngx_uint_t          store_up; /* 0 while Redis does not answer */
+    ngx_uint_t          cached;   /* live sessions in the zone */
+    ngx_uint_t          used;     /* bytes of the zone */
+    ngx_uint_t          capacity; /* bytes at which shedding begins */
+    ngx_mcp_stats_t     stats;    /* the counters */
+    ngx_uint_t          ended;    /* how many "endings" there are */
+    ngx_mcp_ending_t    endings[NGX_MCP_ENDINGS]; /* the latest first */
+} ngx_mcp_snapshot_t;
+
+/* By ngx_mcp_reason_e. */
+extern const char *const ngx_mcp_reason_names[NGX_MCP_REASONS];
+
+ngx_int_t ngx_mcp_snapshot_take(ngx_mcp_snapshot_t *snapshot,
+                                ngx_mcp_upstream_t *up, ngx_pool_t *pool);
+
+/* NULL if no edge lists the server and nothing is left on it. */
+ngx_mcp_row_t *ngx_mcp_snapshot_server(ngx_mcp_snapshot_t *snapshot,
+                                       const ngx_str_t    *name);
+
+#endif
