@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: setup.sh build | deb | demo | test | lint
+# Usage: setup.sh build | deb | demo | test | bench | lint
 # Installs what that job needs and this Debian machine lacks.
 set -euo pipefail
 
@@ -63,9 +63,15 @@ setup_test() {
     # Debian has no micromamba. Outside CI, the rest of the suite still runs.
     if [ -n "${CI-}" ] || command -v micromamba > /dev/null; then
         t/setup-stores.sh
+        t/setup-node22.sh
     else
-        echo "warning: without micromamba, Redis 8 and Valkey are not tested" >&2
+        echo "warning: without micromamba, Redis 8, Valkey and conformance are not tested" >&2
     fi
+}
+
+setup_bench() {
+    setup_demo
+    need_packages redis-server util-linux wrk
 }
 
 setup_lint() {
@@ -85,6 +91,7 @@ case ${1-} in
     deb) setup_deb ;;
     demo) setup_demo ;;
     test) setup_test ;;
+    bench) setup_bench ;;
     lint) setup_lint ;;
-    *) die "usage: $0 build | deb | demo | test | lint" ;;
+    *) die "usage: $0 build | deb | demo | test | bench | lint" ;;
 esac

@@ -36,7 +36,7 @@ typedef struct {
 
     ngx_uint_t streams_per_server;  /* or NGX_MCP_UNLIMITED */
     ngx_uint_t streams_per_client;  /* or NGX_MCP_UNLIMITED */
-    ngx_uint_t parked;              /* for each worker, or NGX_MCP_UNLIMITED */
+    ngx_uint_t parked;              /* or NGX_MCP_UNLIMITED */
     ngx_flag_t refuse;              /* overflow=refuse */
     ngx_msec_t stream_idle_timeout; /* mcp_stream_idle_timeout */
 
