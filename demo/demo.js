@@ -1,0 +1,113 @@
+// Runs nginx with three servers and six clients on the official TypeScript SDK, with no Redis.
+// Every line that it prints is checked against what the servers recorded.
+import assert from 'node:assert/strict';
+import path from 'node:path';
+import { Lab } from '../t/lib/lab.js';
+import { connect } from '../t/lib/official.js';
+import { times, waitFor } from '../t/lib/util.js';
+
+const settings = (idleTimeout) => [
+  'mcp_max_streams per_server=1;',
+  `mcp_idle_timeout ${idleTimeout};`,
+  'mcp_recover on;',
+];
+
+const heading = (text) => console.log(`\n${text}`);
+const say = (text) => console.log(`   ${text}`);
+
+async function start(lab) {
+  const workers = await times(3, (i) => lab.typescript({ name: `worker-${'abc'[i]}` }));
+  const edge = await lab.edge({ servers: workers, upstream: settings('2s').join('\n    ') });
+  console.log(`nginx listens on ${edge.address}, in front of\n`);
+  say('upstream workers {');
+  workers.forEach(({ address, name }) => say(`    server ${address};  # ${name}`));
+  ['mcp_affinity;', ...settings('2s')].forEach((line) => say(`    ${line}`));
+  say('}');
+  return { workers, edge };
+}
+
+async function showRouting(edge, workers) {
+  heading('1. Each client stays on its worker. Who answered its five calls:');
+  const clients = await times(6, () => connect(edge), 1);
+  for (const [i, client] of clients.entries()) {
+    const answers = await times(5, () => client.call('whoami'));
+    const names = answers.map(({ server }) => server);
+    say(`client ${i + 1}  ${names.join(' ')}`);
+    assert.equal(new Set(names).size, 1);
+    client.worker = workers.find(({ name }) => name === names[0]);
+    client.backendId = answers[0].session;
+  }
+  return clients;
+}
+
+async function showStreamCap(clients, workers) {
+  heading('2. The stream cap holds. Every client listens, but a worker carries only one stream:');
+  const listens = ({ fetch }) => fetch.requests.some((r) => r.method === 'GET' && r.status === 200);
+  await waitFor(() => clients.every(listens), 'every client to listen');
+  await waitFor(() => workers.every(({ ledger }) => ledger.streams().open), 'the streams');
+
+  let held = 0;
+  for (const { name, ledger } of workers) {
+    const { open, peak } = ledger.streams();
+    const listeners = clients.filter(({ worker }) => worker.name === name).length;
+    say(`${name}  listeners ${listeners}, streams ${open}, most at once ${peak}`);
+    assert.equal(peak, 1);
+    held += open;
+  }
+  say(`${clients.length} streams are open; the workers hold ${held} and nginx parks the rest`);
+}
+
+async function showIdleTimeout(client) {
+  heading('3. An abandoned session is deleted.');
+  const { name, ledger } = client.worker;
+  const left = Date.now();
+  await client.close();
+  say('client 6 leaves without a word');
+  const { time } = await waitFor(() => ledger.deletes(client.backendId)[0], 'the DELETE');
+  await waitFor(() => !ledger.live().includes(client.backendId), 'the session to close');
+  say(`${((time - left) / 1000).toFixed(1)} s later ${name} got a DELETE from nginx`);
+}
+
+async function showRecovery(client) {
+  heading('4. A worker dies, and its client carries on.');
+  const { worker, transport } = client;
+  const id = transport.sessionId;
+  await worker.kill();
+  say(`kill -9 ${worker.name}`);
+  const { server } = await client.call('whoami');
+  assert.notEqual(server, worker.name);
+  assert.equal(transport.sessionId, id);
+  say(`client 1's next call is answered by ${server}, with no error and the same session id`);
+}
+
+async function stayUp(edge, workers) {
+  await Promise.all(workers.filter(({ alive }) => !alive).map((worker) => worker.start()));
+  await edge.reload({ upstream: settings('30m').join('\n    ') });
+  heading(`Point your MCP client at ${edge.url} and call the tool "whoami".`);
+  say(`configuration  ${path.join(edge.dir, 'nginx.conf')}`);
+  say(`access log     ${path.join(edge.dir, 'access.log')}`);
+  say('The idle timeout is now 30 minutes. Ctrl-C stops everything.');
+  await edge.process.exited;
+}
+
+async function run(lab) {
+  const { workers, edge } = await start(lab);
+  const clients = await showRouting(edge, workers);
+  await showStreamCap(clients, workers);
+  await showIdleTimeout(clients[5]);
+  await showRecovery(clients[0]);
+  await Promise.all(clients.slice(0, 5).map((client) => client.close()));
+  if (process.env.KEEP === '1') await stayUp(edge, workers);
+}
+
+const interrupted = new Promise((resolve) => {
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => resolve());
+});
+
+const lab = new Lab();
+const problems = [];
+await Promise.race([run(lab), interrupted]).catch((error) => problems.push(error.message));
+problems.push(...(await lab.stop()));
+if (problems.length) console.error(`\nThe demo failed: ${problems.join('\n')}\n${lab.logTails()}`);
+lab.remove();
+process.exit(problems.length ? 1 : 0);
