@@ -9,13 +9,27 @@
 #define LONGEST_TTL ((uint32_t) 24 * 3600 * 1000)
 #define SHORTEST_TTL 1000
 
+static ngx_flag_t
+names_task(const ngx_str_t *method)
+{
+    return ngx_mcp_str_is(method, "tasks/get")
+           || ngx_mcp_str_is(method, "tasks/update")
+           || ngx_mcp_str_is(method, "tasks/cancel");
+}
+
 ngx_flag_t
 ngx_mcp_task_is_named(ngx_mcp_ctx_t *ctx)
 {
-    return ctx->up->conf->tasks
-           && (ngx_mcp_str_is(&ctx->method, "tasks/get")
-               || ngx_mcp_str_is(&ctx->method, "tasks/update")
-               || ngx_mcp_str_is(&ctx->method, "tasks/cancel"));
+    ngx_str_t mirrored;
+
+    if (!ctx->up->conf->tasks) {
+        return 0;
+    }
+
+    /* of a body with two "method" keys, the backend may read the other */
+    mirrored = ngx_mcp_header_value(ctx->r, "Mcp-Method");
+
+    return names_task(&ctx->method) || names_task(&mirrored);
 }
 
 static void
@@ -40,6 +54,7 @@ on_find(ngx_mcp_query_t *q)
         (void) ngx_mcp_store_put(ctx->up, &q->record, NULL, NULL);
 
         ctx->kind = NGX_MCP_TASK;
+        ctx->record = q->record;
         ctx->outcome = NGX_MCP_TASK_ROUTED;
         ctx->route.server = q->record.server;
         ctx->route.pinned = 1;
@@ -80,21 +95,39 @@ ngx_mcp_task_route(ngx_mcp_ctx_t *ctx)
     ngx_mcp_store_find(q);
 }
 
+/* Null, or whatever else is not a count of milliseconds, means no limit. */
 static uint32_t
-read_ttl(const ngx_str_t *result)
+read_ttl(const ngx_str_t *result, uint32_t absent)
 {
-    off_t     ttl = NGX_ERROR;
+    off_t     ttl;
     ngx_str_t value;
 
-    if (ngx_mcp_json_find(result, "ttlMs", &value) == NGX_OK) {
-        ttl = ngx_atoof(value.data, value.len);
+    if (ngx_mcp_json_find(result, "ttlMs", &value) != NGX_OK) {
+        return absent;
     }
+
+    ttl = ngx_atoof(value.data, value.len);
 
     if (ttl == NGX_ERROR || ttl > LONGEST_TTL) {
         return LONGEST_TTL;
     }
 
     return (uint32_t) ngx_max(ttl, SHORTEST_TTL);
+}
+
+/* A server may give a task more time in its answer to a poll. */
+static void
+extend(ngx_mcp_ctx_t *ctx, const ngx_str_t *result)
+{
+    ngx_mcp_facts_t *facts = &ctx->record.facts;
+    uint32_t         ttl = read_ttl(result, facts->ttl);
+
+    if (ttl > facts->ttl) {
+        facts->ttl = ttl;
+        facts->revision++;
+
+        (void) ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL);
+    }
 }
 
 static void
@@ -113,18 +146,17 @@ on_stored(ngx_mcp_query_t *q)
     ngx_mcp_ctx_continue(ctx, ngx_mcp_filter_resume, 0);
 }
 
-void
-ngx_mcp_task_learn(ngx_mcp_ctx_t *ctx, const ngx_str_t *response)
+static void
+pin(ngx_mcp_ctx_t *ctx, const ngx_str_t *result)
 {
-    ngx_str_t        result, value, type, id;
+    ngx_str_t        value, type, id;
     ngx_mcp_query_t *q;
 
     if (ctx->route.server.len == 0 || ctx->response.storing
-        || ngx_mcp_json_find(response, "result", &result) != NGX_OK
-        || ngx_mcp_json_find(&result, "resultType", &value) != NGX_OK
+        || ngx_mcp_json_find(result, "resultType", &value) != NGX_OK
         || ngx_mcp_json_string(ctx->pool, &value, &type) != NGX_OK
         || !ngx_mcp_str_is(&type, "task")
-        || ngx_mcp_json_find(&result, "taskId", &value) != NGX_OK
+        || ngx_mcp_json_find(result, "taskId", &value) != NGX_OK
         || ngx_mcp_json_string(ctx->pool, &value, &id) != NGX_OK)
     {
         return;
@@ -140,9 +172,26 @@ ngx_mcp_task_learn(ngx_mcp_ctx_t *ctx, const ngx_str_t *response)
 
     q->record.facts.state = NGX_MCP_PIN;
     q->record.facts.revision = NGX_MCP_FIRST_REVISION;
-    q->record.facts.ttl = read_ttl(&result);
+    q->record.facts.ttl = read_ttl(result, LONGEST_TTL);
     q->record.server = ctx->route.server;
 
     ctx->response.storing = 1;
     ngx_mcp_store_publish(q);
+}
+
+void
+ngx_mcp_task_learn(ngx_mcp_ctx_t *ctx, const ngx_str_t *response)
+{
+    ngx_str_t result;
+
+    if (ngx_mcp_json_find(response, "result", &result) != NGX_OK) {
+        return;
+    }
+
+    if (ctx->kind == NGX_MCP_TASK) {
+        extend(ctx, &result);
+
+    } else {
+        pin(ctx, &result);
+    }
 }

@@ -11,12 +11,13 @@ ngx_flag_t ngx_mcp_task_is_named(ngx_mcp_ctx_t *ctx);
 /* Takes such a request over, and forwards or fails it. */
 void ngx_mcp_task_route(ngx_mcp_ctx_t *ctx);
 
-/* Whether the request's result may be a new task. */
+/* Whether the request's result may begin a task, or a longer life for one. */
 #define ngx_mcp_task_may_begin(ctx)                                            \
-    ((ctx)->up->conf->tasks && (ctx)->kind == NGX_MCP_PLAIN                    \
-     && (ctx)->method.len)
+    ((ctx)->kind == NGX_MCP_TASK                                               \
+     || ((ctx)->up->conf->tasks && (ctx)->kind == NGX_MCP_PLAIN                \
+         && (ctx)->method.len))
 
-/* If it is one, the answer waits until the task is stored. */
+/* Reads such a result. The answer with a new task waits until it is stored. */
 void ngx_mcp_task_learn(ngx_mcp_ctx_t *ctx, const ngx_str_t *response);
 
 #endif

@@ -41,25 +41,32 @@ ngx_mcp_legacy_has_route(ngx_http_request_t *r)
     return r->args.len && find_route(r, &route) == NGX_OK;
 }
 
-/* nginx writes the request line to its logs, and the route opens the session.
- */
+/* nginx logs the request line, and the route is a key to the session. */
 static ngx_int_t
 hide_route(ngx_http_request_t *r)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_ROUTE_ARG "=");
 
-    u_char *p, *last;
+    u_char    *p, *last;
+    ngx_flag_t is_route;
 
     if (ngx_mcp_str_copy(r->pool, &r->request_line, &r->request_line) != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    last = r->request_line.data + r->request_line.len;
-    p = ngx_strlcasestrn(r->request_line.data, last, name.data, name.len - 1);
+    p = r->request_line.data;
+    last = p + r->request_line.len;
 
-    for (p = p ? p + name.len : last; p < last && *p != '&' && *p != ' '; p++) {
-        *p = '*';
+    /* the line begins with its method, so a byte precedes every match */
+
+    while ((p = ngx_strlcasestrn(p, last, name.data, name.len - 1))) {
+        is_route = p[-1] == '?' || p[-1] == '&';
+
+        for (p += name.len; is_route && p < last && *p != '&' && *p != ' '; p++)
+        {
+            *p = '*';
+        }
     }
 
     return NGX_OK;
@@ -162,6 +169,9 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_event_t *event)
     ngx_mcp_outcome_e refusal;
 
     if (ngx_mcp_endpoint_split(&event->fields.data, &base, &query) != NGX_OK) {
+        ngx_mcp_log(NGX_LOG_ERR, ctx,
+                    "mcp server \"%V\" gave an endpoint that is not a URL",
+                    &ctx->route.server);
         return NGX_MCP_BACKEND_ID_INVALID;
     }
 
