@@ -16,13 +16,14 @@ unmap(void *data)
 }
 
 static void
-map_file(ngx_mcp_ctx_t *ctx, ngx_file_t *file)
+map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
 {
-    void               *p;
+    ngx_file_t *file = &temp->file; /* whose own offset moves with each read */
+    void       *p;
     ngx_pool_cleanup_t *cln;
 
-    if (file->fd == NGX_INVALID_FILE || file->offset == 0
-        || file->offset > MAX_SEARCHED)
+    if (file->fd == NGX_INVALID_FILE || temp->offset == 0
+        || temp->offset > MAX_SEARCHED)
     {
         return;
     }
@@ -32,7 +33,7 @@ map_file(ngx_mcp_ctx_t *ctx, ngx_file_t *file)
         return;
     }
 
-    p = mmap(NULL, (size_t) file->offset, PROT_READ, MAP_SHARED, file->fd, 0);
+    p = mmap(NULL, (size_t) temp->offset, PROT_READ, MAP_SHARED, file->fd, 0);
     if (p == MAP_FAILED) {
         ngx_log_error(NGX_LOG_CRIT, ctx->r->connection->log, ngx_errno,
                       "cannot map the request body in \"%V\"", &file->name);
@@ -40,7 +41,7 @@ map_file(ngx_mcp_ctx_t *ctx, ngx_file_t *file)
     }
 
     ctx->body.data = p;
-    ctx->body.len = (size_t) file->offset;
+    ctx->body.len = (size_t) temp->offset;
 
     cln->handler = unmap;
     cln->data = &ctx->body;
@@ -92,7 +93,7 @@ ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
     }
 
     if (rb->temp_file) {
-        map_file(ctx, &rb->temp_file->file);
+        map_file(ctx, rb->temp_file);
 
     } else {
         join_buffers(ctx, rb->bufs);
@@ -147,8 +148,7 @@ ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
 
         if (ctx->method.len
             || (!thorough
-                && rb->temp_file->file.offset
-                       > (off_t) NGX_MCP_MAX_STORED_BODY))
+                && rb->temp_file->offset > (off_t) NGX_MCP_MAX_STORED_BODY))
         {
             return;
         }
