@@ -127,6 +127,10 @@ route_without_session(ngx_mcp_ctx_t *ctx)
         if (refusal) {
             ngx_mcp_fail(ctx, refusal);
 
+        } else if (ctx->r->method == NGX_HTTP_OPTIONS) {
+            /* a preflight has no credentials to name its owner */
+            ngx_mcp_forward(ctx);
+
         } else {
             enter_session(ctx);
         }
