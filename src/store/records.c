@@ -18,7 +18,7 @@ ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
         entry->covered = (uint32_t) (ngx_current_msec + offset);
     }
 
-    return (int32_t) ngx_max(offset, -NGX_MAX_INT32_VALUE);
+    return (int32_t) ngx_max(offset, -INT32_MAX);
 }
 
 /*
