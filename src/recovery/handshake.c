@@ -52,21 +52,27 @@ after_no_answer(ngx_mcp_replay_t *replay)
 }
 
 /* A server that is in trouble, or wants a fresh token, has not refused. */
+static ngx_flag_t
+is_refusal(ngx_uint_t status)
+{
+    return status >= NGX_HTTP_SPECIAL_RESPONSE
+           && status < NGX_HTTP_INTERNAL_SERVER_ERROR
+           && status != NGX_HTTP_TOO_MANY_REQUESTS
+           && status != NGX_HTTP_UNAUTHORIZED;
+}
+
 static void
 after_error_status(ngx_mcp_replay_t *replay)
 {
-    ngx_uint_t status = replay->fetch.status;
-
-    if (status >= NGX_HTTP_INTERNAL_SERVER_ERROR
-        || status == NGX_HTTP_TOO_MANY_REQUESTS
-        || status == NGX_HTTP_UNAUTHORIZED
-        || replay->state != NGX_MCP_REPLAY_INITIALIZE)
+    if (replay->state == NGX_MCP_REPLAY_INITIALIZE
+        && is_refusal(replay->fetch.status))
     {
-        ngx_mcp_replay_end(replay, NGX_MCP_RECOVERY_FAILED,
-                           "the server did not take the replay");
-    } else {
         ngx_mcp_replay_end(replay, NGX_MCP_RECOVERY_REFUSED,
                            "the server refused the initialize");
+
+    } else {
+        ngx_mcp_replay_end(replay, NGX_MCP_RECOVERY_FAILED,
+                           "the server did not take the replay");
     }
 }
 
@@ -132,11 +138,36 @@ restore_next(ngx_mcp_replay_t *replay)
 
     } else if (rc == NGX_DONE) {
         ngx_mcp_fetch_stop(&replay->fetch);
-        ngx_mcp_replay_commit(replay);
+        ngx_mcp_commit_begin(replay);
 
     } else {
         ngx_mcp_replay_end(replay, NGX_MCP_EDGE_FAILED, "no memory is left");
     }
+}
+
+/* One setting that a server no longer takes must not cost the whole session. */
+static ngx_flag_t
+refuses_setting(ngx_mcp_replay_t *replay, const ngx_str_t *response)
+{
+    ngx_uint_t status = replay->fetch.status;
+
+    if (replay->state != NGX_MCP_REPLAY_RESTORING) {
+        return 0;
+    }
+
+    if (status / 100 == 2) {
+        return response && ngx_mcp_rpc_kind(response) != NGX_MCP_RPC_RESULT;
+    }
+
+    return is_refusal(status) && !ngx_mcp_fetch_lost(&replay->fetch);
+}
+
+/* A shared server takes no second initialize, so its session is kept anyway. */
+static ngx_flag_t
+is_initialized(ngx_mcp_replay_t *replay)
+{
+    return replay->state == NGX_MCP_REPLAY_INITIALIZED
+           && (replay->fetch.status / 100 == 2 || replay->shared);
 }
 
 void
@@ -150,11 +181,19 @@ ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay)
         return;
     }
 
-    if (fetch->status && fetch->status / 100 != 2) {
-        after_error_status(replay);
-
-    } else if (fetch->status && replay->state == NGX_MCP_REPLAY_INITIALIZED) {
+    if (is_initialized(replay)) {
         restore_next(replay);
+
+    } else if (refuses_setting(replay, rc == NGX_OK ? &response : NULL)) {
+        ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
+                      "mcp server \"%V\" refused a log level or a "
+                      "subscription in a recovery, session: %*xs",
+                      &replay->route.server, NGX_MCP_LABEL_LEN,
+                      replay->query.record.key.bytes);
+        restore_next(replay);
+
+    } else if (fetch->status && fetch->status / 100 != 2) {
+        after_error_status(replay);
 
     } else if (rc != NGX_OK) {
         after_no_answer(replay);
@@ -163,14 +202,6 @@ ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay)
         after_initialize(replay, &response);
 
     } else {
-        if (ngx_mcp_rpc_kind(&response) != NGX_MCP_RPC_RESULT) {
-            ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
-                          "mcp server \"%V\" refused a log level or a "
-                          "subscription in a recovery, session: %*xs",
-                          &replay->route.server, NGX_MCP_LABEL_LEN,
-                          replay->query.record.key.bytes);
-        }
-
         restore_next(replay);
     }
 }

@@ -1,4 +1,4 @@
-/* A replay's turn, its lock and its record. */
+/* A replay's turn, its lock and its place. */
 
 #include "recovery/replay.h"
 #include "http/answer.h"
@@ -13,11 +13,8 @@
 #define TICK 1000
 #define DEADLINE 50000
 
-/* A shared session is forgotten after this long without a call. */
-#define SHARED_TTL ((uint32_t) NGX_MCP_LONGEST_IDLE)
-
-static void
-wake(ngx_mcp_replay_t *replay)
+void
+ngx_mcp_replay_wake(ngx_mcp_replay_t *replay)
 {
     replay->ready = 1;
     ngx_post_event(&replay->event, &ngx_posted_events);
@@ -26,7 +23,7 @@ wake(ngx_mcp_replay_t *replay)
 static void
 on_answer(ngx_mcp_query_t *q)
 {
-    wake(q->data);
+    ngx_mcp_replay_wake(q->data);
 }
 
 static void
@@ -59,7 +56,7 @@ give_turn_back(ngx_mcp_replay_t *replay)
         ngx_queue_remove(&next->queue);
 
         next->state = NGX_MCP_REPLAY_TURN;
-        wake(next);
+        ngx_mcp_replay_wake(next);
     }
 }
 
@@ -146,7 +143,11 @@ ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                       NGX_MCP_LABEL_LEN, replay->query.record.key.bytes);
     }
 
-    release(replay, reason ? failure : 0);
+    /* a 401 is about one caller's token, and the next may bring a fresh one */
+
+    release(replay, reason && replay->fetch.status != NGX_HTTP_UNAUTHORIZED
+                        ? failure
+                        : 0);
 
     if (ctx == NULL) {
         return;
@@ -242,7 +243,33 @@ on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
     ngx_mcp_replay_t *replay = admission->data;
 
     replay->refusal = refusal;
-    wake(replay);
+    ngx_mcp_replay_wake(replay);
+}
+
+/* Under a cap, a session that its server has lost still has its place there. */
+static ngx_flag_t
+keeps_place(ngx_mcp_replay_t *replay)
+{
+    ngx_uint_t        i;
+    ngx_array_t      *open;
+    ngx_mcp_record_t *record = &replay->query.record;
+
+    if (replay->trouble != NGX_MCP_TROUBLE_LOST
+        || record->facts.state != NGX_MCP_LIVE
+        || replay->up->conf->sessions_per_server == NGX_MCP_UNLIMITED)
+    {
+        return 0;
+    }
+
+    open = ngx_mcp_servers_list(replay->up, replay->pool, &replay->route);
+
+    for (i = 0; open && i < open->nelts; i++) {
+        if (ngx_mcp_str_equal((ngx_str_t *) open->elts + i, &record->server)) {
+            return 1;
+        }
+    }
+
+    return 0;
 }
 
 static void
@@ -253,7 +280,7 @@ admit(ngx_mcp_replay_t *replay)
     replay->state = NGX_MCP_REPLAY_ADMITTING;
 
     if (replay->shared) {
-        wake(replay);
+        ngx_mcp_replay_wake(replay);
         return;
     }
 
@@ -266,16 +293,10 @@ admit(ngx_mcp_replay_t *replay)
         ngx_mcp_route_avoid(&replay->route, &record->server);
     }
 
-    /* a session that its server has lost still has its place there */
-
-    if (replay->trouble == NGX_MCP_TROUBLE_LOST
-        && record->facts.state == NGX_MCP_LIVE
-        && replay->up->conf->sessions_per_server != NGX_MCP_UNLIMITED
-        && !ngx_mcp_server_drain(replay->up, &record->server))
-    {
+    if (keeps_place(replay)) {
         replay->route.server = record->server;
         replay->route.pinned = 1;
-        wake(replay);
+        ngx_mcp_replay_wake(replay);
         return;
     }
 
@@ -317,106 +338,6 @@ after_load(ngx_mcp_replay_t *replay)
 }
 
 static void
-on_commit(ngx_mcp_change_t *change)
-{
-    ngx_mcp_replay_t *replay = change->data;
-
-    replay->change = NULL;
-    replay->query.result = change->query.result;
-
-    wake(replay);
-}
-
-static void
-commit_shared(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_t *record = &replay->query.record;
-    ngx_mcp_facts_t   old = record->facts;
-
-    /* the clock keeps generations rising even where the record was lost */
-
-    *record = (ngx_mcp_record_t){
-        .key = record->key,
-        .facts = {.state = NGX_MCP_PIN,
-                  .generation =
-                      ngx_max(replay->generation + 1, (uint32_t) ngx_time()),
-                  .revision = ngx_max(old.revision + 1, NGX_MCP_FIRST_REVISION),
-                  .ttl = SHARED_TTL,
-                  .created = (uint32_t) ngx_time(),
-                  .lists = ngx_mcp_initialize_lists(&replay->result)},
-        .server = replay->route.server,
-        .backend_id = replay->issued,
-        .restore = replay->result};
-
-    ngx_mcp_store_publish(&replay->query);
-}
-
-void
-ngx_mcp_replay_commit(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_change_t *change;
-
-    replay->state = NGX_MCP_REPLAY_COMMITTING;
-    replay->ready = 0;
-
-    if (replay->shared) {
-        commit_shared(replay);
-        return;
-    }
-
-    change = ngx_mcp_change_create(replay->up, &replay->query.record.key,
-                                   ngx_mcp_edit_move);
-    if (change == NULL) {
-        ngx_mcp_replay_end(replay, NGX_MCP_EDGE_FAILED, "no memory is left");
-        return;
-    }
-
-    change->values.facts.generation = replay->generation;
-    change->values.facts.lists = ngx_mcp_initialize_lists(&replay->result);
-    change->values.server = replay->route.server;
-    change->values.backend_id = replay->issued;
-    change->set =
-        NGX_MCP_ANNOUNCE
-        | (replay->trouble == NGX_MCP_TROUBLE_LOST ? 0 : NGX_MCP_ABANDON);
-    change->strict = 1;
-    change->handler = on_commit;
-    change->data = replay;
-
-    replay->change = change;
-    ngx_mcp_change_run(change);
-}
-
-static void
-after_commit(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_result_e result = replay->query.result;
-
-    if (result == NGX_MCP_STORE_NONE) {
-        ngx_mcp_replay_end(replay, 0, NULL);
-        return;
-    }
-
-    if (result != NGX_MCP_STORE_OK) {
-        ngx_mcp_replay_end(replay, NGX_MCP_STORE_UNAVAILABLE,
-                           "the new session could not be stored");
-        return;
-    }
-
-    replay->issued.len = 0;
-    replay->fetch.issued.len = 0;
-
-    if (!replay->absent) {
-        ngx_atomic_fetch_add(&ngx_mcp_zone(replay->up)->stats.recoveries, 1);
-        ngx_log_error(NGX_LOG_NOTICE, replay->up->log, 0,
-                      "mcp recovered a session on \"%V\", session: %*xs",
-                      &replay->route.server, NGX_MCP_LABEL_LEN,
-                      replay->query.record.key.bytes);
-    }
-
-    ngx_mcp_replay_end(replay, 0, NULL);
-}
-
-static void
 advance(ngx_mcp_replay_t *replay)
 {
     ngx_flag_t ready = replay->ready;
@@ -444,7 +365,7 @@ advance(ngx_mcp_replay_t *replay)
         after_load(replay);
 
     } else if (replay->state == NGX_MCP_REPLAY_COMMITTING) {
-        after_commit(replay);
+        ngx_mcp_commit_advance(replay);
 
     } else if (replay->refusal) {
         ngx_mcp_replay_end(

@@ -72,13 +72,19 @@ void ngx_mcp_replay_shared(ngx_mcp_ctx_t *ctx, const ngx_mcp_hash_t *key,
 
 void ngx_mcp_replay_leave(ngx_mcp_ctx_t *ctx);
 
-/* For handshake.c: ends the replay, which must not be used afterwards. */
+/* The rest is for the stages of a replay. What it waited for has come: */
+void ngx_mcp_replay_wake(ngx_mcp_replay_t *replay);
+
+/* Ends the replay, which must not be used afterwards. */
 void ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                         const char *reason);
-void ngx_mcp_replay_commit(ngx_mcp_replay_t *replay);
 
 /* Sends the initialize; and takes the news of each request from then on. */
 void ngx_mcp_handshake_begin(ngx_mcp_replay_t *replay);
 void ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay);
+
+/* Writes the record; and takes the store's answer. */
+void ngx_mcp_commit_begin(ngx_mcp_replay_t *replay);
+void ngx_mcp_commit_advance(ngx_mcp_replay_t *replay);
 
 #endif

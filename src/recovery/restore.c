@@ -6,6 +6,9 @@
 
 #define MAX_RESTORE ((size_t) 32 * 1024)
 
+/* No level of the protocol is nearly as long. */
+#define MAX_LEVEL 32
+
 #define REQUEST                                                                \
     "{\"jsonrpc\":\"2.0\",\"id\":\"ngx-mcp-restore-%uz\",\"method\":\"%s\","   \
     "\"params\":{\"%V\":%V}}"
@@ -29,13 +32,12 @@ edit_unsubscribe(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
 }
 
 static ngx_int_t
-replace(ngx_mcp_change_t *change, ngx_mcp_record_t *record,
-        const ngx_str_t *name, const ngx_str_t *old)
+edit_subscribe(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
 {
     ngx_pool_t *pool = change->query.pool;
     ngx_str_t  *value = &change->values.restore;
 
-    if (ngx_mcp_fields_remove(pool, &record->restore, name, old) != NGX_OK) {
+    if (ngx_mcp_fields_remove(pool, &record->restore, &uri, value) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -47,19 +49,24 @@ replace(ngx_mcp_change_t *change, ngx_mcp_record_t *record,
         return NGX_DECLINED;
     }
 
-    return ngx_mcp_fields_add(pool, &record->restore, name, value);
-}
-
-static ngx_int_t
-edit_subscribe(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
-{
-    return replace(change, record, &uri, &change->values.restore);
+    return ngx_mcp_fields_add(pool, &record->restore, &uri, value);
 }
 
 static ngx_int_t
 edit_level(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
 {
-    return replace(change, record, &level, NULL);
+    ngx_pool_t *pool = change->query.pool;
+    ngx_str_t  *value = &change->values.restore;
+
+    if (value->len > MAX_LEVEL) {
+        return NGX_DECLINED;
+    }
+
+    if (ngx_mcp_fields_remove(pool, &record->restore, &level, NULL) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_fields_add(pool, &record->restore, &level, value);
 }
 
 static ngx_mcp_edit_pt

@@ -1,10 +1,9 @@
 #include "recovery/trouble.h"
 #include "http/answer.h"
 #include "http/handler.h"
+#include "recovery/relocate.h"
 #include "recovery/replay.h"
 #include "recovery/shared.h"
-#include "session/admission.h"
-#include "session/change.h"
 #include "session/lifecycle.h"
 
 /* Others may move the session while a request is on its way to it. */
@@ -39,9 +38,8 @@ outcome_of_trouble(ngx_mcp_ctx_t *ctx)
     }
 }
 
-/* A session on a draining server is still there for a call that cannot move. */
-static void
-fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
+void
+ngx_mcp_trouble_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 {
     if (ctx->trouble == NGX_MCP_TROUBLE_DRAINING) {
         ngx_mcp_dispatch(ctx);
@@ -51,41 +49,11 @@ fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
     }
 }
 
-/* A session that no backend keeps needs only another server. */
-static void
-relocate(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_record_t *record = &ctx->record;
-    ngx_mcp_change_t *change;
-
-    if (ctx->trouble == NGX_MCP_TROUBLE_UNREACHABLE) {
-        ngx_mcp_route_avoid(&ctx->route, &record->server);
-    }
-
-    if (ngx_mcp_route_choose(&ctx->route, 0)) {
-        fail(ctx, NGX_MCP_SERVER_UNREACHABLE);
-        return;
-    }
-
-    record->server = ctx->route.server;
-    record->facts.state = NGX_MCP_LIVE;
-
-    change = ngx_mcp_change_create(ctx->up, &ctx->use.key, ngx_mcp_edit_move);
-
-    if (change) {
-        change->values = *record;
-        ngx_mcp_change_run(change);
-    }
-
-    ngx_mcp_use_begin(ctx->up, &ctx->use);
-    ngx_mcp_dispatch(ctx);
-}
-
 static void
 on_replay(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
     if (failure) {
-        fail(ctx, failure);
+        ngx_mcp_trouble_fail(ctx, failure);
         return;
     }
 
@@ -106,7 +74,7 @@ give_up(ngx_mcp_ctx_t *ctx, ngx_flag_t recovers)
         outcome = NGX_MCP_NOT_RECOVERABLE;
     }
 
-    fail(ctx, outcome);
+    ngx_mcp_trouble_fail(ctx, outcome);
 }
 
 static void
@@ -123,13 +91,13 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
                 ? !deletes || rebuilt
                 : q->trust == NGX_MCP_UNSURE && rebuilt))
     {
-        fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+        ngx_mcp_trouble_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
 
     } else if (ctx->adopted
                || (!recovers && !deletes
                    && ctx->trouble != NGX_MCP_TROUBLE_LOST))
     {
-        fail(ctx, outcome_of_trouble(ctx));
+        ngx_mcp_trouble_fail(ctx, outcome_of_trouble(ctx));
 
     } else if (!ngx_mcp_session_trusted(ctx)) {
         if (ctx->trouble == NGX_MCP_TROUBLE_DRAINING) {
@@ -146,7 +114,7 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
         give_up(ctx, recovers);
 
     } else if (ctx->recovered) {
-        fail(ctx, NGX_MCP_RECOVERY_FAILED);
+        ngx_mcp_trouble_fail(ctx, NGX_MCP_RECOVERY_FAILED);
 
     } else {
         ngx_mcp_replay_session(ctx, on_replay);
@@ -205,7 +173,7 @@ on_reread(ngx_mcp_query_t *q)
     ngx_mcp_ctx_t *ctx = q->data;
 
     if (q->result == NGX_MCP_STORE_ERROR) {
-        fail(ctx, NGX_MCP_EDGE_FAILED);
+        ngx_mcp_trouble_fail(ctx, NGX_MCP_EDGE_FAILED);
         return;
     }
 
@@ -237,7 +205,7 @@ reread(ngx_mcp_ctx_t *ctx)
         ngx_mcp_store_load(q, ctx->up->conf->recover ? NGX_MCP_LOAD_BODY : 0);
 
     } else {
-        fail(ctx, NGX_MCP_EDGE_FAILED);
+        ngx_mcp_trouble_fail(ctx, NGX_MCP_EDGE_FAILED);
     }
 }
 
@@ -262,7 +230,7 @@ ngx_mcp_trouble(ngx_mcp_ctx_t *ctx, ngx_mcp_trouble_e trouble)
         ngx_mcp_session_distrust(ctx);
 
     } else {
-        relocate(ctx);
+        ngx_mcp_relocate(ctx);
     }
 }
 

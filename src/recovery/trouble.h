@@ -11,4 +11,7 @@ void ngx_mcp_trouble(ngx_mcp_ctx_t *ctx, ngx_mcp_trouble_e trouble);
 /* The same for a failed attempt, unless the request may have run. */
 void ngx_mcp_trouble_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 
+/* Fails a request that cannot move, unless its server is only draining. */
+void ngx_mcp_trouble_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
+
 #endif

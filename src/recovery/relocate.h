@@ -1,0 +1,11 @@
+/* Moves or wakes a session that no backend keeps, so needs no handshake. */
+
+#ifndef NGX_MCP_RELOCATE_H
+#define NGX_MCP_RELOCATE_H
+
+#include "http/context.h"
+
+/* Takes the request over, because of ctx->trouble. */
+void ngx_mcp_relocate(ngx_mcp_ctx_t *ctx);
+
+#endif
