@@ -73,7 +73,10 @@ ngx_mcp_stream_open(ngx_mcp_stream_t *stream)
     }
 }
 
-/* Clients forget an id that their latest connection did not carry. */
+/*
+ * Clients forget an id that their latest connection did not carry, and see none
+ * in an event that has no data field.
+ */
 static void
 add_retry(ngx_mcp_stream_t *stream, ngx_msec_t retry)
 {
@@ -84,7 +87,7 @@ add_retry(ngx_mcp_stream_t *stream, ngx_msec_t retry)
     if (stream->resumes && id->len) {
         ngx_mcp_writer_bytes(writer, (u_char *) "id: ", 4);
         ngx_mcp_writer_bytes(writer, id->data, id->len);
-        ngx_mcp_writer_bytes(writer, (u_char *) "\n", 1);
+        ngx_mcp_writer_bytes(writer, (u_char *) "\ndata:\n", 7);
     }
 
     retry += retry == NGX_MCP_RETRY_SOON ? ngx_random() % retry : 0;

@@ -8,13 +8,11 @@
 #include "session/lifecycle.h"
 
 #define TICK 1000
-#define FIRST_BACKOFF 250
-#define LONGEST_BACKOFF 30000
 
 /* How long a stream waits for a quiet one to make way. */
 #define URGENT_TIME 10000
 
-/* How long a GET waits for the slot of the one that it replaces. */
+/* How long a GET waits for the one that it replaces to leave. */
 #define REPLACING_TIME 1000
 
 /* For streams that no client reopens, without worker_shutdown_timeout. */
@@ -61,6 +59,7 @@ ngx_mcp_stream_detach(ngx_mcp_stream_t *stream)
     }
 
     ngx_mcp_slot_release(&stream->slot);
+    ngx_mcp_slot_release(&stream->scout);
 }
 
 /* All that one search and one attachment allocate goes with this pool. */
@@ -123,9 +122,9 @@ void
 ngx_mcp_stream_rest(ngx_mcp_stream_t *stream, ngx_msec_t delay)
 {
     if (delay == 0) {
-        stream->backoff = stream->backoff
-                              ? ngx_min(2 * stream->backoff, LONGEST_BACKOFF)
-                              : FIRST_BACKOFF;
+        stream->backoff = stream->backoff ? ngx_min(2 * stream->backoff,
+                                                    NGX_MCP_LONGEST_BACKOFF)
+                                          : NGX_MCP_FIRST_BACKOFF;
         delay = stream->backoff / 2 + ngx_random() % stream->backoff;
     }
 
@@ -252,6 +251,14 @@ try_another_server(ngx_mcp_stream_t *stream)
     ngx_mcp_listener_routed(stream);
 }
 
+/* Whether an older GET of its session may still count against a limit. */
+static ngx_flag_t
+is_replacing(ngx_mcp_stream_t *stream)
+{
+    return stream->standing.succeeds
+           && ngx_mcp_since(stream->began) < REPLACING_TIME;
+}
+
 /* No slot is free for a stream whose client has had no answer yet. */
 static void
 overflow(ngx_mcp_stream_t *stream)
@@ -269,14 +276,14 @@ overflow(ngx_mcp_stream_t *stream)
         try_another_server(stream);
 
     } else if (ctx->up->conf->refuse) {
-        if (ctx->record.facts.listener == 0 || waited >= REPLACING_TIME) {
+        if (!is_replacing(stream)) {
             ngx_mcp_stream_refuse(stream, NGX_MCP_STREAM_REFUSED);
         }
 
     } else if ((rc = find_berth(stream)) == NGX_OK) {
         ngx_mcp_stream_open(stream);
 
-    } else if (rc == NGX_DECLINED) {
+    } else if (rc == NGX_DECLINED && !is_replacing(stream)) {
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
     }
 }
@@ -299,6 +306,9 @@ wait_for_slot(ngx_mcp_stream_t *stream)
                && ngx_mcp_since(stream->since) > URGENT_TIME) {
         stream->urgent = 0;
         ngx_mcp_stream_seek(stream);
+
+    } else if (ctx->kind == NGX_MCP_LISTEN) {
+        ngx_mcp_stream_scout(stream);
     }
 }
 
@@ -312,7 +322,7 @@ mind_exit(ngx_mcp_stream_t *stream)
     }
 
     if (stream->ctx->kind == NGX_MCP_GET) {
-        if (stream->standing.known) {
+        if (stream->standing.known || stream->opened) {
             ngx_mcp_stream_close(stream, NGX_MCP_STREAM_SHUTDOWN,
                                  NGX_MCP_RETRY_SOON);
         }
@@ -347,7 +357,8 @@ mind_client_cap(ngx_mcp_stream_t *stream)
     }
 
     if (ctx->up->conf->streams_per_client == NGX_MCP_UNLIMITED
-        || !stream->opened || (stream->lease && stream->era == era))
+        || !stream->opened || (stream->lease && stream->era == era)
+        || is_replacing(stream))
     {
         return;
     }
@@ -361,6 +372,23 @@ mind_client_cap(ngx_mcp_stream_t *stream)
     if (stream->lease) {
         ngx_mcp_watch(ctx->up, &stream->ousted, &stream->lease->id,
                       &stream->event);
+    }
+}
+
+/* A client that waits for a call's result makes no call to wake its stream. */
+static void
+doze(ngx_mcp_stream_t *stream)
+{
+    ngx_msec_int_t period =
+        (ngx_msec_int_t) stream->ctx->up->conf->stream_idle_timeout;
+
+    if (stream->resumes && stream->standing.dozed
+        && ngx_mcp_since(stream->since) >= period)
+    {
+        ngx_mcp_stream_seek(stream);
+
+    } else {
+        ngx_mcp_stream_open(stream);
     }
 }
 
@@ -390,7 +418,7 @@ take_step(ngx_mcp_stream_t *stream)
         break;
 
     case NGX_MCP_STREAM_DOZING:
-        ngx_mcp_stream_open(stream);
+        doze(stream);
         break;
 
     default:
@@ -419,7 +447,7 @@ schedule(ngx_mcp_stream_t *stream)
     if (stream->state == NGX_MCP_STREAM_RESTING) {
         delay = ngx_max(ngx_min(-ngx_mcp_since(stream->until), TICK), 1);
 
-    } else if (!stream->opened || stream->standing.dozed) {
+    } else if (!stream->opened || (stream->standing.dozed && stream->source)) {
         delay = TICK / 4;
     }
 
@@ -490,6 +518,8 @@ ngx_mcp_listener_start(ngx_mcp_ctx_t *ctx)
     stream->ctx = ctx;
     stream->began = ngx_current_msec;
     stream->slot.event = &stream->event;
+    stream->slot.roams = ctx->kind == NGX_MCP_LISTEN;
+    stream->scout.event = &stream->event;
     stream->berth.event = &stream->event;
     stream->resumes = id.len && ctx->kind == NGX_MCP_GET;
     stream->urgent = stream->resumes

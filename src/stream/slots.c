@@ -333,6 +333,26 @@ ngx_mcp_slot_lend(ngx_mcp_slot_t *slot)
     ngx_queue_insert_tail(&slot->desk->lenders, &slot->queue);
 }
 
+const ngx_str_t *
+ngx_mcp_slot_server(ngx_mcp_slot_t *slot)
+{
+    return &slot->desk->server;
+}
+
+ngx_flag_t
+ngx_mcp_slot_leads_roamers(ngx_mcp_slot_t *slot)
+{
+    ngx_queue_t *q = ngx_queue_prev(&slot->queue);
+    ngx_queue_t *end =
+        slot->urgent ? &slot->desk->urgent : &slot->desk->ordinary;
+
+    while (q != end && !(slot_of(q))->roams) {
+        q = ngx_queue_prev(q);
+    }
+
+    return q == end;
+}
+
 void
 ngx_mcp_slot_release(ngx_mcp_slot_t *slot)
 {

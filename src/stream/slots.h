@@ -24,8 +24,9 @@ typedef struct {
     ngx_queue_t            queue; /* among those that wait, or that lend */
     ngx_msec_t             since; /* when it asked, or had its last event */
     ngx_uint_t             round; /* the desk's round when it asked */
-    unsigned               urgent:1;   /* a quiet stream makes way for it */
-    unsigned               lends:1;    /* it would make way itself */
+    unsigned               roams:1;  /* any server would do; set by its owner */
+    unsigned               urgent:1; /* a quiet stream makes way for it */
+    unsigned               lends:1;  /* it would make way itself */
     unsigned               recalled:1; /* and now it is to */
 } ngx_mcp_slot_t;
 
@@ -41,6 +42,12 @@ ngx_int_t ngx_mcp_slot_take(ngx_mcp_upstream_t *up, ngx_mcp_slot_t *slot,
 
 /* The stream has just had an event, and may be recalled from now on. */
 void ngx_mcp_slot_lend(ngx_mcp_slot_t *slot);
+
+/* The server of a slot that is asked for or held. */
+const ngx_str_t *ngx_mcp_slot_server(ngx_mcp_slot_t *slot);
+
+/* Whether no slot that roams is ahead of this waiting one. */
+ngx_flag_t ngx_mcp_slot_leads_roamers(ngx_mcp_slot_t *slot);
 
 void ngx_mcp_slot_release(ngx_mcp_slot_t *slot);
 

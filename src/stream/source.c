@@ -18,6 +18,9 @@
 /* An attachment that lasted this long was no failure. */
 #define STEADY_TIME 5000
 
+/* An answer that is no stream has this long to come to its end. */
+#define REFUSAL_TIME 5000
+
 #define MAX_EVENT_ID 4096
 
 void
@@ -35,6 +38,8 @@ ngx_mcp_source_attach(ngx_mcp_stream_t *stream)
         message.body = *ngx_mcp_request_body(ctx);
     }
 
+    ngx_mcp_slot_release(&stream->scout);
+
     stream->source =
         pool ? ngx_pcalloc(ctx->pool, sizeof(ngx_mcp_fetch_t)) : NULL;
 
@@ -42,6 +47,7 @@ ngx_mcp_source_attach(ngx_mcp_stream_t *stream)
         stream->source->route = &ctx->route;
         stream->source->pool = ctx->pool;
         stream->source->event = &stream->event;
+        stream->until = ngx_current_msec + REFUSAL_TIME;
         stream->heard = ngx_current_msec;
 
         ngx_mcp_stream_enter(stream, NGX_MCP_STREAM_ATTACHING);
@@ -217,10 +223,16 @@ await_answer(ngx_mcp_stream_t *stream)
             after_no_answer(stream);
         }
 
-    } else if (ctx->kind == NGX_MCP_GET && source->status == 0
-               && ngx_mcp_since(stream->since) >= HEADER_TIME)
-    {
-        ngx_mcp_stream_open(stream);
+    } else if (source->status == 0) {
+        stream->until = ngx_current_msec + REFUSAL_TIME;
+
+        if (ctx->kind == NGX_MCP_GET
+            && ngx_mcp_since(stream->since) >= HEADER_TIME) {
+            ngx_mcp_stream_open(stream);
+        }
+
+    } else if (ngx_mcp_since(stream->until) >= 0) {
+        after_refusal(stream);
     }
 }
 
@@ -312,12 +324,26 @@ relay_event(ngx_mcp_stream_t *stream, const ngx_mcp_event_t *event)
 
     if (data->len || event->piece) {
         stream->heard = ngx_current_msec;
-        stream->backoff = 0;
+
+        /* a server that says one thing and closes is asked about once a second
+         */
+        stream->backoff = ngx_min(stream->backoff, 2 * NGX_MCP_FIRST_BACKOFF);
 
         if (stream->slot.lends) {
             ngx_mcp_slot_lend(&stream->slot);
         }
     }
+}
+
+/*
+ * A resumed stream may owe its client a call's result, and so must not wait its
+ * turn. It may as well be a listener, so that ends when it has long been
+ * silent.
+ */
+static ngx_flag_t
+may_owe_result(ngx_mcp_stream_t *stream)
+{
+    return stream->resumes && stream->backoff < NGX_MCP_LONGEST_BACKOFF;
 }
 
 static void
@@ -336,9 +362,7 @@ after_end(ngx_mcp_stream_t *stream)
             stream->backoff = 0;
         }
 
-        /* a backend may pause a call's stream, which must not wait its turn */
-        stream->urgent =
-            stream->resumes && stream->source->complete && stream->backoff == 0;
+        stream->urgent = stream->source->complete && may_owe_result(stream);
 
         ngx_mcp_stream_rest(stream, 0);
     }
@@ -378,6 +402,9 @@ mind_idleness(ngx_mcp_stream_t *stream)
     {
         stream->standing.dozed = 0;
 
+    } else if (stream->answered) {
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
+
     } else if (ctx->kind == NGX_MCP_LISTEN) {
         ngx_mcp_stream_rest(stream, timeout);
 
@@ -387,13 +414,28 @@ mind_idleness(ngx_mcp_stream_t *stream)
     }
 }
 
+static void
+make_way(ngx_mcp_stream_t *stream)
+{
+    stream->urgent = may_owe_result(stream);
+
+    if (stream->answered) {
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
+
+    } else if (stream->urgent) {
+        ngx_mcp_stream_rest(stream, 0);
+
+    } else {
+        ngx_mcp_stream_seek(stream);
+    }
+}
+
 /* What a stream that could be parked does with its slot. */
 static void
 mind_slot(ngx_mcp_stream_t *stream)
 {
     if (stream->slot.recalled) {
-        stream->urgent = 0;
-        ngx_mcp_stream_seek(stream);
+        make_way(stream);
         return;
     }
 

@@ -146,6 +146,7 @@ ngx_mcp_standing_begin(ngx_mcp_stream_t *stream)
     }
 
     standing->known = 1;
+    standing->succeeds = facts->listener != 0;
     standing->number = facts->listener;
     standing->announced =
         facts->generation + !(facts->flags & NGX_MCP_ANNOUNCE);

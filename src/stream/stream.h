@@ -13,6 +13,10 @@
 #define NGX_MCP_RETRY_SOON 500
 #define NGX_MCP_RETRY_LATE 300000
 
+/* The bounds of a stream's back-off. */
+#define NGX_MCP_FIRST_BACKOFF 250
+#define NGX_MCP_LONGEST_BACKOFF 30000
+
 typedef enum {
     NGX_MCP_STREAM_SEEKING = 0, /* its server is being found */
     NGX_MCP_STREAM_FAILING,     /* that has failed, with "failure" */
@@ -38,6 +42,7 @@ typedef struct {
     uint32_t          announced;  /* 1 + the one whose lists it has announced */
     uint32_t          number;     /* its place among the session's GETs */
     unsigned          known:1;    /* the above have been set */
+    unsigned          succeeds:1; /* the session has had a GET before */
     unsigned          claimed:1;  /* it has replaced the older GETs */
     unsigned          insisted:1; /* and those that resume, after a 409 */
 } ngx_mcp_standing_t;
@@ -48,7 +53,7 @@ struct ngx_mcp_stream_s {
     ngx_event_t       event;   /* the one thing that advances it */
     ngx_msec_t        began;   /* when the request came */
     ngx_msec_t        since;   /* when it entered its state */
-    ngx_msec_t        until;   /* when its rest is over */
+    ngx_msec_t        until;   /* when its rest, or a refusal's time, is over */
     ngx_msec_t        heard;   /* the source's last message */
     ngx_msec_t        backoff; /* its last rest after a failure, or 0 */
     ngx_msec_t        exiting; /* when it learnt of the worker's exit, or 0 */
@@ -57,6 +62,8 @@ struct ngx_mcp_stream_s {
     ngx_pool_t       *pool;    /* ctx->pool, renewed at each search */
 
     ngx_mcp_slot_t   slot;    /* on its server */
+    ngx_mcp_slot_t   scout;   /* on another server, for a listen stream */
+    ngx_uint_t       scouted; /* how many servers that has gone through */
     ngx_mcp_slot_t   berth;   /* among the parked streams */
     ngx_mcp_lease_t *lease;   /* among its client's streams */
     ngx_mcp_watch_t  ousted;  /* fires when it is one too many of those */
@@ -104,6 +111,10 @@ void ngx_mcp_stream_refuse(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome);
 void ngx_mcp_stream_pass(ngx_mcp_stream_t *stream);
 
 void ngx_mcp_stream_abort(ngx_mcp_stream_t *stream, ngx_int_t rc);
+
+/* scout.c: attaches a queued listen stream if another server has a slot. */
+
+void ngx_mcp_stream_scout(ngx_mcp_stream_t *stream);
 
 /* source.c: the backend's side. */
 
