@@ -1,0 +1,199 @@
+// nginx's memory under listening streams. Prints its figures, and fails if one misses its bound.
+// Usage: node bench/streams.js [STREAMS]
+import fs from 'node:fs';
+import http from 'node:http';
+import net from 'node:net';
+import { initialize, notification } from '../t/lib/client.js';
+import { Lab } from '../t/lib/lab.js';
+import { sleep, times, waitFor } from '../t/lib/util.js';
+
+const STREAMS = Number(process.argv[2] ?? 15_000);
+const ROUNDS = 1000;
+const WARM_UP = 50;
+
+/** Streams that are measured together, so that a leak of a few bytes a round fills whole pages. */
+const CROWD = 20;
+
+if (!Number.isInteger(STREAMS) || STREAMS < 1) {
+  console.error(`the number of streams must be a positive integer, not "${process.argv[2]}"`);
+  process.exit(2);
+}
+
+/** KiB of anonymous and shared memory in all workers, each shared page counted once. */
+function memory(edge) {
+  const field = (text, name) => Number(new RegExp(`^${name}: +(\\d+)`, 'm').exec(text)[1]);
+  const status = edge.workers().map((pid) => fs.readFileSync(`/proc/${pid}/status`, 'utf8'));
+  const shared = Math.max(...status.map((text) => field(text, 'RssShmem')));
+  return status.reduce((sum, text) => sum + field(text, 'RssAnon'), shared);
+}
+
+function report(name, value, unit, bound) {
+  const missed = value > bound;
+  const verdict = bound === undefined ? '' : `  (at most ${bound}${missed ? ': MISSED' : ''})`;
+  console.log(`${name.padEnd(66)}${String(+value.toFixed(1)).padStart(7)} ${unit}${verdict}`);
+  if (missed) process.exitCode = 1;
+}
+
+/** A server that keeps no request, and gives its GETs to `onGet`. */
+function backend(lab, onGet) {
+  return lab.scripted((exchange) => {
+    exchange.backend.requests.length = 0;
+    if (exchange.method === 'GET') return onGet(exchange);
+    return exchange.rpc === 'initialize' ? exchange.open(crypto.randomUUID()) : exchange.normal();
+  });
+}
+
+/** A GET that costs this process no more than a socket. Resolves once it has its 200. */
+function listen(lab, edge, id) {
+  const socket = net.connect(edge.port, '127.0.0.1');
+  lab.closeFirst(() => socket.destroy());
+  socket.write(
+    `GET /mcp HTTP/1.1\r\nHost: ${edge.address}\r\nAccept: text/event-stream\r\n` +
+      `MCP-Protocol-Version: 2025-11-25\r\nMcp-Session-Id: ${id}\r\n\r\n`,
+  );
+  return new Promise((resolve, reject) => {
+    const stream = { socket, beats: 0, ended: false };
+    socket.setEncoding('latin1').on('error', reject);
+    socket.on('close', () => (stream.ended = true));
+    socket.once('data', (text) => {
+      if (text.startsWith('HTTP/1.1 200')) resolve(stream);
+      else reject(new Error(`a GET was answered:\n${text}`));
+    });
+    socket.on('data', (text) => {
+      stream.beats += text.split(': ping').length - 1;
+      stream.ended ||= text.endsWith('\r\n0\r\n\r\n');
+    });
+  });
+}
+
+async function sessions(edge, count) {
+  const agent = new http.Agent({ keepAlive: true });
+  const ids = await times(count, async () => (await initialize(edge, { agent })).id, 16);
+  agent.destroy();
+  return ids;
+}
+
+function assertOpen(streams) {
+  const count = streams.filter(({ ended }) => ended).length;
+  if (count) throw new Error(`${count} of ${streams.length} streams have ended`);
+}
+
+async function crowd(lab, edge) {
+  const ids = await sessions(edge, CROWD);
+  return times(CROWD, (i) => listen(lab, edge, ids[i]));
+}
+
+async function parked(lab, store) {
+  let gets = 0;
+  const server = await backend(lab, (exchange) => (gets++, exchange.stream()));
+  const [edge] = await lab.edges(1, {
+    servers: [server],
+    redis: store === 'Redis' && `${(await lab.redis()).url} timeout=5s`,
+    workers: 2,
+    connections: Math.ceil(STREAMS * 0.55) + 500,
+    affinity: 'size=64m',
+    upstream: `mcp_max_streams per_server=0 parked=${STREAMS};`,
+  });
+  const ids = await sessions(edge, STREAMS);
+  const before = memory(edge);
+  const streams = await times(STREAMS, (i) => listen(lab, edge, ids[i]), 64);
+  await waitFor(() => streams.every(({ beats, ended }) => beats || ended), 'heartbeats', 60_000);
+  assertOpen(streams);
+
+  const after = memory(edge);
+  const name = `${STREAMS} parked streams, ${store}`;
+  report(`${name}: added by each`, (after - before) / STREAMS, 'KiB', 16);
+  report(`${name}: all of nginx, for each`, after / STREAMS, 'KiB');
+  report(`${name}: GETs at the backend`, gets, '', 0);
+}
+
+async function growth(name, edge, streams, rounds) {
+  await waitFor(() => rounds() >= WARM_UP, name, 60_000);
+  const before = memory(edge);
+  const target = rounds() + ROUNDS;
+  await waitFor(() => rounds() >= target, name, 900_000);
+  assertOpen(streams);
+  report(
+    `${ROUNDS} ${name} on each of ${CROWD} streams: growth`,
+    memory(edge) - before,
+    'KiB',
+    128,
+  );
+}
+
+async function heartbeats(lab) {
+  const server = await backend(lab, (exchange) => exchange.stream());
+  const upstream = `mcp_max_streams per_server=${CROWD / 2};`;
+  const edge = await lab.edge({ servers: [server], upstream, location: 'mcp_heartbeat 5ms;' });
+  const streams = await crowd(lab, edge);
+  await growth('heartbeats', edge, streams, () => Math.min(...streams.map(({ beats }) => beats)));
+}
+
+/** Each attachment is parked after 1 ms without an event, and woken by a call. */
+async function attachments(lab) {
+  const counts = new Map();
+  const clients = new Map();
+  const server = await backend(lab, (exchange) => {
+    const { session, res } = exchange;
+    counts.set(session, (counts.get(session) ?? 0) + 1);
+    res.on('close', () => clients.get(session)?.whoami());
+    exchange.stream();
+    exchange.event(notification('notifications/tools/list_changed'));
+    setTimeout(() => res.write(': keep-alive\n\n'), 3);
+  });
+  const edge = await lab.edge({ servers: [server], upstream: 'mcp_stream_idle_timeout 1ms;' });
+  const agent = new http.Agent({ keepAlive: true });
+  lab.closeFirst(() => agent.destroy());
+  const streams = await times(CROWD, async () => {
+    const client = await initialize(edge, { agent });
+    const { session } = await client.whoami();
+    clients.set(session, client);
+    counts.set(session, 0);
+    return listen(lab, edge, client.id);
+  });
+  await growth('re-attachments', edge, streams, () => Math.min(...counts.values()));
+  clients.clear();
+}
+
+async function stalledReader(lab) {
+  const exchanges = [];
+  const server = await backend(lab, (exchange) => (exchanges.push(exchange), exchange.stream()));
+  const edge = await lab.edge({
+    servers: [server],
+    upstream: 'mcp_max_streams per_server=1;',
+    location: 'send_timeout 3s;',
+  });
+  const streams = await times(2, async () => listen(lab, edge, (await initialize(edge)).id), 1);
+  const before = memory(edge);
+  const began = Date.now();
+  const event = notification('notifications/message', { level: 'info', data: 'x'.repeat(1000) });
+  let peak = before;
+
+  streams[0].socket.pause();
+  while (exchanges.length < 2 && Date.now() - began < 30_000) {
+    const [flood] = exchanges;
+    for (let i = 0; i < 5000 && flood.res.writableLength < 1 << 20; i++) flood.event(event);
+    await sleep(10);
+    peak = Math.max(peak, memory(edge));
+  }
+  const name = 'a flooded client that stops reading';
+  report(`${name}: peak growth`, peak - before, 'KiB', 1024);
+  report(`${name}: slot freed (send_timeout 3s)`, (Date.now() - began) / 1000, 's', 10);
+}
+
+for (const measure of [
+  (lab) => parked(lab, 'shared memory'),
+  (lab) => parked(lab, 'Redis'),
+  heartbeats,
+  attachments,
+  stalledReader,
+]) {
+  const lab = new Lab();
+  const failure = await measure(lab).catch((error) => error);
+  const faults = await lab.stop();
+  if (failure || faults.length) {
+    console.error([failure?.stack, ...faults, lab.logTails()].filter(Boolean).join('\n'));
+    process.exitCode = 1;
+  }
+  lab.remove();
+}
