@@ -3,7 +3,6 @@
 # scripts/setup.sh warns where it could not install what these need.
 UNMET = $(if $(CI)$(shell command -v micromamba),, \
              t/conformance.test.js t/redis-servers.test.js)
-             t/redis-servers.test.js t/conformance.test.js)
 
 TESTS  ?= $(filter-out $(UNMET),$(sort $(wildcard t/*.test.js)))
 MATRIX ?= bookworm trixie sid
