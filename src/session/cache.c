@@ -4,6 +4,9 @@
 /* The share of the zone that one client's distinct bodies may fill. */
 #define BODY_SHARE 16
 
+/* How far another worker's clock may be ahead of this one's. */
+#define CLOCK_SKEW 100
+
 ngx_flag_t
 ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
@@ -15,25 +18,33 @@ ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
     return entry->queued;
 }
 
+/*
+ * Within the slack that Redis and the queue already allow for, a use writes to
+ * nothing but the entry.
+ */
 static void
 touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
-    if (entry->used && ngx_mcp_since(entry->active) <= 0) {
-        return;
-    }
+    int32_t left = (int32_t) (entry->covered - (uint32_t) ngx_current_msec);
 
     entry->used = 1;
-    entry->active = ngx_current_msec;
+
+    if (ngx_mcp_since(entry->active) > 0) {
+        entry->active = ngx_current_msec;
+    }
+
+    if (left >= 0 && left <= ngx_mcp_touch_slack(up) + CLOCK_SKEW) {
+        return;
+    }
 
     ngx_queue_remove(&entry->queue);
     ngx_queue_insert_tail(&zone->entries[entry->facts.state], &entry->queue);
 
-    if (up->conf->redis
-        && ((int32_t) ((uint32_t) entry->active - entry->covered) > 0
-            || (int32_t) (entry->covered - (uint32_t) entry->active)
-                   > (int32_t) (ngx_mcp_idle_timeout(up) / 2)))
-    {
+    if (up->conf->redis) {
         (void) ngx_mcp_cache_report(zone, entry);
+
+    } else {
+        entry->covered = (uint32_t) (entry->active + ngx_mcp_touch_slack(up));
     }
 }
 

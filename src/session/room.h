@@ -14,6 +14,10 @@
 #define ngx_mcp_idle_timeout(up)                                               \
     ((up)->conf->idle_timeout ? (up)->conf->idle_timeout : NGX_MCP_LONGEST_IDLE)
 
+/* Use that Redis is told of in advance, so that it hears of little. */
+#define ngx_mcp_touch_slack(up)                                                \
+    ((up)->conf->evict ? 0 : (ngx_msec_int_t) (ngx_mcp_idle_timeout(up) / 20))
+
 /* Whether a session could be brought back after its backend's has gone. */
 ngx_flag_t ngx_mcp_entry_revivable(ngx_mcp_upstream_t *up,
                                    ngx_mcp_entry_t    *entry);

@@ -182,6 +182,12 @@ ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
     ngx_mcp_node_t *node;
 
     for (node = *bucket(zone, key); node; node = node->next) {
+
+        /* an entry's other cache lines arrive while its key is awaited */
+        __builtin_prefetch((u_char *) node + 64);
+        __builtin_prefetch((u_char *) node + 128);
+        __builtin_prefetch((u_char *) node + 192);
+
         if (ngx_mcp_hash_equal(&node->key, key) && node->type == type) {
             break;
         }

@@ -97,10 +97,6 @@ void ngx_mcp_query_add(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
 /* Gives a query its answer, unless it is NULL. */
 void ngx_mcp_query_done(ngx_mcp_query_t *q, ngx_mcp_result_e result);
 
-/* Use that Redis is told of in advance, so that it hears of little. */
-#define ngx_mcp_touch_slack(up)                                                \
-    ((up)->conf->evict ? 0 : (ngx_msec_int_t) (ngx_mcp_idle_timeout(up) / 20))
-
 /* Under the lock: an entry's last use, as Redis is to note it. */
 int32_t ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
 

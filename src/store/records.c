@@ -328,6 +328,8 @@ merge_into_zone(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
         return up->conf->redis ? NGX_OK : NGX_DECLINED;
     }
 
+    entry->used = 1;
+
     if (body) {
         ngx_mcp_entry_fill_body(zone, entry, body);
     }
