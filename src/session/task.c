@@ -9,6 +9,10 @@
 #define LONGEST_TTL ((uint32_t) 24 * 3600 * 1000)
 #define SHORTEST_TTL 1000
 
+/* After an outage, another edge gets this long to write a task back. */
+#define LOOKUP_PAUSE 250
+#define MAX_PAUSES 8
+
 static ngx_flag_t
 names_task(const ngx_str_t *method)
 {
@@ -42,6 +46,11 @@ on_find(ngx_mcp_query_t *q)
 
     } else if (q->result != NGX_MCP_STORE_OK && q->trust == NGX_MCP_UNHEARD) {
         ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+
+    } else if (q->result != NGX_MCP_STORE_OK && q->trust == NGX_MCP_UNSURE
+               && ctx->troubles++ < MAX_PAUSES)
+    {
+        ngx_mcp_ctx_continue(ctx, ngx_mcp_task_route, LOOKUP_PAUSE);
 
     } else if (q->result != NGX_MCP_STORE_OK) {
         ngx_mcp_forward(ctx);
