@@ -125,7 +125,7 @@ count(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_int_t step)
     }
 
     if (state == NGX_MCP_ORPHAN) {
-        zone->doomed += step * entry->node.size;
+        zone->doomed += step * ngx_mcp_slab_size(entry->node.size);
     }
 }
 

@@ -1,4 +1,5 @@
 #include "session/room.h"
+#include "session/worker.h"
 
 /* Bounds on the work done under the lock at one time. */
 #define MAX_SHED 64
@@ -8,6 +9,9 @@
 
 /* A body that many sessions share frees less than one of them would. */
 #define BODY_WORTH_SHEDDING 256
+
+/* Half of what the zone has beyond its capacity. */
+#define DOOMED_SHARE 14
 
 /* Covers the difference between workers' clocks. */
 #define CLOCK_MARGIN 20
@@ -137,22 +141,41 @@ shed_entry(ngx_mcp_upstream_t *up, ngx_mcp_state_e state)
     return 1;
 }
 
+static ngx_flag_t
+shed_spare(ngx_mcp_upstream_t *up)
+{
+    return shed_entry(up, NGX_MCP_ENDED) || shed_entry(up, NGX_MCP_DORMANT)
+           || shed_body(ngx_mcp_zone(up)) || shed_entry(up, NGX_MCP_PIN)
+           || (up->conf->redis && shed_entry(up, NGX_MCP_LIVE));
+}
+
+/* A session that is ended keeps its memory until its DELETE has been sent. */
+static ngx_flag_t
+end_longest_idle(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
+
+    ngx_mcp_worker_wake(up);
+
+    return zone->doomed < zone->capacity / DOOMED_SHARE
+           && shed_entry(up, NGX_MCP_LIVE);
+}
+
 ngx_int_t
 ngx_mcp_make_room(ngx_mcp_upstream_t *up, ngx_uint_t least)
 {
     ngx_uint_t      n;
+    ngx_flag_t      full;
     ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
 
     for (n = 0; n < MAX_SHED; n++) {
+        full = zone->used - zone->doomed >= zone->capacity;
 
-        if (n >= least && zone->used - zone->doomed < zone->capacity) {
+        if (n >= least && !full) {
             break;
         }
 
-        if (!shed_entry(up, NGX_MCP_ENDED) && !shed_body(zone)
-            && !shed_entry(up, NGX_MCP_DORMANT) && !shed_entry(up, NGX_MCP_PIN)
-            && !shed_entry(up, NGX_MCP_LIVE))
-        {
+        if (!shed_spare(up) && !(full && end_longest_idle(up))) {
             return NGX_DECLINED;
         }
     }

@@ -31,7 +31,8 @@ void ngx_mcp_retire(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry,
 
 /*
  * Sheds what matters least until the zone is within its capacity, and at least
- * "least" things. NGX_DECLINED if all that is left is in use.
+ * "least" things. NGX_DECLINED if all that is left is in use, or too many
+ * DELETEs are pending.
  */
 ngx_int_t ngx_mcp_make_room(ngx_mcp_upstream_t *up, ngx_uint_t least);
 

@@ -4,8 +4,8 @@
 #define BYTES_PER_BUCKET 512
 #define BYTES_PER_TOUCH 4096
 
-static size_t
-slab_size(size_t size)
+size_t
+ngx_mcp_slab_size(size_t size)
 {
     size_t rounded = 8;
 
@@ -26,7 +26,7 @@ ngx_mcp_zone_alloc(ngx_mcp_zone_t *zone, size_t size)
     void *p = ngx_slab_calloc_locked(zone->slab, size);
 
     if (p) {
-        zone->used += slab_size(size);
+        zone->used += ngx_mcp_slab_size(size);
     }
 
     return p;
@@ -35,7 +35,7 @@ ngx_mcp_zone_alloc(ngx_mcp_zone_t *zone, size_t size)
 void
 ngx_mcp_zone_free(ngx_mcp_zone_t *zone, void *p, size_t size)
 {
-    zone->used -= slab_size(size);
+    zone->used -= ngx_mcp_slab_size(size);
     ngx_slab_free_locked(zone->slab, p);
 }
 

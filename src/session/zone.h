@@ -167,6 +167,9 @@ typedef struct {
 /* Sets the zone up, or takes it over at a reload, and derives the keys. */
 ngx_int_t ngx_mcp_zone_init(ngx_shm_zone_t *shm, void *previous);
 
+/* What an allocation of this size takes up. */
+size_t ngx_mcp_slab_size(size_t size);
+
 /* Zeroed. Never sheds anything, so pointers into the zone stay valid. */
 void *ngx_mcp_zone_alloc(ngx_mcp_zone_t *zone, size_t size);
 void  ngx_mcp_zone_free(ngx_mcp_zone_t *zone, void *p, size_t size);
