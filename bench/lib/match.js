@@ -1,0 +1,32 @@
+import { calls, compare, duel, metric, openSessions } from './rig.js';
+import { startBackend, startModule, startProxy, startRedis } from './rig.js';
+
+/** Plain nginx and the module with its Redis, each with `sessions` open. */
+export async function startPair(lab, { sessions = 10_000, sse, memory, ...options } = {}) {
+  const backend = await startBackend(lab, { sse });
+  const redis = memory ? undefined : await startRedis(lab);
+  const plain = await startProxy(lab, backend, { workers: options.workers, cores: options.cores });
+  const edge = await startModule(lab, backend, { ...options, redis });
+  if (sessions) await Promise.all([plain, edge].map((proxy) => openSessions(proxy, sessions)));
+  return [plain, edge];
+}
+
+/** The module answers a failed call with 200, which wrk would count as a success. */
+export async function requireRouted(edge) {
+  const others = /^nginx_mcp_requests_total(?!.*outcome="(routed|created|deleted|passed)")/;
+  const failed = await metric(edge, others);
+  if (failed) throw new Error(`${failed} requests were not routed`);
+  if (await metric(edge, /^nginx_mcp_store_errors_total/)) throw new Error('Redis timed out');
+}
+
+/** Prints the module's CPU for each call over plain nginx's, and its Redis commands for each. */
+export async function compareCalls(name, pair, { bytes, ...options } = {}) {
+  const { redis } = pair[1];
+  const routed = () => metric(pair[1], /^nginx_mcp_requests_total.*outcome="routed"/);
+  const [commands, before] = [await redis?.commandsProcessed(), await routed()];
+  compare(name, await duel(pair, calls(bytes), options));
+  await requireRouted(pair[1]);
+  if (!redis || bytes) return;
+  const each = ((await redis.commandsProcessed()) - commands) / ((await routed()) - before);
+  console.log(`${''.padEnd(34)} ${each.toFixed(4)} Redis commands for each call`);
+}

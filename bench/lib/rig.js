@@ -1,0 +1,212 @@
+// The proxies under test and their Redis run on one core; the load and the backend on another.
+import { execFile, execFileSync } from 'node:child_process';
+import fs from 'node:fs';
+import os from 'node:os';
+import path from 'node:path';
+import { promisify } from 'node:util';
+import { Lab } from '../../t/lib/lab.js';
+import { nginxBinary } from '../../t/lib/nginx-conf.js';
+import { Process } from '../../t/lib/process.js';
+import { Service } from '../../t/lib/service.js';
+import { freePort, readText, repoPath, times } from '../../t/lib/util.js';
+
+export const MEASURED_CORE = '0';
+export const LOAD_CORE = '1';
+
+const modulePath = path.resolve(process.env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so'));
+
+/** Any server that runs in the foreground: options.command(service) gives its words. */
+export class Program extends Service {
+  spawn() {
+    const { cores = MEASURED_CORE, command, env } = this.options;
+    return new Process('taskset', ['-c', cores, ...command(this)], { log: this.log, env });
+  }
+
+  file(name, text) {
+    fs.writeFileSync(path.join(this.dir, name), text);
+    return path.join(this.dir, name);
+  }
+}
+
+/** options: binary, main, workers, cores, env, and http(service), the text of that block. */
+export function startNginx(lab, options) {
+  const { binary = nginxBinary, main = '', workers = 1, http } = options;
+  const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
+  const conf = (service) => `${main}
+    ${process.getuid() === 0 ? 'user root;' : ''}
+    daemon off; pid nginx.pid; error_log ${service.log} warn;
+    worker_processes ${workers}; worker_rlimit_nofile 16384;
+    events { worker_connections 8192; }
+    http {
+      ${temporary.map((name) => `${name}_temp_path ${name}_temp;`).join(' ')}
+      access_log off; keepalive_requests 1000000000; client_max_body_size 4m;
+      ${http(service)}
+    }`;
+  const command = (service) => {
+    const file = service.file('nginx.conf', conf(service));
+    return [binary, '-p', `${service.dir}/`, '-c', file, '-e', service.log];
+  };
+  return lab.start(Program, 'nginx', { ...options, command });
+}
+
+const RESULT = '{"result":{"content":[{"type":"text","text":"hello"}]},"jsonrpc":"2.0","id":1}';
+const OPENED = `{"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},\
+"serverInfo":{"name":"bench","version":"1"}},"jsonrpc":"2.0","id":0}`;
+
+/** Three servers that answer at once, with ids as long as a UUID's digits. */
+export async function startBackend(lab, { sse = false } = {}) {
+  const ports = await times(2, freePort);
+  const wrap = (json) => (sse ? `event: message\\ndata: ${json}\\n\\n` : json);
+  const backend = await startNginx(lab, {
+    cores: LOAD_CORE,
+    http: ({ port }) => `server {
+      ${[port, ...ports].map((each) => `listen 127.0.0.1:${each};`).join(' ')}
+      default_type ${sse ? 'text/event-stream' : 'application/json'};
+      location / {
+        if ($request_method = DELETE) { add_header Ended yes; return 200; }
+        if ($http_mcp_session_id = "") {
+          add_header Mcp-Session-Id $request_id;
+          return 200 '${wrap(OPENED)}';
+        }
+        add_header Mcp-Session-Id $http_mcp_session_id;
+        return 200 '${wrap(RESULT)}';
+      }
+    }`,
+  });
+  return Object.assign(backend, { ports: [backend.port, ...ports] });
+}
+
+/** nginx before the backend. options: those of startNginx, and text for upstream and location. */
+export function startProxy(lab, backend, options = {}) {
+  const { top = '', upstream = '', location = '', workers = 1 } = options;
+  const http = ({ port }) => `${top}
+    upstream workers {
+      ${backend.ports.map((each) => `server 127.0.0.1:${each};`).join(' ')}
+      ${upstream}
+      keepalive 128; keepalive_requests 1000000000;
+    }
+    server {
+      listen 127.0.0.1:${port}${workers > 1 ? ' reuseport' : ''};
+      location /mcp {
+        ${location}
+        proxy_pass http://workers;
+        proxy_http_version 1.1;
+        proxy_set_header Connection "";
+        proxy_set_header Host $http_host;
+      }
+      ${options.server ?? ''}
+    }`;
+  return startNginx(lab, { ...options, http });
+}
+
+export async function startRedis(lab, core = MEASURED_CORE) {
+  const redis = await lab.redis();
+  execFileSync('taskset', ['-a', '-p', '-c', core, String(redis.process.pid)]);
+  return redis;
+}
+
+/** The module. options: those of startProxy, redis, size and directives (for the upstream). */
+export async function startModule(lab, backend, options = {}) {
+  const { redis, size = '16m', directives = '' } = options;
+  const edge = await startProxy(lab, backend, {
+    ...options,
+    main: `load_module ${modulePath};`,
+    top: redis ? `mcp_redis ${redis.url}; mcp_secret_file ${lab.secret()};` : '',
+    upstream: `mcp_affinity size=${size}; ${directives}`,
+    location: `mcp workers; ${options.location ?? ''}`,
+    server: 'location = /metrics { mcp_metrics; } location = /ping { return 204; }',
+  });
+  return Object.assign(edge, { redis });
+}
+
+/** The sum of the edge's samples whose name and labels match. */
+export async function metric(edge, pattern) {
+  const text = await (await fetch(`http://${edge.address}/metrics`)).text();
+  const samples = text.split('\n').filter((line) => !line.startsWith('#') && pattern.test(line));
+  if (!samples.length) throw new Error(`no metric matches ${pattern}`);
+  return samples.reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+}
+
+/** A process and its children. */
+export function family({ process: { pid } }) {
+  const children = readText(`/proc/${pid}/task/${pid}/children`).split(' ').filter(Boolean);
+  return [pid, ...children];
+}
+
+/** Microseconds of CPU that a proxy and its Redis have used, in all their threads. */
+export function cpuTime(proxy) {
+  const threads = [proxy, proxy.redis]
+    .filter(Boolean)
+    .flatMap(family)
+    .flatMap((pid) => fs.readdirSync(`/proc/${pid}/task`).map((id) => `/proc/${pid}/task/${id}`));
+  return threads.reduce((sum, dir) => sum + parseInt(readText(`${dir}/schedstat`), 10) / 1000, 0);
+}
+
+/** Runs bench/lua/load.lua, and resolves to the line that it ends with. */
+export async function wrk(proxy, words, { seconds, connections = 64, cores = LOAD_CORE }) {
+  const flags = ['-t1', `-c${connections}`, `-d${seconds}s`, '--timeout', '30s'];
+  const script = ['-s', repoPath('bench/lua/load.lua'), `http://${proxy.address}/mcp`, '--'];
+  const args = ['-c', cores, 'wrk', ...flags, ...script, ...words.map(String)];
+  const { stdout } = await promisify(execFile)('taskset', args);
+  const report = JSON.parse(/^\{.*/m.exec(stdout)?.[0] ?? '{}');
+  if (report.errors) throw new Error(`${report.errors} requests to ${proxy.name} failed`);
+  return report;
+}
+
+export async function openSessions(proxy, count) {
+  proxy.ids = path.join(proxy.dir, 'ids');
+  await wrk(proxy, ['open', proxy.ids, count], { seconds: 900 });
+}
+
+export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+/**
+ * Loads two proxies at the same moment, round after round, after one round to warm up. Resolves
+ * to the rounds: for each proxy, wrk's report and the CPU microseconds for each request.
+ */
+export async function duel(proxies, words, options = {}) {
+  const { rounds = 5, seconds = 3 } = options;
+  const round = async () => {
+    const before = proxies.map(cpuTime);
+    const loads = proxies.map((proxy) => wrk(proxy, words(proxy), { ...options, seconds }));
+    return (await Promise.all(loads)).map((report, i) => ({
+      ...report,
+      cpu: (cpuTime(proxies[i]) - before[i]) / report.requests,
+    }));
+  };
+  return (await times(rounds + 1, round, 1)).slice(1);
+}
+
+/** One line: the median of the second proxy's figure over the first's, and its range. */
+export function compare(name, rounds, figure = 'cpu') {
+  const ratios = rounds.map(([plain, other]) => other[figure] / plain[figure]);
+  const [plain, other] = [0, 1].map((i) => median(rounds.map((round) => round[i][figure])));
+  const spread = `${Math.min(...ratios).toFixed(3)} to ${Math.max(...ratios).toFixed(3)}`;
+  console.log(
+    `${name.padEnd(34)} ${median(ratios).toFixed(3)} (${spread})` +
+      `  ${other.toFixed(1)} us against ${plain.toFixed(1)} us`,
+  );
+}
+
+export const calls =
+  (bytes = 5, pause = 0) =>
+  (proxy) => ['call', proxy.ids, bytes, pause];
+
+/** Runs the cases that the command line names, or all, each in a lab of its own. */
+export async function run(cases) {
+  const wanted = process.argv.slice(2);
+  console.log(`${os.cpus().length} x ${os.cpus()[0].model}`);
+  for (const [name, body] of Object.entries(cases)) {
+    if (wanted.length && !wanted.includes(name)) continue;
+    const lab = new Lab();
+    try {
+      await body(lab, name);
+    } catch (error) {
+      console.error(lab.logTails());
+      throw error;
+    } finally {
+      await lab.stop();
+      lab.remove();
+    }
+  }
+}
