@@ -241,3 +241,23 @@ ngx_mcp_request_plain(ngx_http_request_t *r, ngx_flag_t detached)
 
     return NGX_OK;
 }
+
+ngx_str_t
+ngx_mcp_request_host(ngx_http_request_t *r)
+{
+    return r->headers_in.host ? r->headers_in.host->value
+                              : r->headers_in.server;
+}
+
+ngx_str_t
+ngx_mcp_request_path(ngx_http_request_t *r)
+{
+    ngx_str_t path = r->unparsed_uri;
+    u_char   *query = ngx_strlchr(path.data, path.data + path.len, '?');
+
+    if (query) {
+        path.len = query - path.data;
+    }
+
+    return path;
+}

@@ -14,6 +14,10 @@ ngx_table_elt_t *ngx_mcp_header_find(ngx_list_t *headers, const char *name,
 /* The value of a request header, or an empty string. */
 ngx_str_t ngx_mcp_header_value(ngx_http_request_t *r, const char *name);
 
+/* The Host header, and the path as the client sent it. */
+ngx_str_t ngx_mcp_request_host(ngx_http_request_t *r);
+ngx_str_t ngx_mcp_request_path(ngx_http_request_t *r);
+
 /* Adds a header, whose strings are not copied. NULL if memory is short. */
 ngx_table_elt_t *ngx_mcp_header_add(ngx_list_t *headers, const ngx_str_t *name,
                                     const ngx_str_t *value);

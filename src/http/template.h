@@ -35,20 +35,11 @@ typedef struct {
 ngx_mcp_template_t *ngx_mcp_template_copy(ngx_pool_t *pool, ngx_mcp_ctx_t *ctx,
                                           ngx_flag_t same_message);
 
-/* The request that opened a session, as far as its record keeps it. */
-ngx_mcp_template_t *ngx_mcp_template_recall(ngx_pool_t             *pool,
-                                            ngx_mcp_upstream_t     *up,
-                                            const ngx_mcp_record_t *record);
-
-/* Makes record->origin. "version" is the one negotiated, and may be empty. */
-ngx_int_t ngx_mcp_origin_build(ngx_mcp_ctx_t *ctx, const ngx_str_t *version,
-                               ngx_mcp_record_t *record);
-
-/* The request's remembered headers and query, as fields, and their hash. */
-ngx_int_t ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
-                                  ngx_mcp_hash_t *hash);
-
-ngx_int_t ngx_mcp_remembered_seal(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                                  const ngx_str_t *fields, ngx_str_t *sealed);
+/* An empty one, from the loopback address; and two ways to add to it. */
+ngx_mcp_template_t *ngx_mcp_template_create(ngx_pool_t *pool);
+ngx_int_t ngx_mcp_template_header(ngx_mcp_template_t *t, const ngx_str_t *name,
+                                  const ngx_str_t *value);
+ngx_int_t ngx_mcp_template_preset(ngx_mcp_template_t *t, ngx_uint_t index,
+                                  const ngx_str_t *value);
 
 #endif

@@ -1,10 +1,10 @@
 #include "session/lifecycle.h"
 #include "http/answer.h"
 #include "http/request.h"
-#include "http/template.h"
 #include "protocol/json.h"
 #include "recovery/shared.h"
 #include "session/change.h"
+#include "session/origin.h"
 
 #define MAX_VERSION 32
 

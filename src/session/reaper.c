@@ -1,5 +1,6 @@
 #include "session/reaper.h"
 #include "http/fetch.h"
+#include "session/origin.h"
 #include "session/worker.h"
 
 /* For each worker and upstream. */

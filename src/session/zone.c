@@ -115,6 +115,26 @@ create_zone(ngx_shm_zone_t *shm)
     return choose_secret(shm, zone);
 }
 
+/* A reload may have taken mcp_redis away. */
+static void
+forget_other_edges(ngx_mcp_zone_t *zone)
+{
+    ngx_queue_t      *q;
+    ngx_mcp_server_t *server;
+
+    ngx_mcp_zone_lock(zone);
+
+    ngx_mcp_each(q, &zone->servers) {
+        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+        server->elsewhere = 0;
+        server->sample = 0;
+        server->streams_elsewhere = 0;
+        server->listed = 0;
+    }
+
+    ngx_mcp_zone_unlock(zone);
+}
+
 ngx_int_t
 ngx_mcp_zone_init(ngx_shm_zone_t *shm, void *previous)
 {
@@ -124,6 +144,10 @@ ngx_mcp_zone_init(ngx_shm_zone_t *shm, void *previous)
 
     if (previous == NULL && create_zone(shm) != NGX_OK) {
         return NGX_ERROR;
+    }
+
+    if (up->conf->redis == NULL) {
+        forget_other_edges(ngx_mcp_zone(up));
     }
 
     own.data = ngx_mcp_zone(up)->secret;

@@ -1,0 +1,257 @@
+#include "session/origin.h"
+#include "http/request.h"
+#include "session/fields.h"
+
+#define MAX_CLIENT_NAME 64
+
+static const ngx_str_t query_field = ngx_string("?");
+static const ngx_str_t seal_context = ngx_string("remembered");
+
+static ngx_flag_t
+is_secure(ngx_http_request_t *r)
+{
+#if (NGX_HTTP_SSL)
+    return r->connection->ssl != NULL;
+#else
+    return 0;
+#endif
+}
+
+static ngx_str_t
+client_name(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t name = ngx_string("");
+
+    if (ctx->kind == NGX_MCP_INITIALIZE) {
+        name = ngx_mcp_request_string(ctx, "params.clientInfo.name");
+    }
+
+    if (name.len > MAX_CLIENT_NAME) {
+        name.len = MAX_CLIENT_NAME;
+
+        while (name.len && (name.data[name.len] & 0xc0) == 0x80) {
+            name.len--;
+        }
+    }
+
+    return name;
+}
+
+ngx_int_t
+ngx_mcp_origin_build(ngx_mcp_ctx_t *ctx, const ngx_str_t *version,
+                     ngx_mcp_record_t *record)
+{
+    u_char              site[8], flags[3], *p = flags;
+    ngx_http_request_t *r = ctx->r;
+
+    p = r->valid_unparsed_uri ? ngx_cpymem(p, "r", 1) : p;
+    p = r->valid_location ? ngx_cpymem(p, "l", 1) : p;
+    p = is_secure(r) ? ngx_cpymem(p, "s", 1) : p;
+
+    ngx_sprintf(site, "%08xD", ctx->conf->site->id);
+
+    const ngx_keyval_t fields[] = {
+        {ngx_string("site"), {sizeof(site), site}},
+        {ngx_string("location"), ctx->conf->site->name},
+        {ngx_string("flags"), {(size_t) (p - flags), flags}},
+        {ngx_string("host"), ngx_mcp_request_host(r)},
+        {ngx_string("name"), r->headers_in.server},
+        {ngx_string("uri"), r->uri},
+        {ngx_string("path"), ngx_mcp_request_path(r)},
+        {ngx_string("version"), *version},
+        {ngx_string("client"), client_name(ctx)}};
+
+    return ngx_mcp_fields_build(ctx->pool, &record->origin, fields,
+                                sizeof(fields) / sizeof(fields[0]));
+}
+
+ngx_int_t
+ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
+                        ngx_mcp_hash_t *hash)
+{
+    ngx_str_t       *name;
+    ngx_uint_t       i;
+    ngx_array_t     *names = ctx->conf->remember;
+    ngx_table_elt_t *h;
+
+    ngx_str_null(fields);
+    ngx_memzero(hash, sizeof(ngx_mcp_hash_t));
+
+    if (ctx->legacy) {
+        return NGX_OK;
+    }
+
+    if (ctx->r->args.len
+        && ngx_mcp_fields_add(ctx->pool, fields, &query_field, &ctx->r->args)
+               == NGX_ERROR)
+    {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; names && i < names->nelts; i++) {
+        name = (ngx_str_t *) names->elts + i;
+        h = ngx_mcp_header_find(&ctx->r->headers_in.headers,
+                                (const char *) name->data, NULL);
+
+        if (h
+            && ngx_mcp_fields_add(ctx->pool, fields, name, &h->value)
+                   == NGX_ERROR) {
+            return NGX_ERROR;
+        }
+    }
+
+    if (fields->len) {
+        ngx_mcp_hash(hash, NGX_MCP_HASH_REMEMBERED, &ctx->id, fields);
+    }
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_remembered_seal(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                        const ngx_str_t *fields, ngx_str_t *sealed)
+{
+    ngx_str_null(sealed);
+
+    return fields->len
+               ? ngx_mcp_seal(pool, &up->keyring, &seal_context, fields, sealed)
+               : NGX_OK;
+}
+
+/* The configuration may have changed, or be another edge's. */
+static ngx_mcp_site_t *
+find_site(ngx_mcp_upstream_t *up, const ngx_str_t *origin)
+{
+    ngx_uint_t       i;
+    ngx_mcp_site_t **sites = up->sites.elts, *best = NULL;
+    ngx_str_t        hex = ngx_mcp_fields_get(origin, "site");
+    ngx_str_t        name = ngx_mcp_fields_get(origin, "location");
+    ngx_int_t        id = ngx_hextoi(hex.data, hex.len);
+
+    for (i = 0; i < up->sites.nelts; i++) {
+        if ((ngx_int_t) sites[i]->id == id) {
+            return sites[i];
+        }
+
+        if (best == NULL
+            || (ngx_mcp_str_equal(&sites[i]->name, &name)
+                && !ngx_mcp_str_equal(&best->name, &name)))
+        {
+            best = sites[i];
+        }
+    }
+
+    return best;
+}
+
+/* Remembered headers that no key opens any more are done without. */
+static ngx_int_t
+recall_remembered(ngx_mcp_template_t *t, ngx_mcp_upstream_t *up,
+                  const ngx_str_t *sealed)
+{
+    ngx_str_t    fields;
+    ngx_keyval_t field;
+
+    if (sealed->len == 0
+        || ngx_mcp_unseal(t->headers.pool, &up->keyring, &seal_context, sealed,
+                          &fields)
+               != NGX_OK)
+    {
+        return NGX_OK;
+    }
+
+    while (ngx_mcp_fields_next(&fields, &field) == NGX_OK) {
+        if (ngx_mcp_str_equal(&field.key, &query_field)) {
+            t->args = field.value;
+
+        } else if (ngx_mcp_template_header(t, &field.key, &field.value)
+                   != NGX_OK) {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+static ngx_int_t
+recall_scheme(ngx_mcp_template_t *t)
+{
+    static const ngx_str_t https = ngx_string("https"), on = ngx_string("on");
+
+    ngx_uint_t                 i;
+    ngx_http_variable_t       *v;
+    ngx_http_core_main_conf_t *cmcf;
+
+    cmcf = t->site->conf.main_conf[ngx_http_core_module.ctx_index];
+
+    for (i = 0, v = cmcf->variables.elts; i < cmcf->variables.nelts; i++, v++) {
+        if ((ngx_mcp_str_is(&v->name, "scheme")
+             && ngx_mcp_template_preset(t, i, &https) != NGX_OK)
+            || (ngx_mcp_str_is(&v->name, "https")
+                && ngx_mcp_template_preset(t, i, &on) != NGX_OK))
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    return NGX_OK;
+}
+
+/* What Redis holds must not be able to add to a request's head. */
+static ngx_str_t
+get_token(const ngx_str_t *origin, const char *name)
+{
+    ngx_str_t value = ngx_mcp_fields_get(origin, name);
+    size_t    i;
+
+    for (i = 0; i < value.len; i++) {
+        if (value.data[i] <= ' ' || value.data[i] == 0x7f) {
+            value.len = 0;
+        }
+    }
+
+    return value;
+}
+
+static ngx_flag_t
+has_flag(const ngx_str_t *origin, u_char letter)
+{
+    ngx_str_t flags = ngx_mcp_fields_get(origin, "flags");
+
+    return ngx_strlchr(flags.data, flags.data + flags.len, letter) != NULL;
+}
+
+ngx_mcp_template_t *
+ngx_mcp_template_recall(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
+                        const ngx_mcp_record_t *record)
+{
+    static const ngx_str_t name = ngx_string("MCP-Protocol-Version");
+
+    const ngx_str_t    *origin = &record->origin;
+    ngx_str_t           version = get_token(origin, "version");
+    ngx_mcp_template_t *t = ngx_mcp_template_create(pool);
+
+    if (t == NULL) {
+        return NULL;
+    }
+
+    t->site = find_site(up, origin);
+    t->key = record->key;
+    t->host = get_token(origin, "host");
+    t->name = get_token(origin, "name");
+    t->uri = ngx_mcp_fields_get(origin, "uri");
+    t->path = get_token(origin, "path");
+    t->raw = has_flag(origin, 'r');
+    t->located = has_flag(origin, 'l');
+
+    if (t->site == NULL || t->uri.len == 0 || t->path.len == 0
+        || (version.len
+            && ngx_mcp_template_header(t, &name, &version) != NGX_OK)
+        || (has_flag(origin, 's') && recall_scheme(t) != NGX_OK)
+        || recall_remembered(t, up, &record->sealed) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    return t;
+}

@@ -1,0 +1,24 @@
+/* What a record keeps of its client's requests, to send a DELETE like them. */
+
+#ifndef NGX_MCP_ORIGIN_H
+#define NGX_MCP_ORIGIN_H
+
+#include "http/template.h"
+
+/* The request that opened a session, as far as its record keeps it. */
+ngx_mcp_template_t *ngx_mcp_template_recall(ngx_pool_t             *pool,
+                                            ngx_mcp_upstream_t     *up,
+                                            const ngx_mcp_record_t *record);
+
+/* Makes record->origin. "version" is the one negotiated, and may be empty. */
+ngx_int_t ngx_mcp_origin_build(ngx_mcp_ctx_t *ctx, const ngx_str_t *version,
+                               ngx_mcp_record_t *record);
+
+/* The request's remembered headers and query, as fields, and their hash. */
+ngx_int_t ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
+                                  ngx_mcp_hash_t *hash);
+
+ngx_int_t ngx_mcp_remembered_seal(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                                  const ngx_str_t *fields, ngx_str_t *sealed);
+
+#endif
