@@ -1,0 +1,376 @@
+// The HTTP+SSE transport of 2024-11-05: POSTs follow the route in the "endpoint" event.
+import { legacyGet, legacySession, nodeServer, pythonServer } from './lib/generations.js';
+import {
+  assert,
+  assertCleanRun,
+  assertNotFound,
+  assertOutcome,
+  assertRefusal,
+  initializeRequest,
+  notification,
+  proxyPass,
+  request,
+  shared,
+  sleep,
+  test,
+  times,
+  toolCall,
+  waitFor,
+} from './lib/harness.js';
+
+const workers = shared((lab) => times(3, () => nodeServer(lab, 'legacy')));
+
+const OWNER = 'mcp_owner $http_x_user;';
+const as = (user) => ({ headers: { 'x-user': user } });
+
+/** A backend that announces `endpoint`, and accepts every POST. */
+const announcing = (lab, endpoint) =>
+  lab.scripted((exchange) => {
+    if (exchange.method !== 'GET') return exchange.reply(202);
+    exchange.stream();
+    exchange.res.write(`event: endpoint\ndata: ${endpoint}\n\n`);
+  });
+
+const stores = {
+  'two edges with Redis': async (lab, options) =>
+    lab.edges(2, { ...options, redis: await lab.redis() }),
+  'one edge without Redis': (lab, options) => lab.edges(1, options),
+};
+
+for (const [name, start] of Object.entries(stores)) {
+  test(`official clients stay with their stream's server on ${name}`, async (lab) => {
+    const servers = await workers();
+    const edges = await start(lab, { servers, workers: 2 });
+    const plan = { legacySse: true, terminate: false, sessions: 15, calls: 3 };
+    const reports = await Promise.all(
+      ['typescript', 'typescript2', 'python'].map((sdk) =>
+        lab.load(edges, { ...plan, sdk }).finish(),
+      ),
+    );
+    for (const report of reports) {
+      assertCleanRun(report, 15);
+      assert.deepEqual(report.httpFailures, []);
+    }
+    for (const { ledger } of servers) {
+      assert.ok(ledger.opened().length > 0);
+      await waitFor(() => ledger.live().length === 0, 'the sessions to close');
+      assert.deepEqual(ledger.deletes(), []);
+    }
+  });
+
+  test(`a session ends with its stream on ${name}`, async (lab) => {
+    const edges = await start(lab, { servers: await workers() });
+    const session = await legacySession(edges);
+    await session.call();
+    session.stream.close();
+    await session.stream.logged();
+    for (const via of edges) {
+      await waitFor(async () => (await session.post({ via })).reason === 'session_closed');
+      await assertNotFound(await session.post({ via }), 'session_closed');
+    }
+  });
+
+  test(`another owner's POST is refused on ${name}`, async (lab) => {
+    const servers = await workers();
+    const edges = await start(lab, { servers, location: OWNER });
+    const session = await legacySession(edges, as('ann'));
+    for (const via of edges) {
+      for (const other of [as('bob'), { headers: {} }]) {
+        await assertNotFound(await session.post({ via, ...other }), 'id_forged_or_foreign');
+      }
+      await session.call({ via });
+      await assertNotFound(await session.post({ via, ...as('bob') }), 'id_forged_or_foreign');
+    }
+    assert.equal(servers.flatMap(({ ledger }) => ledger.calls()).length, edges.length);
+  });
+
+  test(`a stream over per_server gets 503 and is never parked on ${name}`, async (lab) => {
+    const [server] = await workers();
+    const edges = await start(lab, {
+      servers: [server],
+      upstream: 'mcp_max_streams per_server=2;',
+    });
+    const held = await times(2, () => legacySession(edges), 1);
+    const refused = await (await legacyGet(edges.at(-1))).done;
+    await assertRefusal(refused, 503, 'stream_refused');
+    assert.ok(refused.headers['retry-after']);
+    assert.equal(server.ledger.opened().length, 2);
+
+    held[0].stream.close();
+    await waitFor(async () => (await legacyGet(edges.at(-1))).status === 200, 'a free slot');
+    await held[1].call();
+  });
+
+  test(`an idle session ends, and one in use does not, on ${name}`, async (lab) => {
+    const [server] = await workers();
+    const edges = await start(lab, { servers: [server], upstream: 'mcp_idle_timeout 1s;' });
+    const busy = await legacySession(edges);
+    const started = Date.now();
+    const idle = await legacySession(edges);
+    await waitFor(async () => {
+      const body = notification('notifications/initialized');
+      assert.equal((await busy.post({ body, via: edges.at(-1) })).status, 202);
+      return idle.stream.state !== 'open';
+    }, 'the idle stream to end');
+
+    assert.ok(Date.now() - started >= 1000);
+    assert.equal(idle.stream.state, 'ended');
+    await assertNotFound(await idle.post({ via: edges[0] }), 'session_idle');
+    const { session } = await busy.call();
+    await waitFor(() => server.ledger.live().join() === session, 'the backend to free it');
+    assert.deepEqual(server.ledger.deletes(), []);
+  });
+}
+
+for (const sdk of ['typescript', 'python']) {
+  test(`${sdk} servers work under a path prefix, over several workers`, async (lab) => {
+    const servers = await times(2, () =>
+      sdk === 'python'
+        ? pythonServer(lab, 'sse', { paths: { sse_path: '/sse', message_path: '/messages/' } })
+        : nodeServer(lab, 'legacy', { stream: '/sse', endpoint: '/messages' }),
+    );
+    const prefixed = (path, more) =>
+      `location ${path} { mcp workers; ${more} ${proxyPass('http://workers/')} }`;
+    const edges = await lab.edges(2, {
+      servers,
+      redis: await lab.redis(),
+      workers: 2,
+      server: prefixed('/tools/', 'mcp_endpoint_rewrite / /tools/;') + prefixed('/bare/', ''),
+    });
+    const plan = { sdk, path: '/tools/sse', legacySse: true, terminate: false, sessions: 10 };
+    const report = await lab.load(edges, plan).finish();
+    assertCleanRun(report, 10);
+    assert.equal(new Set(report.sessions.flatMap((session) => session.servers)).size, 2);
+
+    const endpoint = async (path) => (await legacySession(edges, { path })).endpoint;
+    assert.match(await endpoint('/tools/sse'), /^\/tools\/messages\/?\?mcp_route=[\w-]+$/);
+    assert.match(await endpoint('/bare/sse'), /^\/messages\/?\?mcp_route=[\w-]+$/);
+  });
+}
+
+test('the route hides the query, which the backend gets back as it was', async (lab) => {
+  const query = 'session_id=secret-0123456789&x=%2F+%26&flag';
+  const server = await announcing(lab, `/mcp/messages?${query}`);
+  const edge = await lab.edge({ servers: [server], log: ['request'] });
+  const { endpoint, post } = await legacySession(edge);
+  const [, route] = /^\/mcp\/messages\?mcp_route=([\w-]+)$/.exec(endpoint);
+  assert.doesNotMatch(Buffer.from(route, 'base64url').toString('latin1'), /secret-|127\.0\.0\.1/);
+
+  for (const http2 of [false, true]) {
+    const entry = await assertOutcome(await post({ http2 }), 'routed');
+    assert.equal(server.requests.at(-1).url, `/mcp/messages?${query}`);
+    assert.equal(server.requests.at(-1).session, undefined);
+    assert.match(entry.request, /^POST \/mcp\/messages\?mcp_route=\*+ HTTP/);
+  }
+  const entry = await (
+    await post({ path: `/mcp/messages?my_mcp_route=1&mcp_route=${route}&b=2` })
+  ).logged();
+  assert.equal(server.requests.at(-1).url, `/mcp/messages?${query}&my_mcp_route=1&b=2`);
+  assert.match(entry.request, /\?my_mcp_route=1&mcp_route=\*+&b=2 HTTP/);
+  assert.deepEqual(edge.errorLog(route), []);
+});
+
+test('mcp_endpoint_rewrite handles every form of endpoint', async (lab) => {
+  const cases = [
+    ['/in/m?s=1', '/in/ /mcp/', '/mcp/m'],
+    ['/other/in/m?s=1', '/in/ /mcp/', '/other/in/m'],
+    ['http://inner:9/in/m?s=1', '/in/ /mcp/', 'http://inner:9/mcp/m'],
+    ['http://inner:9/m?s=1', 'http://inner:9/ /mcp/', '/mcp/m'],
+    ['?s=1', '/in/ /mcp/', ''],
+  ];
+  await times(cases.length, async (i) => {
+    const [announced, rewrite, expected] = cases[i];
+    const servers = [await announcing(lab, announced)];
+    const edge = await lab.edge({ servers, location: `mcp_endpoint_rewrite ${rewrite};` });
+    assert.equal((await legacySession(edge)).endpoint.split('?mcp_route=')[0], expected);
+  });
+});
+
+test('an endpoint whose path names the session is routed too', async (lab) => {
+  const servers = await times(2, (i) => announcing(lab, `/mcp/messages/s${i}`));
+  const session = await legacySession(await lab.edge({ servers }));
+  await times(4, () => session.post());
+  const urls = servers.map(({ requests }) => requests.map(({ url }) => url));
+  assert.deepEqual(urls, [['/mcp', ...Array(4).fill('/mcp/messages/s0')], []]);
+});
+
+for (const ending of ['\n', '\r\n', '\r']) {
+  test(`an endpoint event may come byte by byte, with ${JSON.stringify(ending)}`, async (lab) => {
+    const lines = [': hello', '', 'id: 7', 'data:/mcp/m?s=1', 'event:endpoint', '', 'data: 1', ''];
+    const server = await lab.scripted(async (exchange) => {
+      if (exchange.method !== 'GET') return exchange.reply(202);
+      exchange.stream();
+      for (const byte of lines.join(ending) + ending) await sleep(1, exchange.res.write(byte));
+    });
+    const { stream, endpoint, post } = await legacySession(await lab.edge({ servers: [server] }));
+    await waitFor(() => stream.events.length === 2);
+    assert.deepEqual(stream.events, [
+      { id: '7', event: 'endpoint', data: endpoint },
+      { data: '1' },
+    ]);
+    await post();
+    assert.equal(server.requests.at(-1).url, '/mcp/m?s=1');
+  });
+}
+
+test('an endpoint that cannot be routed ends the stream', async (lab) => {
+  const server = await announcing(lab, `/mcp/m?${'x'.repeat(4096)}`);
+  const edge = await lab.edge({ servers: [server] });
+  assert.equal((await (await legacySession(edge)).post()).status, 202);
+
+  for (const endpoint of [`/mcp/m?${'x'.repeat(4097)}`, '/mcp/m?a b']) {
+    await edge.reload({ servers: [await announcing(lab, endpoint)] });
+    const stream = await (await legacyGet(edge)).done;
+    assert.deepEqual([stream.state, stream.events], ['ended', []]);
+    await assertOutcome(stream, 'backend_id_invalid');
+    await edge.waitForLog(endpoint.includes(' ') ? 'is not a URL' : 'longer than 4 KiB');
+  }
+});
+
+test('a damaged route reaches no backend', async (lab) => {
+  const [server] = await workers();
+  const session = await legacySession(await lab.edge({ servers: [server] }));
+  const [base, route] = session.endpoint.split('=');
+  const changed = route.slice(0, 40) + (route[40] === 'A' ? 'B' : 'A') + route.slice(41);
+  const cases = [
+    [changed, 'id_forged_or_foreign'],
+    [route.slice(0, -4), 'id_forged_or_foreign'],
+    ['', 'id_forged_or_foreign'],
+    ['!!!!', 'id_malformed'],
+  ];
+  for (const [value, outcome] of cases) {
+    await assertNotFound(await session.post({ path: `${base}=${value}` }), outcome);
+  }
+  assert.deepEqual(server.ledger.requests({ method: 'POST' }), []);
+  await session.call();
+});
+
+test('a CORS preflight to the endpoint needs no owner', async (lab) => {
+  const server = await announcing(lab, '/mcp/m?s=1');
+  const edge = await lab.edge({ servers: [server], location: `${OWNER} mcp_require_session on;` });
+  const { endpoint } = await legacySession(edge, as('ann'));
+  const answer = await request(edge, { method: 'OPTIONS', path: endpoint });
+  assert.deepEqual([answer.status, server.requests.at(-1).method], [202, 'OPTIONS']);
+  assert.doesNotMatch(server.requests.at(-1).url, /s=1/);
+});
+
+test('only a GET that asks for events and names no revision is a legacy stream', async (lab) => {
+  const edge = await lab.edge({ servers: [await announcing(lab, '/mcp/m?s=1')] });
+  const cases = [
+    [{ accept: 'application/json, TEXT/Event-Stream;q=0.9' }, true],
+    [{ accept: '*/*' }, false],
+    [{ accept: undefined }, false],
+    [{ 'mcp-protocol-version': '2025-11-25' }, false],
+  ];
+  for (const [headers, legacy] of cases) {
+    const { endpoint } = await legacySession(edge, { headers });
+    assert.equal(endpoint.replace(/=.*/, ''), legacy ? '/mcp/m?mcp_route' : '/mcp/m?s');
+  }
+});
+
+test('an initialize belongs to the stream, and the session caps count the stream', async (lab) => {
+  const [server] = await workers();
+  const edge = await lab.edge({
+    servers: [server],
+    upstream: 'mcp_max_sessions per_server=2 per_client=1;',
+    location: OWNER,
+  });
+  const session = await legacySession(edge, as('ann'));
+  await assertOutcome(await session.post({ body: initializeRequest() }), 'routed');
+  await assertRefusal(await (await legacyGet(edge, as('ann'))).done, 429, 'client_limit');
+  await legacySession(edge, as('bob'));
+  await assertRefusal(await (await legacyGet(edge, as('eve'))).done, 503, 'servers_full');
+  assert.equal(server.ledger.opened().length, 2);
+});
+
+test("over per_client, the client's oldest stream ends", async (lab) => {
+  const edge = await lab.edge({
+    servers: await workers(),
+    upstream: 'mcp_max_streams per_client=1;',
+  });
+  const [older, newer] = await times(2, () => legacySession(edge), 1);
+  await waitFor(() => older.stream.state === 'ended');
+  await assertOutcome(older.stream, 'stream_limit');
+  await newer.call();
+});
+
+test('a stream goes to a server that has a free slot, or that is alive', async (lab) => {
+  const dead = await lab.scripted();
+  await dead.kill();
+  const servers = [dead, ...(await workers())];
+  const edge = await lab.edge({ servers, upstream: 'mcp_max_streams per_server=1;' });
+  const names = await times(3, async () => (await (await legacySession(edge)).call()).server, 1);
+  assert.equal(new Set(names).size, 3);
+});
+
+test('a quiet stream gets heartbeats, and is neither parked nor cut', async (lab) => {
+  const [server] = await workers();
+  const edge = await lab.edge({
+    servers: [server],
+    upstream: 'mcp_stream_idle_timeout 1s;',
+    location: 'mcp_heartbeat 1s; proxy_read_timeout 1s;',
+  });
+  const session = await legacySession(edge);
+  await waitFor(() => session.stream.comments.length >= 3, 'three heartbeats');
+  await session.call();
+  assert.deepEqual(server.ledger.streams(), { open: 1, peak: 1, total: 1 });
+});
+
+test('a session outlives a reload and a new secret', async (lab) => {
+  const edge = await lab.edge({ servers: await workers(), secrets: [lab.secret('old')] });
+  const session = await legacySession(edge);
+  const before = await session.call();
+  await edge.reload({ secrets: [lab.secret('new'), lab.secret('old')] });
+  assert.deepEqual(await session.call(), before);
+  session.stream.close();
+  await waitFor(() => edge.allWorkers().length === 1, 'the old worker to exit');
+});
+
+test('POSTs through another edge are routed while Redis is down', async (lab) => {
+  const redis = await lab.redis();
+  const edges = await lab.edges(2, { servers: await workers(), redis });
+  const earlier = await legacySession(edges);
+  await redis.kill();
+  for (const session of [earlier, await legacySession(edges)]) {
+    const answers = await times(4, () => session.call(), 1);
+    assert.equal(new Set(answers.map((answer) => answer.session)).size, 1);
+  }
+});
+
+test('a POST that fails gets a 5xx status, the only thing that its client reads', async (lab) => {
+  const server = await announcing(lab, '/mcp/m?s=1');
+  const edge = await lab.edge({ servers: [server], location: 'proxy_read_timeout 300ms;' });
+  const session = await legacySession(edge);
+  server.handler = (exchange) => exchange.drop();
+  for (const body of [toolCall(), notification('notifications/initialized')]) {
+    await assertRefusal(await session.post({ body }), 502, 'server_failed');
+  }
+  server.handler = () => {};
+  await assertRefusal(await session.post(), 504, 'server_timeout');
+  assert.equal(server.requests.length, 4);
+  assert.equal(session.stream.state, 'open');
+});
+
+test('a session that its server has lost is ended, and never replayed', async (lab) => {
+  const server = await nodeServer(lab, 'legacy');
+  const edge = await lab.edge({ servers: [server], upstream: 'mcp_recover on;' });
+  const forgotten = await legacySession(edge);
+  await server.control('forget');
+  await assertNotFound(await forgotten.post(), 'session_lost');
+  await waitFor(() => forgotten.stream.state === 'ended');
+
+  const killed = await legacySession(edge);
+  await server.restart();
+  await waitFor(() => killed.stream.state === 'ended');
+  await assertNotFound(await killed.post(), 'session_closed');
+  assert.equal(server.ledger.opened().length, 2);
+});
+
+test("a backend's refusal of the GET passes with its headers", async (lab) => {
+  const servers = [await nodeServer(lab, 'legacy', { tokens: ['good'] })];
+  const edge = await lab.edge({ servers });
+  const answer = await (await legacyGet(edge)).done;
+  assert.equal(answer.status, 401);
+  assert.equal(answer.headers['www-authenticate'], 'Bearer error="invalid_token"');
+  await (await legacySession(edge, { token: 'good' })).call();
+});
