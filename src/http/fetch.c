@@ -52,7 +52,7 @@ ngx_mcp_fetch_header(ngx_mcp_fetch_t *fetch)
         return NGX_ERROR;
     }
 
-    r->upstream->buffering = 0;
+    ngx_mcp_response_unbuffer(r);
 
     id = ngx_mcp_response_take_id(r);
     ngx_http_clear_content_length(r);

@@ -1,5 +1,7 @@
 #include "http/request.h"
 
+#define FASTCGI_FLAGS_AT 10
+
 ngx_table_elt_t *
 ngx_mcp_header_find(ngx_list_t *headers, const char *name, ngx_uint_t *count)
 {
@@ -78,6 +80,31 @@ ngx_mcp_response_take_id(ngx_http_request_t *r)
     return id;
 }
 
+/* Takes the place of FastCGI's finalize_request, which does nothing. */
+static void
+drop_connection(ngx_http_request_t *r, ngx_int_t rc)
+{
+    r->upstream->keepalive = 0;
+}
+
+/*
+ * Unbuffered, nginx keeps a FastCGI connection even where it has told the
+ * server, in the flags of its first record, to close it.
+ */
+void
+ngx_mcp_response_unbuffer(ngx_http_request_t *r)
+{
+    ngx_http_upstream_t *u = r->upstream;
+
+    if (ngx_mcp_str_is(&u->schema, "fastcgi://")
+        && u->request_bufs->buf->start[FASTCGI_FLAGS_AT] == 0)
+    {
+        u->finalize_request = drop_connection;
+    }
+
+    u->buffering = 0;
+}
+
 ngx_flag_t
 ngx_mcp_response_is_events(ngx_http_request_t *r)
 {
@@ -92,7 +119,7 @@ ngx_mcp_response_is_events(ngx_http_request_t *r)
         return 0;
     }
 
-    r->upstream->buffering = 0;
+    ngx_mcp_response_unbuffer(r);
 
     h = ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
 

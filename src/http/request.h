@@ -29,7 +29,10 @@ ngx_str_t ngx_mcp_response_take_id(ngx_http_request_t *r);
 #define ngx_mcp_upstream_over(r)                                               \
     ((r)->upstream == NULL || (r)->upstream->cleanup == NULL)
 
-/* Whether the answer is an event stream that is not compressed. */
+/* Has the backend's answer passed on as it arrives. */
+void ngx_mcp_response_unbuffer(ngx_http_request_t *r);
+
+/* Unbuffers an event stream; true if it is one and is not compressed. */
 ngx_flag_t ngx_mcp_response_is_events(ngx_http_request_t *r);
 
 /* Gives the backend this session id or, if it is empty, none. */

@@ -161,6 +161,7 @@ hand_over(ngx_mcp_entry_t *entry)
     if (entry->facts.state == NGX_MCP_LIVE && !entry->stale) {
         entry->server->elsewhere++;
         entry->server->sample++;
+        entry->server->surveyed -= entry->server->surveyed != 0;
     }
 }
 
