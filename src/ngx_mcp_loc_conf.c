@@ -220,11 +220,19 @@ ngx_mcp_set_admin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     ngx_mcp_param_t     params[] = {{"write", &writable}, {NULL, NULL}};
     ngx_mcp_loc_conf_t *mlcf = conf;
 
+    ngx_http_core_loc_conf_t *clcf;
+
     if (ngx_mcp_params_read(cf, 1, params) != NGX_OK) {
         return NGX_CONF_ERROR;
     }
 
     mlcf->admin_write = writable.data != NULL;
+
+    /* as with proxy_pass, "location /admin/" also answers for "/admin" */
+
+    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+    clcf->auto_redirect =
+        clcf->name.len && clcf->name.data[clcf->name.len - 1] == '/';
 
     return ngx_mcp_set_handler(cf, ngx_mcp_admin_handler);
 }
