@@ -104,7 +104,8 @@ test('a wording that arrives in chunks of one byte is recognised', async (lab) =
   const session = await sessionThatGets();
   server.handler = async ({ res }) => {
     res.writeHead(400);
-    for (const byte of 'No valid session ID provided') await new Promise((r) => res.write(byte, r));
+    for (const byte of 'Invalid or missing session ID')
+      await new Promise((r) => res.write(byte, r));
     res.end();
   };
   await assertNotFound(await session.call(), 'session_lost');

@@ -96,16 +96,13 @@ test("a cached session's calls cost no Redis command", async (lab) => {
   const redis = await lab.redis();
   const [edge] = await lab.edges(1, { servers: [await lab.scripted()], redis });
   const session = await initialize(edge);
-  const commands = async () => redis.commandsProcessed();
-
-  const [before, began] = [await commands(), Date.now()];
+  const commands = await redis.monitor();
   await times(1000, () => session.whoami(), 8);
-  const [busy, took] = [(await commands()) - before, Date.now() - began];
+  await redis.command('ECHO', 'the end');
+  await waitFor(() => commands.some((line) => line.includes('the end')));
 
-  // An edge also talks to Redis on a timer, so compare with as long a time without calls.
-  await waitFor(() => Date.now() > began + 2 * took, 'as long again', 60_000);
-  const quiet = (await commands()) - before - busy;
-  assert.ok(busy - quiet < 250, `${busy} commands with 1000 calls, ${quiet} without`);
+  // An edge also talks to Redis a few times a second, whatever the load.
+  assert.ok(commands.length < 250, `${commands.length} commands for 1000 calls`);
 });
 
 test('many lookups at once share one connection, and each gets its own answer', async (lab) => {

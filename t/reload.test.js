@@ -1,8 +1,5 @@
-import { assertFleetRun, fleet, SESSIONS } from './lib/fleet.js';
+import { assertFleetRun, fleet, NO_KEEPALIVE as http, SESSIONS } from './lib/fleet.js';
 import { assert, assertNotFound, initialize, test, waitFor } from './lib/harness.js';
-
-// At a reload any nginx closes idle client connections, perhaps under a request that is on its way.
-const http = 'keepalive_timeout 0;';
 
 /** Reloads the edges in turn, with the servers reversed, every 100 requests until `run` ends. */
 async function reloadDuring(run, edges, servers) {

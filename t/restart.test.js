@@ -1,10 +1,10 @@
-import { assertFleetRun, fleet, SESSIONS } from './lib/fleet.js';
+import { assertFleetRun, fleet, NO_KEEPALIVE as http, SESSIONS } from './lib/fleet.js';
 import { assert, assertNotFound, initialize, test } from './lib/harness.js';
 
 for (const sdk of ['typescript', 'python']) {
   test(`${sdk}: with Redis, 200 sessions outlive a restart of both edges`, async (lab) => {
     const servers = await fleet();
-    const edges = await lab.edges(2, { servers, redis: await lab.redis(), workers: 2 });
+    const edges = await lab.edges(2, { servers, http, redis: await lab.redis(), workers: 2 });
     const run = lab.load(edges, { sdk, sessions: SESSIONS, calls: 1, hold: 'idle' });
     await run.ready();
 

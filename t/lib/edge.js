@@ -89,6 +89,7 @@ export class Edge extends Service {
     this.process.signal('SIGQUIT');
     const status = await this.process.exited;
     clearTimeout(timer);
+    if (status !== 0) await this.silent();
     return status === 0;
   }
 
@@ -145,7 +146,7 @@ export class Edge extends Service {
       (line) => !this.#expected.some((pattern) => matches(line, pattern)),
     );
     const { status = 0 } = this.process ?? {};
-    const masterDied = typeof status === 'string' && status !== 'SIGKILL';
+    const masterDied = typeof status === 'string' && !['SIGKILL', 'SIGQUIT'].includes(status);
     return masterDied ? [...lines, `the master process ended: ${status}`] : lines;
   }
 }

@@ -3,6 +3,9 @@ import { assert, assertCleanRun, shared } from './harness.js';
 
 export const SESSIONS = 200;
 
+// Any nginx that stops closes idle client connections, perhaps under a request that is on its way.
+export const NO_KEEPALIVE = 'keepalive_timeout 0;';
+
 export const fleet = shared((lab) =>
   Promise.all([lab.typescript(), lab.typescript({ json: true }), lab.python()]),
 );

@@ -17,8 +17,9 @@ async function runSession(targets, plan, index, gate) {
       const { server } = await peer.call(plan.tool, { ...plan.args, tag });
       if (session.servers.at(-1) !== server) session.servers.push(server);
       session.succeeded.push(tag);
-    } catch ({ code, message, data }) {
-      session.failures.push({ tag, code, message, reason: data?.reason });
+    } catch ({ code, message, data, cause }) {
+      const text = cause ? `${message}: ${cause}` : message;
+      session.failures.push({ tag, code, message: text, reason: data?.reason });
     }
   };
 

@@ -2,15 +2,22 @@
 import { bearer } from './client.js';
 import { rotate } from './util.js';
 
+/** A connection pool of the kind that fetch uses, whose class Node does not export. */
+function createPool() {
+  void new Headers(); // loads fetch, which installs the default pool
+  return new globalThis[Symbol.for('undici.globalDispatcher.1')].constructor();
+}
+
 /** A fetch that sends each request to the next target, and lists what failed in `.failures`. */
 export function alternatingFetch(targets, start = 0) {
   const next = rotate(targets, start);
+  const dispatcher = createPool();
   const alternating = async (input, init = {}) => {
     const url = new URL(input);
     const method = init.method ?? 'GET';
     url.port = next().port;
     try {
-      const response = await fetch(url, init);
+      const response = await fetch(url, { ...init, dispatcher });
       const { status } = response;
       alternating.requests.push({ method, status, port: Number(url.port) });
       if (status >= 400 && status !== 405) alternating.failures.push({ method, status });
@@ -21,7 +28,10 @@ export function alternatingFetch(targets, start = 0) {
       throw error;
     }
   };
-  return Object.assign(alternating, { requests: [], failures: [] });
+
+  // After an aborted stream the pool opens a spare connection, which delays nginx's graceful stop.
+  const close = () => dispatcher.destroy();
+  return Object.assign(alternating, { requests: [], failures: [], close });
 }
 
 async function loadSdk(sdk, legacySse) {
@@ -49,7 +59,12 @@ export async function connect(targets, options = {}) {
 
   client.onerror = (error) => errors.push(error);
   client.fallbackNotificationHandler = async (message) => void notifications.push(message);
-  client.onclose = lab.closeFirst(() => client.close());
+  const close = async () => {
+    forget();
+    await client.close();
+    await fetch.close();
+  };
+  const forget = lab.closeFirst(close);
   await setup?.(client);
   await client.connect(transport);
 
@@ -68,11 +83,11 @@ export async function connect(targets, options = {}) {
     },
 
     /** Leaves without a DELETE, as the SDK does. */
-    close: () => client.close(),
+    close,
 
     async terminate() {
       await transport.terminateSession();
-      await client.close();
+      await close();
     },
   };
 }

@@ -1,6 +1,8 @@
+import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
 import path from 'node:path';
+import readline from 'node:readline';
 import { Process } from './process.js';
 import { Service } from './service.js';
 
@@ -60,7 +62,7 @@ export class Redis extends Service {
   async pipeline(commands) {
     const { password } = this.options;
     const all = password ? [['AUTH', password], ...commands] : commands;
-    const connection = this.socket ? net.connect(this.socket) : net.connect(this.port, '127.0.0.1');
+    const connection = this.#connect();
     connection.write(all.map(encode).join(''), 'latin1');
 
     let data = Buffer.from(`*${all.length}\r\n`);
@@ -83,7 +85,20 @@ export class Redis extends Service {
     return this.command('KEYS', pattern);
   }
 
-  async commandsProcessed() {
-    return Number(/total_commands_processed:(\d+)/.exec(await this.command('INFO', 'stats'))[1]);
+  /** Resolves to a list that grows by each command that a client, not a script, sends from now on. */
+  async monitor() {
+    const commands = [];
+    const connection = this.#connect();
+    this.lab.closeFirst(() => connection.destroy());
+    const lines = readline.createInterface({ input: connection });
+    lines.on('error', () => lines.close());
+    lines.on('line', (line) => /^\+[\d.]+ \[\d+ (?!lua)/.test(line) && commands.push(line));
+    connection.write(encode(['MONITOR']));
+    await once(lines, 'line');
+    return commands;
+  }
+
+  #connect() {
+    return this.socket ? net.connect(this.socket) : net.connect(this.port, '127.0.0.1');
   }
 }

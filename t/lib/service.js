@@ -35,7 +35,12 @@ export class Service {
   async kill() {
     if (!this.alive) return;
     await this.process.kill();
-    await waitFor(async () => !(await accepts(this)), `${this.name} to stop listening`);
+    await this.silent();
+  }
+
+  /** Killed children can outlive their parent for a moment, and with them the listening socket. */
+  silent() {
+    return waitFor(async () => !(await accepts(this)), `${this.name} to stop listening`);
   }
 
   async restart(changes) {
