@@ -59,9 +59,9 @@ ngx_mcp_redis_t *ngx_mcp_redis_create(ngx_conf_t               *cf,
 
 /*
  * Copies "args" and returns NGX_OK: the handler then runs exactly once, from a
- * later event and within the timeout. Returns NGX_DECLINED, without calling
- * it, while the link is known to be down or its queue is full. A link that is
- * down keeps reconnecting by itself.
+ * later event, with an error if Redis is silent for the timeout. Returns
+ * NGX_DECLINED, without calling it, while the link is known to be down or its
+ * queue is full. A link that is down keeps reconnecting by itself.
  */
 ngx_int_t ngx_mcp_redis_run(ngx_mcp_redis_t        *redis,
                             ngx_mcp_redis_script_t *script, ngx_str_t *args,
