@@ -1,0 +1,152 @@
+// The clients, which note each thing they try in `steps`, and the ways in which they behave.
+import { initialize } from '../lib/client.js';
+import { connect } from '../lib/official.js';
+import { sleep, times } from '../lib/util.js';
+
+/** An official client waits in vain for an answer whose stream was cut. */
+const PATIENCE = 10_000;
+
+/** The official clients hold a stream open, which alone keeps a session alive. This one does not. */
+async function plainPeer(edges, headers) {
+  const session = await initialize(edges, { headers });
+  const settle = (answer) => {
+    if (answer.state !== 'ended') throw new Error('the connection was reset');
+    if (answer.status === 200 && !answer.message?.error) return answer;
+    throw new Error(`status ${answer.status} ${answer.text}`);
+  };
+  return {
+    call: async (name, args) => settle(await session.call(name, args)).value,
+    terminate: async () => settle(await session.delete()),
+    close: () => {},
+  };
+}
+
+async function officialPeer(edges, headers, sdk) {
+  // A client that failed to connect may never finish closing, so nothing waits for that.
+  const lab = { closeFirst: (close) => edges[0].lab.closeFirst(() => void close()) };
+  const targets = edges.map(({ url, port }) => ({ lab, url, port }));
+  const peer = await connect(targets, { sdk, headers });
+  return {
+    ...peer,
+    async call(name, args) {
+      const params = [{ name, arguments: args }, ...(sdk === 1 ? [undefined] : [])];
+      const { content } = await peer.client.callTool(...params, { timeout: PATIENCE });
+      return JSON.parse(content[0].text);
+    },
+  };
+}
+
+/** One session. Each of its requests carries its name, which the servers' ledgers keep. */
+export class Client {
+  steps = [];
+
+  constructor(world, kind) {
+    this.name = `${kind}${world.clients.push(this)}`;
+  }
+
+  /** Resolves to undefined if the connection fails. Without `sdk`, the client holds no stream. */
+  static async open(world, kind, { sdk, edges = world.edges } = {}) {
+    const client = Object.assign(new Client(world, kind), { holdsStream: Boolean(sdk) });
+    const headers = { 'x-client': client.name };
+    await client.#step({ action: 'open' }, async () => {
+      client.#peer = await (sdk ? officialPeer : plainPeer)(edges, headers, sdk);
+    });
+    return client.#peer && client;
+  }
+
+  #peer;
+
+  async #step(step, attempt) {
+    this.steps.push(Object.assign(step, { start: Date.now() }));
+    try {
+      step.result = await attempt();
+    } catch (error) {
+      const text = `${error.message} ${error.cause ?? ''} ${JSON.stringify(error.data) ?? ''}`;
+      step.error = text.trim();
+      step.reason = /reason\\?":\\?"(\w+)/.exec(text)?.[1];
+      step.gone = /Session not found/.test(text);
+    }
+    step.end = Date.now();
+    return step;
+  }
+
+  get gone() {
+    return this.steps.at(-1).gone;
+  }
+
+  call(ms = 0, tag = `${this.name}-${this.steps.length}`) {
+    return this.#step({ action: 'call', tag, ms }, () => this.#peer.call('sleep', { ms, tag }));
+  }
+
+  async leave({ terminate } = {}) {
+    if (terminate && !this.gone) {
+      await this.#step({ action: 'delete' }, async () => void (await this.#peer.terminate()));
+    }
+    this.#peer.close();
+  }
+}
+
+/** What a client does with its session. `rest` sleeps, and says whether to go on. */
+const HABITS = {
+  async steady(client, { dice, rest }) {
+    while (!client.gone && (await rest(dice.between(100, 500)))) {
+      await client.call(dice.between(0, 200));
+    }
+  },
+
+  async brief(client, { dice }) {
+    await times(dice.between(0, 3), () => client.gone || client.call(dice.between(0, 50)), 1);
+  },
+
+  /** Its calls last longer than the idle timeout. */
+  async slow(client, { dice, rest, idle }) {
+    while (!client.gone && (await rest(200))) await client.call(idle + dice.between(500, 1500));
+  },
+
+  /** Comes back at about the time when its session is due. */
+  async late(client, { dice, rest, idle }) {
+    do await client.call();
+    while (!client.gone && (await rest(idle + dice.between(-1000, 2000))));
+  },
+
+  /** Only its stream keeps the session. */
+  async quiet(client, { rest }) {
+    await client.call();
+    await rest(Infinity);
+    await client.call();
+  },
+};
+
+/** Starts clients that come and go until the function that is returned is called. */
+export function startClients(world, dice, sdk) {
+  let stop;
+  const stopped = new Promise((resolve) => (stop = resolve));
+  const cast = [
+    ...['steady', 'steady', 'brief', 'quiet', 'quiet', 'quiet'].map((habit) => [habit, sdk]),
+    ...['steady', 'brief', 'slow', 'slow', 'late', 'late', 'late'].map((habit) => [habit]),
+  ];
+  let running = true;
+  const rest = async (ms) => {
+    await Promise.race([stopped, sleep(Math.min(ms, 3_600_000), null, { ref: false })]);
+    return running;
+  };
+
+  const lanes = cast.map(async ([habit, sdk], lane) => {
+    const own = dice(lane);
+    while (await rest(own.between(100, 600))) {
+      const edges = own.shuffle(world.edges).slice(own.pick([0, 0, 1]));
+      const client = await Client.open(world, habit, { sdk, edges });
+      if (!client) continue;
+      await HABITS[habit](client, { dice: own, rest, idle: world.idle });
+      await client.leave({ terminate: own.pick([true, false]) });
+    }
+  });
+
+  const finish = () => {
+    running = false;
+    stop();
+    return Promise.all(lanes);
+  };
+  world.lab.closeFirst(() => void finish());
+  return finish;
+}

@@ -1,0 +1,87 @@
+// The faults. Each undoes itself, and notes in `fault` what the checks need to know of it.
+import assert from 'node:assert/strict';
+import { sleep, waitFor } from '../lib/util.js';
+
+const follow = (node) => `repl-diskless-sync-delay 0\nreplicaof 127.0.0.1 ${node.port}`;
+
+async function promoteReplica(world) {
+  const ask = (...words) => world.sentinel.command('SENTINEL', ...words, 'main');
+  const replica = world.nodes.find((node) => node !== world.primary);
+  const begun = () => ask('FAILOVER').catch((error) => assert.match(error.message, /^NOGOODSLAVE/));
+  const done = async () => (await ask('GET-MASTER-ADDR-BY-NAME'))[1] === String(replica.port);
+  await waitFor(begun, 'the sentinel to see a sound replica', 30_000);
+  await waitFor(done, 'the replica to be promoted', 45_000);
+  world.primary = replica;
+}
+
+export const REDIS_FAULTS = {
+  async killRedis({ primary }, dice, fault) {
+    fault.loses = true;
+    await primary.kill();
+    await sleep(dice.between(100, 1500));
+    await primary.start({ config: 'repl-diskless-sync-delay 0' });
+  },
+
+  async freezeRedis({ primary }, dice) {
+    primary.freeze();
+    await sleep(dice.between(500, 2500));
+    primary.thaw();
+  },
+
+  async wipeRedis({ primary }, dice, fault) {
+    fault.loses = true;
+    await primary.command('FLUSHALL');
+  },
+
+  /** The old primary either crashes, or goes on taking writes that are then lost. */
+  async failOver(world, dice, fault) {
+    const old = world.primary;
+    Object.assign(fault, { loses: true, crash: dice.pick([true, false]) });
+    if (fault.crash) await old.kill();
+    await promoteReplica(world);
+    await sleep(dice.between(0, 1000));
+    if (fault.crash) await old.start({ config: follow(world.primary) });
+    else await old.command('REPLICAOF', '127.0.0.1', world.primary.port);
+  },
+
+  async cutOffEdge({ edges }, dice, fault) {
+    const { name, relays } = dice.pick(edges);
+    fault.isolated = name;
+    relays.forEach((relay) => relay.cut());
+    await sleep(dice.between(1000, 5000));
+    relays.forEach((relay) => relay.mend());
+  },
+};
+
+export const NGINX_FAULTS = {
+  async killWorker({ edges }, dice, fault) {
+    const edge = dice.pick(edges);
+    fault.killed = [dice.pick(edge.workers())];
+    await edge.killWorker(fault.killed[0]);
+  },
+
+  async killEdge({ edges }, dice, fault) {
+    const edge = dice.pick(edges);
+    Object.assign(fault, { edge: edge.name, killed: edge.allWorkers() });
+    await edge.kill();
+    await sleep(dice.between(0, 1500));
+    await edge.start();
+  },
+
+  async reload({ edges }, dice, fault) {
+    const edge = dice.pick(edges);
+    fault.reloaded = edge.name;
+    await edge.reload();
+  },
+};
+
+/** Causes the named faults one after the other, and adds them to `world.faults`. */
+export async function inflict(world, dice, names, longestPause) {
+  for (const name of names) {
+    await sleep(dice.between(0, longestPause));
+    const fault = { name, redis: name in REDIS_FAULTS, start: Date.now(), end: Infinity };
+    world.faults.push(fault);
+    await (REDIS_FAULTS[name] ?? NGINX_FAULTS[name])(world, dice, fault);
+    fault.end = Date.now();
+  }
+}

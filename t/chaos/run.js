@@ -1,0 +1,80 @@
+// One seed: clients, faults, a wait for things to settle, and the checks.
+import { sleep } from '../lib/util.js';
+import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
+import { startClients } from './clients.js';
+import { dice } from './dice.js';
+import { excuseFailure, excuseLeak } from './excuses.js';
+import { inflict, NGINX_FAULTS, REDIS_FAULTS } from './faults.js';
+import { backendSessions } from './history.js';
+import { createWorld, storeIsUp } from './world.js';
+
+/** Write-back (10 s), the idle timeout, a dead worker's lease on a DELETE (15 s), and some more. */
+const SETTLING = 45_000;
+
+/** How long an edge keeps its copy of a dormant session. Every tenth seed waits that out. */
+const COPIES = 60_000;
+
+const MIN_CALLS = 20;
+
+async function settle(world) {
+  const deadline = Date.now() + SETTLING + (world.recover.outwait ? COPIES : 0);
+  for (;;) {
+    const remains = await violations(world, REMAINS);
+    if (!remains.length || Date.now() > deadline) return remains;
+    await sleep(1000);
+  }
+}
+
+function tally(words) {
+  const count = (word) => words.filter((other) => other === word).length;
+  const parts = [...new Set(words)].map((word) => `${word}: ${count(word)}`);
+  return parts.length ? ` (${parts.join(', ')})` : '';
+}
+
+const seconds = (from, to = Date.now()) => `${Math.round((to - from) / 1000)} s`;
+
+function summarize(world, started, calm) {
+  const steps = world.clients.flatMap((client) => client.steps.map((step) => ({ client, step })));
+  const calls = steps.filter(({ step }) => step.result).length;
+  const excuses = steps
+    .filter(({ step }) => step.error)
+    .map(({ client, step }) => excuseFailure(world, client, step) || 'nothing excuses');
+  const sessions = backendSessions(world);
+  const left = sessions
+    .filter(({ live }) => live)
+    .map((session) => excuseLeak(world, session) || 'nothing excuses');
+  const summary = [
+    `${seconds(started, calm)} + ${seconds(calm)} to settle, recovery ${world.recover ? 'on' : 'off'}, ${world.faults.length} faults`,
+    `${calls} calls answered, ${excuses.length} failed${tally(excuses)}`,
+    `${sessions.length} backend sessions, ${sessions.filter(({ reaped }) => reaped).length} reaped`,
+    `${left.length} left${tally(left)}`,
+  ].join(', ');
+  return { calls, summary };
+}
+
+/** `pause` is the longest time between two faults of Redis; nginx has its own at the same time. */
+export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
+  const started = Date.now();
+  const recover = seed % 2 === 0 && { keep: 6000, outwait: seed % 10 === 0 };
+  const world = await createWorld(lab, { idle, recover });
+  const plan = dice(seed, 'plan');
+  const nginxFaults = Object.keys(NGINX_FAULTS);
+  const stopClients = startClients(world, (lane) => dice(seed, lane), plan.pick([1, 2]));
+
+  await sleep(pause);
+  await Promise.all([
+    inflict(world, dice(seed, 'redis'), plan.shuffle(Object.keys(REDIS_FAULTS)), pause),
+    inflict(world, dice(seed, 'nginx'), plan.shuffle([...nginxFaults, ...nginxFaults]), 2 * pause),
+  ]);
+  await storeIsUp(world);
+  await sleep(pause);
+  await stopClients();
+  const calm = Date.now();
+
+  const found = [...(await settle(world)), ...(await violations(world, HISTORY))];
+  const { calls, summary } = summarize(world, started, calm);
+  lab.file('history.json', JSON.stringify({ faults: world.faults, clients: world.clients }));
+
+  if (calls < MIN_CALLS) found.push(`only ${calls} calls were answered`);
+  return { summary, violations: [...found, ...(await violations(world, FINAL))] };
+}

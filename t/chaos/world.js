@@ -1,0 +1,55 @@
+// Two official servers, two edges of two workers each, and Redis under Sentinel.
+import { gauges, METRICS } from '../lib/gauges.js';
+import { redisRelay } from '../lib/redis-relay.js';
+import { sentinelGroup } from '../lib/redis-topologies.js';
+import { times, waitFor } from '../lib/util.js';
+
+export const STREAM_CAP = 2;
+
+/** Each edge reaches Redis through relays of its own, so that it can be cut off alone. */
+async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover }) {
+  const relays = await Promise.all([sentinel, ...nodes].map((node) => redisRelay(lab, node)));
+  relays[0].rewrite = (text) =>
+    relays.reduce((all, { redis, port }) => all.replace(`\n${redis.port}\r`, `\n${port}\r`), text);
+
+  const edge = await lab.edge({
+    name,
+    servers,
+    workers: 2,
+    redis: `${relays[0].url} sentinel=main timeout=1s`,
+    upstream: `mcp_idle_timeout ${idle}ms;
+      mcp_max_streams per_server=${STREAM_CAP};
+      mcp_recover ${recover ? `on keep=${recover.keep}ms` : 'off'};`,
+    // With no idle connection to close under a client, a reload excuses no failure.
+    server: `keepalive_timeout 0; ${METRICS}`,
+    location: `proxy_set_header X-Edge ${name}; proxy_set_header X-Worker $pid;`,
+  });
+  await edge.waitForLog(/mcp store ".*" is up/);
+  const emptyZone = (await gauges(edge))('zone_used_bytes');
+  return Object.assign(edge, { relays, emptyZone });
+}
+
+export async function createWorld(lab, { idle, recover }) {
+  const [servers, group] = await Promise.all([
+    times(2, (i) => lab.typescript({ json: i === 1 })),
+    sentinelGroup(lab, { count: 1 }),
+  ]);
+  const [sentinel] = group.sentinels;
+  const nodes = [group.primary, group.replica];
+
+  // Failovers happen when the seed says so.
+  await sentinel.command('SENTINEL', 'SET', 'main', 'down-after-milliseconds', 120_000);
+  await sentinel.command('SENTINEL', 'SET', 'main', 'failover-timeout', 10_000);
+
+  const world = { lab, idle, recover, servers, nodes, sentinel, primary: group.primary };
+  world.edges = await times(2, (i) => startEdge(lab, `edge${i + 1}`, world));
+  world.faults = [];
+  world.clients = [];
+  return world;
+}
+
+export const storeIsUp = ({ edges }) =>
+  waitFor(
+    () => edges.every((edge) => / is up/.test(edge.errorLog(/mcp store ".*" is /).at(-1))),
+    'every edge to reach Redis',
+  );

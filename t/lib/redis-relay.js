@@ -1,0 +1,79 @@
+// A TCP relay between one edge and one Redis, which can hold up what passes.
+import { createHash } from 'node:crypto';
+import fs from 'node:fs';
+import net from 'node:net';
+import { freePort, listen, repoPath, waitFor } from './util.js';
+
+/** What a script is sent as: its text the first time, and its hash from then on. */
+function spellings(script) {
+  const read = (name) => fs.readFileSync(repoPath(`src/store/lua/${name}.lua`));
+  const hash = createHash('sha1').update(read('common')).update(read(script)).digest('hex');
+  return [read(script).subarray(0, 60), hash];
+}
+
+class Relay {
+  #links = new Set();
+  #cut = false;
+  #trap;
+
+  /** Changes the text of replies, for a sentinel that must name other relays. */
+  rewrite = (text) => text;
+
+  constructor(redis, port) {
+    Object.assign(this, { redis, port, name: `relay to ${redis.name}` });
+    this.url = `redis://127.0.0.1:${port}`;
+    this.server = net.createServer({ noDelay: true }, (edge) => this.#join(edge));
+  }
+
+  #join(edge) {
+    const redis = net.connect({ port: this.redis.port, host: '127.0.0.1', noDelay: true });
+    const close = () => {
+      this.#links.delete(link);
+      edge.destroy();
+      redis.destroy();
+    };
+    const link = { edge, redis, close };
+    this.#links.add(link);
+
+    edge.on('data', (chunk) => {
+      if (this.#trap?.(chunk)) redis.pause();
+      if (!this.#cut) redis.write(chunk);
+    });
+    redis.on('data', (chunk) => {
+      if (!this.#cut) edge.write(this.rewrite(chunk.toString('latin1')), 'latin1');
+    });
+    for (const socket of [edge, redis]) socket.on('error', close).on('close', close);
+  }
+
+  /** Drops everything without a word, as a broken network does. */
+  cut() {
+    this.#cut = true;
+  }
+
+  mend() {
+    this.#cut = false;
+    this.#links.forEach(({ close }) => close());
+  }
+
+  /** Lets Redis run a script for the nth time from now, and keeps the reply until release(). */
+  hold(script, nth = 1) {
+    const names = spellings(script);
+    this.#trap = (chunk) => names.some((name) => chunk.includes(name)) && --nth === 0;
+    return {
+      reached: () => waitFor(() => nth <= 0, `the script "${script}"`),
+      release: () => this.#links.forEach(({ redis }) => redis.resume()),
+    };
+  }
+
+  kill() {
+    this.mend();
+    return new Promise((resolve) => this.server.close(() => resolve()));
+  }
+}
+
+export async function redisRelay(lab, redis) {
+  const relay = new Relay(redis, await freePort());
+  await listen(relay.server, { port: relay.port, host: '127.0.0.1' });
+  lab.services.push(relay);
+  return relay;
+}
