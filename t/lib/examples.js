@@ -1,0 +1,69 @@
+// Starts nginx from the files in examples/, with the test's own addresses in place of theirs.
+import assert from 'node:assert/strict';
+import fs from 'node:fs';
+import http from 'node:http';
+import path from 'node:path';
+import { Edge } from './edge.js';
+import { nginxBinary, nginxEnv } from './nginx-conf.js';
+import { Process } from './process.js';
+import { freePort, listen, readLines, readText, repoPath, waitFor } from './util.js';
+
+const TEMPORARY = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
+
+const escapeRegExp = (text) => text.replace(/[^\w\s]/g, '\\$&');
+
+/** In one pass, since a new port may begin like an old one. */
+function replaceEach(text, changes) {
+  for (const from of Object.keys(changes))
+    assert.ok(text.includes(from), `no "${from}" to replace`);
+  const any = new RegExp(Object.keys(changes).map(escapeRegExp).join('|'), 'g');
+  return text.replace(any, (from) => changes[from]);
+}
+
+class ExampleEdge extends Edge {
+  /** The second listener of the examples that have one, as a target for requests. */
+  get admin() {
+    return { lab: this.lab, url: `http://127.0.0.1:${this.http2Port}/` };
+  }
+
+  spawn() {
+    const { example, servers, changes } = this.options;
+    const module = process.env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
+    const original = readText(repoPath(`examples/${example}/nginx.conf`));
+    const text = replaceEach(original, {
+      'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;':
+        module && `load_module ${path.resolve(module)};`,
+      'http {': `http { ${TEMPORARY.map((name) => `${name}_temp_path ${name};`).join(' ')}`,
+      '127.0.0.1:8080': this.address,
+      ...(original.includes(':8081') && { '127.0.0.1:8081': `127.0.0.1:${this.http2Port}` }),
+      ...Object.fromEntries(servers.map(({ address }, i) => [`127.0.0.1:${9001 + i}`, address])),
+      ...changes,
+    });
+    fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
+    fs.copyFileSync(this.lab.secret(), path.join(this.dir, 'mcp.secret'));
+
+    const user = process.getuid() === 0 ? 'user root;' : '';
+    const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${user}`;
+    const args = ['-p', this.dir, '-c', 'nginx.conf', '-e', 'stderr', '-g', main];
+    return new Process(nginxBinary, args, { log: this.log, env: nginxEnv });
+  }
+
+  /** Waits for a line of the access log, which is in the example's own format. */
+  accessLine(pattern) {
+    const lines = () => readLines(path.join(this.dir, 'access.log'));
+    return waitFor(() => lines().find((line) => pattern.test(line)), `${pattern} in access.log`);
+  }
+}
+
+/** `servers` take the place of ports 9001 and up; `changes` maps other text to its replacement. */
+export const startExample = (lab, example, servers, changes) =>
+  lab.start(ExampleEdge, 'edge', { example, servers, changes, workers: 2 });
+
+/** A plain HTTP server, such as an authentication service. Resolves to its address. */
+export async function httpServer(lab, handler) {
+  const port = await freePort();
+  const server = http.createServer(handler);
+  await listen(server, { port, host: '127.0.0.1' });
+  lab.services.push({ name: 'http', kill: () => server.close().closeAllConnections() });
+  return `127.0.0.1:${port}`;
+}
