@@ -3,7 +3,7 @@
 import fs from 'node:fs';
 import http from 'node:http';
 import net from 'node:net';
-import { initialize, notification } from '../t/lib/client.js';
+import { initialize, initializeRequest, notification, request } from '../t/lib/client.js';
 import { Lab } from '../t/lib/lab.js';
 import { sleep, times, waitFor } from '../t/lib/util.js';
 
@@ -21,7 +21,7 @@ if (!Number.isInteger(STREAMS) || STREAMS < 1) {
 
 /** KiB of anonymous and shared memory in all workers, each shared page counted once. */
 function memory(edge) {
-  const field = (text, name) => Number(new RegExp(`^${name}: +(\\d+)`, 'm').exec(text)[1]);
+  const field = (text, name) => Number(new RegExp(`^${name}:\\s+(\\d+)`, 'm').exec(text)[1]);
   const status = edge.workers().map((pid) => fs.readFileSync(`/proc/${pid}/status`, 'utf8'));
   const shared = Math.max(...status.map((text) => field(text, 'RssShmem')));
   return status.reduce((sum, text) => sum + field(text, 'RssAnon'), shared);
@@ -68,7 +68,11 @@ function listen(lab, edge, id) {
 
 async function sessions(edge, count) {
   const agent = new http.Agent({ keepAlive: true });
-  const ids = await times(count, async () => (await initialize(edge, { agent })).id, 16);
+  const ids = await times(
+    count,
+    async () => (await request(edge, { agent, body: initializeRequest() })).sessionId,
+    16,
+  );
   agent.destroy();
   return ids;
 }
@@ -129,17 +133,24 @@ async function heartbeats(lab) {
   await growth('heartbeats', edge, streams, () => Math.min(...streams.map(({ beats }) => beats)));
 }
 
-/** Each attachment is parked after 1 ms without an event, and woken by a call. */
+/** Each attachment carries one event, is parked at the next keep-alive, and is woken by a call. */
 async function attachments(lab) {
   const counts = new Map();
   const clients = new Map();
+  let failure;
   const server = await backend(lab, (exchange) => {
     const { session, res } = exchange;
     counts.set(session, (counts.get(session) ?? 0) + 1);
-    res.on('close', () => clients.get(session)?.whoami());
+    res.on('close', () =>
+      clients
+        .get(session)
+        .whoami()
+        .catch((error) => (failure = error)),
+    );
     exchange.stream();
     exchange.event(notification('notifications/tools/list_changed'));
-    setTimeout(() => res.write(': keep-alive\n\n'), 3);
+    const keepAlive = setInterval(() => res.write(': keep-alive\n\n'), 3);
+    res.on('close', () => clearInterval(keepAlive));
   });
   const edge = await lab.edge({ servers: [server], upstream: 'mcp_stream_idle_timeout 1ms;' });
   const agent = new http.Agent({ keepAlive: true });
@@ -151,8 +162,10 @@ async function attachments(lab) {
     counts.set(session, 0);
     return listen(lab, edge, client.id);
   });
-  await growth('re-attachments', edge, streams, () => Math.min(...counts.values()));
-  clients.clear();
+  await growth('re-attachments', edge, streams, () => {
+    if (failure) throw failure;
+    return Math.min(...counts.values());
+  });
 }
 
 async function stalledReader(lab) {

@@ -40,14 +40,12 @@ class ExampleEdge extends Edge {
   spawn() {
     const { pool, redis, plain } = this.options;
     const module = process.env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
-    const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
     const withRedis = () => [
       ['# mcp_redis redis://127.0.0.1:6379', `mcp_redis ${redis.url} timeout=5s`],
       ['# mcp_secret_file /etc/nginx/mcp.secret', `mcp_secret_file ${this.lab.secret()}`],
     ];
     install(this, 'nginx.conf', [
       [/^load_module .*/m, module && !plain ? `load_module ${path.resolve(module)};` : ''],
-      ['http {', `http { ${temporary.map((name) => `${name}_temp_path ${name};`).join(' ')}`],
       ['127.0.0.1:8080', this.address],
       ['127.0.0.1:9000', pool.address],
       ...(redis ? withRedis() : []),
