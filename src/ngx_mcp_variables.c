@@ -88,9 +88,9 @@ from_meta(ngx_mcp_ctx_t *ctx, const char *member, const char *path)
 static ngx_str_t
 from_origin(ngx_mcp_ctx_t *ctx, const char *name)
 {
-    ngx_mcp_record_t record = {.key = ctx->use.key};
+    ngx_mcp_record_t record = ctx->record;
 
-    if (ctx->record.facts.state) {
+    if (record.facts.state && record.origin.len == 0) {
         (void) ngx_mcp_cache_read(ctx->up, ctx->r->pool, &record, NULL);
     }
 

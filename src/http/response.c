@@ -119,6 +119,11 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
 
     sort_out_id(ctx);
 
+    if (ctx->kind != NGX_MCP_CALL
+        && r->headers_out.status == NGX_HTTP_NOT_FOUND) {
+        ctx->outcome = NGX_MCP_BACKEND_404;
+    }
+
     if (ctx->kind == NGX_MCP_CALL && is_success(r)) {
         ngx_mcp_session_accepted(ctx);
     }

@@ -350,10 +350,17 @@ void
 ngx_mcp_session_end(ngx_mcp_ctx_t *ctx, ngx_mcp_reason_e reason,
                     ngx_flag_t abandon)
 {
-    ngx_mcp_record_t record = ctx->record;
+    ngx_mcp_record_t record = ctx->record, cached = {.key = record.key};
 
     if (record.server.len == 0) {
         return;
+    }
+
+    /* the request's log line is still to name the client */
+
+    if (ngx_mcp_cache_read(ctx->up, ctx->pool, &cached, NULL)
+        == NGX_MCP_CACHE_HIT) {
+        ctx->record.origin = cached.origin;
     }
 
     ngx_mcp_record_end(&record, reason);
