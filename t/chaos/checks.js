@@ -94,14 +94,14 @@ const leakedSessions = (world) =>
     .filter((session) => session.live && !excuseLeak(world, session))
     .map(({ id, server, initialize }) => `${id} of ${initialize.client} is still on ${server}`);
 
-async function leakedMemory({ edges, clients, recover }) {
+async function leakedMemory({ edges, recover }) {
   const leaks = await Promise.all(
     edges.map(async (edge) => {
       const served = distinct(edge.accessLog().map((entry) => entry.mcp_session)).length;
       const gauge = await gauges(edge);
       const used = gauge('zone_used_bytes') - edge.emptyZone;
       const copies = recover && !recover.outwait ? Math.min(gauge('zone_sessions'), served) : 0;
-      const tombstones = Math.min(served, clients.length) - copies;
+      const tombstones = served - copies;
       const allowed = tombstones * TOMBSTONE_BYTES + copies * COPY_BYTES + BOOKKEEPING_BYTES;
       return used > allowed ? [`${edge.name} holds ${used} bytes, not ${allowed} at most`] : [];
     }),

@@ -6,6 +6,9 @@ import { sleep, times } from '../lib/util.js';
 /** An official client waits in vain for an answer whose stream was cut. */
 const PATIENCE = 10_000;
 
+const giveUp = () =>
+  sleep(PATIENCE, null, { ref: false }).then(() => Promise.reject(new Error('timed out')));
+
 /** The official clients hold a stream open, which alone keeps a session alive. This one does not. */
 async function plainPeer(edges, headers) {
   const session = await initialize(edges, { headers });
@@ -21,19 +24,11 @@ async function plainPeer(edges, headers) {
   };
 }
 
-async function officialPeer(edges, headers, sdk) {
+function officialPeer(edges, headers, sdk) {
   // A client that failed to connect may never finish closing, so nothing waits for that.
   const lab = { closeFirst: (close) => edges[0].lab.closeFirst(() => void close()) };
   const targets = edges.map(({ url, port }) => ({ lab, url, port }));
-  const peer = await connect(targets, { sdk, headers });
-  return {
-    ...peer,
-    async call(name, args) {
-      const params = [{ name, arguments: args }, ...(sdk === 1 ? [undefined] : [])];
-      const { content } = await peer.client.callTool(...params, { timeout: PATIENCE });
-      return JSON.parse(content[0].text);
-    },
-  };
+  return connect(targets, { sdk, headers });
 }
 
 /** One session. Each of its requests carries its name, which the servers' ledgers keep. */
@@ -48,10 +43,11 @@ export class Client {
   static async open(world, kind, { sdk, edges = world.edges } = {}) {
     const client = Object.assign(new Client(world, kind), { holdsStream: Boolean(sdk) });
     const headers = { 'x-client': client.name };
-    await client.#step({ action: 'open' }, async () => {
+    const { error } = await client.#step({ action: 'open' }, async () => {
       client.#peer = await (sdk ? officialPeer : plainPeer)(edges, headers, sdk);
+      if (client.steps[0].error) client.#peer.close();
     });
-    return client.#peer && client;
+    return error ? undefined : client;
   }
 
   #peer;
@@ -59,12 +55,12 @@ export class Client {
   async #step(step, attempt) {
     this.steps.push(Object.assign(step, { start: Date.now() }));
     try {
-      step.result = await attempt();
+      step.result = await Promise.race([attempt(), giveUp()]);
     } catch (error) {
       const text = `${error.message} ${error.cause ?? ''} ${JSON.stringify(error.data) ?? ''}`;
       step.error = text.trim();
       step.reason = /reason\\?":\\?"(\w+)/.exec(text)?.[1];
-      step.gone = /Session not found/.test(text);
+      step.gone = /Session not found|"status":404|terminate session: Not Found/.test(text);
     }
     step.end = Date.now();
     return step;
@@ -117,8 +113,11 @@ const HABITS = {
   },
 };
 
-/** Starts clients that come and go until the function that is returned is called. */
-export function startClients(world, dice, sdk) {
+/** Starts clients that come and go until the function that this resolves to is called. */
+export async function startClients(world, dice, sdk) {
+  // Loading an SDK holds up this process, and with it the relays to Redis.
+  await (await officialPeer(world.edges, { 'x-client': 'first' }, sdk)).terminate();
+
   let stop;
   const stopped = new Promise((resolve) => (stop = resolve));
   const cast = [

@@ -10,6 +10,9 @@ const WRITE_BACK = 3000;
 /** For an edge to report a session's use, and to notice that Redis is back. */
 const REPORTING = 2000;
 
+/** A request that waits in vain is excused only by a kill within this time. */
+const SLOWEST_ANSWER = 5000;
+
 const overlaps = (fault, start, end, after = 0) => fault.start <= end && start <= fault.end + after;
 
 const killed = ({ faults }, worker, start, end) =>
@@ -44,6 +47,17 @@ export function excuseLeak(world, session) {
   return recordLost(world, session.opened, () => requests) && 'its record was lost';
 }
 
+/** Redis waits for an edge that is cut off, unless it lost its list of edges at about that time. */
+const unknownToRedis = ({ faults }, edge, start, end) =>
+  faults.some(
+    (cut) =>
+      cut.isolated === edge &&
+      overlaps(cut, start, end, REPORTING) &&
+      faults.some(
+        (loss) => loss.loses && overlaps(loss, cut.start, cut.end + REPORTING, REPORTING),
+      ),
+  );
+
 /** A killed edge takes with it the use that it had not reported, and a worker its open requests. */
 export function useUnreported(world, { edge, worker, time }, end) {
   const outages = world.faults.filter(({ redis }) => redis).sort((a, b) => a.start - b.start);
@@ -53,6 +67,7 @@ export function useUnreported(world, { edge, worker, time }, end) {
   );
   return (
     killed(world, worker, time, end) ||
+    unknownToRedis(world, edge, time, end) ||
     world.faults.some((kill) => kill.edge === edge && overlaps(kill, time, reported))
   );
 }
@@ -60,16 +75,20 @@ export function useUnreported(world, { edge, worker, time }, end) {
 /** Why a client's step may have failed, or undefined. */
 export function excuseFailure(world, client, step) {
   const { faults, recover, idle } = world;
-  const during = (after) => faults.filter((fault) => overlaps(fault, step.start, step.end, after));
 
-  if (!step.reason) {
+  if (!step.reason && !step.gone) {
     const broken = /ECONNRE|EPIPE|reset|hang up|other side closed|terminated|timed out|: 200 $/;
-    return broken.test(step.error) && during().some((fault) => fault.killed) && 'nginx was killed';
+    const expected = Math.min(step.end, step.start + (step.ms ?? 0) + SLOWEST_ANSWER);
+    const kill = faults.some((fault) => fault.killed && overlaps(fault, step.start, expected));
+    return broken.test(step.error) && kill && 'nginx was killed';
   }
 
   if (step.reason === 'store_unavailable') {
     // For 10 s after Redis has lost data, an edge cannot tell a moved session from a lost one.
-    return recover && during(12_000).some(({ redis }) => redis) && 'no recovery without Redis';
+    const outage = faults.some(
+      (fault) => fault.redis && overlaps(fault, step.start, step.end, 12_000),
+    );
+    return recover && outage && 'no recovery without Redis';
   }
 
   if (!step.gone) return undefined;

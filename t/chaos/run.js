@@ -59,7 +59,7 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
   const world = await createWorld(lab, { idle, recover });
   const plan = dice(seed, 'plan');
   const nginxFaults = Object.keys(NGINX_FAULTS);
-  const stopClients = startClients(world, (lane) => dice(seed, lane), plan.pick([1, 2]));
+  const stopClients = await startClients(world, (lane) => dice(seed, lane), plan.pick([1, 2]));
 
   await sleep(pause);
   await Promise.all([
