@@ -4,6 +4,7 @@ import { assert, initializeRequest, request, Session, times, waitFor } from './l
 import { onBothStores } from './lib/recovery.js';
 
 const BOUND = 10_000;
+const body = initializeRequest();
 
 onBothStores('a client keeps 10,000 dormant sessions', async (lab, start) => {
   const server = await lab.scripted();
@@ -18,7 +19,7 @@ onBothStores('a client keeps 10,000 dormant sessions', async (lab, start) => {
   const abandon = async (user, count) => {
     const options = { agent, headers: { 'x-user': user } };
     const deletes = server.deletes().length + count;
-    const open = (i) => request(edges[i % edges.length], { ...options, body: initializeRequest() });
+    const open = (i) => request(edges[i % edges.length], { ...options, body });
     const ids = await times(count, async (i) => (await open(i)).sessionId, 32);
     await waitFor(() => server.deletes().length === deletes, `${count} DELETEs`, 60_000);
     return new Session(edges, { ...options, id: ids.at(-1) });

@@ -74,9 +74,11 @@ onBothStores('after "keep" it is gone', async (_, start) => {
   const { session, backendId } = await placed(edges, [server]);
   await freed(server, backendId);
 
-  // Any request would wake it, so other sessions tell the time, past the grace of a young id.
+  // Any request would wake it, so other sessions tell the time. For its first 10 s, Redis is
+  // taken to have lost the records that it lacks.
   const since = Date.now();
-  while (Date.now() - since < 4000) await freed(server, (await placed(edges, [server])).backendId);
+  while (Date.now() - since < (edges.length > 1 ? 10_000 : 2000))
+    await freed(server, (await placed(edges, [server])).backendId);
 
   const opened = server.ledger.opened().length;
   for (const via of edges) {

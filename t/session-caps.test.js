@@ -123,7 +123,7 @@ for (const [scope, abandoned] of [
     const running = caller.session.call('block', { tag }, far);
     const stream = await listener.session.listen(far);
     await waitFor(() => server.ledger.calls({ tag })[0]);
-    await idler.session.whoami();
+    await (await idler.session.call()).logged();
 
     const newcomer = await initialize(edges[0]);
     await newcomer.listen(far);
