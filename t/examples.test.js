@@ -2,6 +2,7 @@
 import fs from 'node:fs';
 import { api, eventually, scrape } from './lib/admin.js';
 import { startExample } from './lib/examples.js';
+import { nodeServer } from './lib/generations.js';
 import {
   assert,
   assertCleanRun,
@@ -137,3 +138,13 @@ for (const path of ['/tools/mcp', '/tools/mcp/']) {
     assert.equal((await request(edge, { path, headers, body: toolCall() })).reason, 'session_idle');
   });
 }
+
+test('path-prefix: a legacy SSE client is given an endpoint under the prefix', async (lab) => {
+  const paths = { stream: '/sse', endpoint: '/messages' };
+  const servers = await times(2, () => nodeServer(lab, 'legacy', paths));
+  const edge = await startExample(lab, 'path-prefix', servers);
+  const plan = { path: '/tools/sse', legacySse: true, terminate: false, sessions: 4 };
+
+  assertCleanRun(await lab.load(edge, plan).finish(), 4);
+  await edge.accessLine(/"POST \/tools\/messages\?.*" 202 routed /);
+});
