@@ -39,6 +39,7 @@ typedef struct {
     unsigned          claimed:1;      /* the reaper is after it */
     unsigned          queued:1;       /* in the ring of touches */
     unsigned          used:1;         /* "active" is a use, not its loading */
+    unsigned          diverged:1;     /* it was changed while Redis was down */
     u_char            tail[];         /* the strings that are its own */
 } ngx_mcp_entry_t;
 

@@ -3,10 +3,16 @@
 
 /* Live workers count their requests again within a second. */
 static void
-bury(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
+void_tallies(ngx_mcp_zone_t *zone)
 {
     zone->void_before = ++zone->tallies;
     zone->voided = ngx_current_msec;
+}
+
+static void
+bury(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
+{
+    void_tallies(zone);
 
     ngx_mcp_holder_free(zone, holder);
 }
@@ -64,6 +70,12 @@ ngx_mcp_holder_sweep(ngx_mcp_zone_t *zone)
 {
     ngx_queue_t      *q, *next;
     ngx_mcp_holder_t *holder;
+
+    /* tallies are compared by their difference, which must not wrap */
+
+    if (zone->tallies - zone->void_before > INT32_MAX / 2) {
+        void_tallies(zone);
+    }
 
     ngx_mcp_each_safe(q, next, &zone->holders) {
         holder = ngx_queue_data(q, ngx_mcp_holder_t, queue);

@@ -99,23 +99,21 @@ shed_body(ngx_mcp_zone_t *zone)
 static ngx_mcp_entry_t *
 find_spare(ngx_mcp_zone_t *zone, ngx_mcp_state_e state)
 {
-    ngx_uint_t       n = 0;
-    ngx_queue_t     *q;
+    ngx_uint_t       n = ngx_min(zone->counts[state], MAX_SEARCH);
     ngx_mcp_entry_t *entry;
 
-    ngx_mcp_each(q, &zone->entries[state]) {
-        entry = ngx_mcp_entry_of(q);
+    while (n--) {
+        entry = ngx_mcp_entry_of(ngx_queue_head(&zone->entries[state]));
 
-        if (state == NGX_MCP_LIVE  ? !ngx_mcp_entry_busy(zone, entry, 0)
-            : state == NGX_MCP_PIN ? entry->backend_id_len == 0
-                                   : 1)
+        if (state == NGX_MCP_LIVE
+                ? !ngx_mcp_entry_busy(zone, entry, 0)
+                : state != NGX_MCP_PIN || entry->backend_id_len == 0)
         {
             return entry;
         }
 
-        if (++n == MAX_SEARCH) {
-            break;
-        }
+        ngx_queue_remove(&entry->queue);
+        ngx_queue_insert_tail(&zone->entries[state], &entry->queue);
     }
 
     return NULL;

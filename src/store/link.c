@@ -96,10 +96,21 @@ ngx_mcp_store_close(ngx_mcp_upstream_t *up)
 }
 
 static void
-fail(ngx_mcp_upstream_t *up, const ngx_str_t *why)
+fail(ngx_mcp_op_t *op, const ngx_str_t *why)
 {
-    ngx_flag_t      was_down;
-    ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
+    ngx_flag_t          was_down;
+    ngx_mcp_upstream_t *up = op->up;
+    ngx_mcp_zone_t     *zone = ngx_mcp_zone(up);
+
+    /* the reload may have been to correct this worker's idea of Redis */
+
+    if (ngx_exiting) {
+        if (op->script == NGX_MCP_SCRIPT_PUT) {
+            zone->link.behind = 1;
+        }
+
+        return;
+    }
 
     ngx_mcp_zone_lock(zone);
 
@@ -172,7 +183,7 @@ on_reply(void *data, ngx_mcp_redis_reply_t *reply)
     }
 
     if (reply->error.len || reply->count < op->least) {
-        fail(op->up, reply->error.len ? &reply->error : &unsound);
+        fail(op, reply->error.len ? &reply->error : &unsound);
         reply = NULL;
 
     } else {
@@ -296,6 +307,7 @@ ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
     }
 
     redis = op->up->store->redis;
+    op->script = script;
     op->started = microseconds();
 
     if (!may_run(op, script)) {
@@ -305,7 +317,7 @@ ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
                                  op->args.nelts, on_reply, op)
                != NGX_OK)
     {
-        fail(op->up, ngx_mcp_redis_error(redis));
+        fail(op, ngx_mcp_redis_error(redis));
 
     } else {
         if (op->query) {
@@ -356,6 +368,10 @@ beat(ngx_mcp_upstream_t *up)
     ngx_mcp_store_t  *store = up->store;
     ngx_mcp_holder_t *holder = up->sessions->holder;
     ngx_msec_int_t    period = holder->failed ? BEAT_RETRY : BEAT_PERIOD;
+
+    if (ngx_exiting) {
+        holder->failed = 0;
+    }
 
     if (store->beating
         || (store->beaten && ngx_mcp_since(store->beaten) < period)) {

@@ -48,6 +48,7 @@ struct ngx_mcp_op_s {
     ngx_pool_t         *pool;    /* holds this, and the arguments */
     ngx_mcp_query_t    *query;   /* who waits, or NULL */
     ngx_mcp_op_pt       handler; /* reads the reply, or NULL */
+    ngx_mcp_script_e    script;  /* the one that it runs */
     ngx_uint_t          least;   /* values that a sound reply has */
     ngx_array_t         args;    /* ngx_str_t */
     ngx_flag_t          failed;  /* an argument could not be added */

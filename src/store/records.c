@@ -195,11 +195,12 @@ write_entry(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     ngx_mcp_entry_t *entry;
     ngx_mcp_record_t view;
 
-    if (old && up->conf->redis == NULL) {
+    if (old && (up->conf->redis == NULL || ngx_mcp_store_down(up))) {
         ngx_mcp_entry_view(old, &view);
 
         abandon = ngx_mcp_record_on_backend(&view)
-                  && (record->facts.flags & NGX_MCP_ABANDON)
+                  && ((record->facts.flags & NGX_MCP_ABANDON)
+                      || record->facts.generation < view.facts.generation)
                   && (record->facts.state != NGX_MCP_LIVE
                       || record->facts.generation != view.facts.generation);
     }
@@ -422,8 +423,15 @@ swap_in_zone(ngx_mcp_query_t *q, ngx_flag_t strict)
                      ? NGX_MCP_STORE_CONFLICT
                      : NGX_MCP_STORE_ERROR;
 
-    } else if (write_entry(q->up, &q->record, entry) == NULL) {
-        result = NGX_MCP_STORE_FULL;
+    } else {
+        entry = write_entry(q->up, &q->record, entry);
+
+        if (entry) {
+            entry->diverged = 1;
+
+        } else {
+            result = NGX_MCP_STORE_FULL;
+        }
     }
 
     ngx_mcp_zone_unlock(zone);

@@ -276,7 +276,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     /* after a long stall, another worker may have read further already */
 
     if (reply == NULL || link->sync_turn != *sent + TURN) {
-        link->behind |= op->number & SENT_BEHIND;
+        link->behind |= !ngx_exiting || (op->number & SENT_BEHIND);
         link->sync_turn = reply ? link->sync_turn : 0;
         ngx_mcp_zone_unlock(zone);
         return;
@@ -323,7 +323,10 @@ is_due(ngx_mcp_zone_t *zone)
 {
     ngx_mcp_link_t *link = &zone->link;
 
-    return (link->sync_turn == 0 || ngx_mcp_since(link->sync_turn) > 0)
+    /* the Redis that an exiting worker knows may not be the one that is down */
+
+    return !(ngx_exiting && link->down)
+           && (link->sync_turn == 0 || ngx_mcp_since(link->sync_turn) > 0)
            && (link->next_sync == 0
                || ngx_mcp_since(link->next_sync)
                       >= (ngx_exiting ? EXITING_DELAY : 0))
@@ -360,6 +363,9 @@ begin_sync(ngx_mcp_op_t *op, u_char *flags, ngx_str_t *touches)
     u_char         *p = flags;
     ngx_mcp_zone_t *zone = ngx_mcp_zone(op->up);
     ngx_mcp_link_t *link = &zone->link;
+
+    /* a worker that lost its turn may have taken objections with it */
+    link->behind |= link->sync_turn != 0;
 
     link->sync_turn = ngx_current_msec + TURN;
     link->next_sync = ngx_current_msec + SYNC_PERIOD;

@@ -51,8 +51,9 @@ add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
     p = pack_number(p, (uint32_t) ngx_mcp_entry_offset(op->up, entry));
 
     ngx_mcp_op_bytes(op, start, PACKED_LEN);
+    ngx_sprintf(p, "%V%V", &view.server, &view.backend_id);
     ngx_mcp_op_bytes(
-        op, p, ngx_sprintf(p, "%V%V", &view.server, &view.backend_id) - p);
+        op, p, entry->diverged ? 0 : view.server.len + view.backend_id.len);
 }
 
 static void
@@ -141,7 +142,7 @@ on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 static ngx_flag_t
 is_due(ngx_mcp_link_t *link)
 {
-    return link->scanning && !link->down
+    return link->scanning && !link->down && !ngx_exiting
            && (link->scan_turn == 0 || ngx_mcp_since(link->scan_turn) > 0);
 }
 

@@ -130,11 +130,12 @@ function lib.has_room(r, limit)
 end
 
 local function unlist(key, old, new)
-  local allowance = new.state ~= old.state and lib.allowance(old)
+  local allowance = (new.state ~= old.state or new.client ~= old.client) and lib.allowance(old)
   if allowance then
     call(old.state == LIVE and 'SREM' or 'ZREM', prefix .. allowance, key)
   end
-  if old.state == LIVE and (new.state ~= LIVE or new.generation ~= old.generation) then
+  local moved = new.generation ~= old.generation or new.server ~= old.server
+  if old.state == LIVE and (new.state ~= LIVE or moved) then
     call('SREM', prefix .. 'on:' .. old.server, key)
     call('ZREM', prefix .. 'claims', key)
   end
@@ -150,6 +151,9 @@ function lib.write(key, old, new, used)
   call('SET', prefix .. 's:' .. key, new.value, 'PX', life)
   if old then
     unlist(key, old, new)
+    if new.state <= DORMANT and new.body ~= NO_HASH then
+      call('PEXPIRE', prefix .. 'b:' .. lib.hex(new.body), LIFE)
+    end
   end
   local allowance = lib.allowance(new)
   if new.state == LIVE then

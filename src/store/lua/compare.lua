@@ -1,7 +1,8 @@
 -- Compares an edge's cached records with the stored ones, and takes note of
 -- their use.
 -- Arguments: two for each record: its key, state, generation, revision and last
--- use, packed; and its server followed by its backend id.
+-- use, packed; and its server followed by its backend id, or "" if the edge
+-- has changed it without Redis.
 -- Returns: one string with a letter for each: s (same), o (the edge's is
 -- older), w (the edge is to write it).
 
@@ -20,10 +21,12 @@ local function verdict(packed, identity)
   end
   if r.generation ~= generation then
     return r.generation > generation and 'o' or 'w'
-  elseif r.server .. r.backend ~= identity then
+  elseif r.server .. r.backend ~= identity or r.revision < revision then
+    return 'w'
+  elseif r.body ~= NO_HASH and call('PTTL', prefix .. 'b:' .. lib.hex(r.body)) == -2 then
     return 'w'
   end
-  return r.revision == revision and 's' or r.revision > revision and 'o' or 'w'
+  return r.revision == revision and 's' or 'o'
 end
 
 for i = 3, #ARGV, 2 do

@@ -61,7 +61,12 @@ if old then
     stored = new.value
   end
   local replaced = new.state ~= LIVE or new.generation ~= old.generation
-  if lib.on_backend(old) and (rival or replaced and lib.abandons(new)) then
+  -- whoever ends an earlier generation knows nothing of this backend session
+  local abandons = lib.abandons(new) or new.generation < old.generation
+  if not replaced and ARGV[5] == 'swap' then -- a change is no use of the session
+    used = tonumber(call('ZSCORE', prefix .. 'seen', key)) or used
+  end
+  if lib.on_backend(old) and (rival or replaced and abandons) then
     lib.orphan(key, old, new.state == LIVE and MOVE_GRACE or 0)
   end
 end

@@ -110,6 +110,11 @@ local function claim_idle()
   end
 end
 
+-- Sessions that cannot move would otherwise be claimed over and over at once.
+local function may_move(server)
+  return keep > 0 and flag('r') and call('SET', prefix .. 'moved:' .. server, 1, 'NX', 'PX', 700)
+end
+
 local function survey(reply, edges)
   local drains, names, listed = call('HGETALL', prefix .. 'drain'), {}, {}
   for name, edge in pairs(edges) do
@@ -131,7 +136,7 @@ local function survey(reply, edges)
     for _, value in ipairs({ server, call('SCARD', on), drain, listed[server] and 1 or 0 }) do
       reply[#reply + 1] = value
     end
-    if drain == MOVING and keep > 0 and flag('r') then
+    if drain == MOVING and may_move(server) then
       lib.claim(call('SRANDMEMBER', on, MAX_CLAIMS), DRAINED)
     end
   end
@@ -158,7 +163,7 @@ local function read_log()
 end
 
 news.g = tonumber(ARGV[5]) ~= birth or cursor > seq
-  or cursor < seq and seq - cursor > call('LLEN', prefix .. 'log')
+  or cursor < seq and seq - cursor > math.min(call('LLEN', prefix .. 'log'), MAX_LOG - 256)
 
 if flag('b') or news.g then
   -- claims that this edge never read of must not stand
