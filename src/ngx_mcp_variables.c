@@ -19,29 +19,38 @@ get_outcome(ngx_mcp_ctx_t *ctx)
 }
 
 static ngx_str_t
-get_session(ngx_mcp_ctx_t *ctx)
+label_of(ngx_pool_t *pool, ngx_mcp_hash_t *key)
 {
-    ngx_str_t      label = ngx_null_string, id;
-    ngx_mcp_hash_t key = ctx->use.key;
-
-    if (!ctx->keyed) {
-        id = ngx_mcp_header_value(ctx->r, NGX_MCP_SESSION_HEADER);
-
-        if (id.len == 0) {
-            return label;
-        }
-
-        ngx_mcp_hash(&key, NGX_MCP_HASH_SESSION, &id, NULL);
-    }
-
-    label.data = ngx_pnalloc(ctx->r->pool, 2 * NGX_MCP_LABEL_LEN);
+    ngx_str_t label = {0, ngx_pnalloc(pool, 2 * NGX_MCP_LABEL_LEN)};
 
     if (label.data) {
         label.len = 2 * NGX_MCP_LABEL_LEN;
-        ngx_hex_dump(label.data, key.bytes, NGX_MCP_LABEL_LEN);
+        ngx_hex_dump(label.data, key->bytes, NGX_MCP_LABEL_LEN);
     }
 
     return label;
+}
+
+static ngx_str_t
+label_of_header(ngx_http_request_t *r)
+{
+    ngx_str_t      id = ngx_mcp_header_value(r, NGX_MCP_SESSION_HEADER);
+    ngx_mcp_hash_t key;
+
+    if (id.len == 0) {
+        return id;
+    }
+
+    ngx_mcp_hash(&key, NGX_MCP_HASH_SESSION, &id, NULL);
+
+    return label_of(r->pool, &key);
+}
+
+static ngx_str_t
+get_session(ngx_mcp_ctx_t *ctx)
+{
+    return ctx->keyed ? label_of(ctx->r->pool, &ctx->use.key)
+                      : label_of_header(ctx->r);
 }
 
 static ngx_str_t
@@ -154,6 +163,9 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
 
     if (ctx) {
         text = variables[data].get(ctx);
+
+    } else if (variables[data].get == get_session) {
+        text = label_of_header(r->main); /* for limit_req, which runs earlier */
     }
 
     text.len = ngx_min(text.len, MAX_TEXT);

@@ -38,6 +38,9 @@ ngx_mcp_forward(ngx_mcp_ctx_t *ctx)
     ctx->trouble = NGX_MCP_TROUBLE_NONE;
     ctx->route.failure = NGX_MCP_EDGE_FAILED;
 
+    /* with proxy_ignore_client_abort, the upstream would leave ours in place */
+    r->read_event_handler = ngx_http_block_reading;
+
     rc = ctx->handler(r);
 
     /* if its client leaves, the backend's id must still be heard, to delete it
@@ -260,7 +263,10 @@ ngx_mcp_handler(ngx_http_request_t *r)
     /* after X-Accel-Redirect, the session header is no longer the client's */
 
     if (ctx->kind != NGX_MCP_PLAIN) {
-        return NGX_DECLINED;
+        ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
+                      "mcp request was redirected by its backend to another "
+                      "\"mcp\" location, where it cannot be pinned");
+        return NGX_HTTP_BAD_GATEWAY;
     }
 
     ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);

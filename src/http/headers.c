@@ -189,18 +189,25 @@ ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     ngx_mcp_request_changed(ctx->r);
 
-    if (id->len == 0) {
-        ctx->header = NULL;
-        return h ? remove_session_headers(ctx->r) : NGX_OK;
-    }
+    /* a mirror's subrequest shares the list, and must not get the backend's id
+     */
 
-    if (h) {
+    if (h && id->len && ctx->r->posted_requests == NULL) {
         h->value = *id;
-
-    } else {
-        ctx->header =
-            ngx_mcp_header_add(&ctx->r->headers_in.headers, &name, id);
+        return NGX_OK;
     }
+
+    ctx->header = NULL;
+
+    if (h && remove_session_headers(ctx->r) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    if (id->len == 0) {
+        return NGX_OK;
+    }
+
+    ctx->header = ngx_mcp_header_add(&ctx->r->headers_in.headers, &name, id);
 
     return ctx->header ? NGX_OK : NGX_ERROR;
 }

@@ -83,7 +83,7 @@ ngx_mcp_inspect_handler(ngx_http_request_t *r)
     conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
 
     if (!conf->inspect || r != r->main || r->method != NGX_HTTP_POST
-        || r->error_page)
+        || (r->error_page && conf->upstream == NULL))
     {
         return NGX_DECLINED;
     }

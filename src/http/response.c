@@ -50,10 +50,15 @@ hold_limit(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_MAX_ERROR_BODY;
     }
 
-    if (ctx->kind == NGX_MCP_PLAIN || r->headers_out.status != NGX_HTTP_OK
-        || r->method != NGX_HTTP_POST || length > (off_t) WHOLE_ANSWER
-        || (length >= 0
-            && length <= r->upstream->buffer.last - r->upstream->buffer.pos))
+    /* what has arrived whole needs no holding; a compressed stream bears none
+     */
+
+    if ((length >= 0
+         && length <= r->upstream->buffer.last - r->upstream->buffer.pos)
+        || ctx->kind == NGX_MCP_PLAIN || r->headers_out.status != NGX_HTTP_OK
+        || ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding",
+                               NULL)
+        || r->method != NGX_HTTP_POST || length > (off_t) WHOLE_ANSWER)
     {
         return 0;
     }
@@ -113,6 +118,10 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
     ngx_mcp_response_t *response = &ctx->response;
 
     if (ngx_mcp_upstream_over(r)) {
+        /* the copy filter reads this once, also for the next attempt's answer
+         */
+        r->filter_need_in_memory = 1;
+
         return ctx->kind == NGX_MCP_PLAIN ? NGX_MCP_PASSING
                                           : NGX_MCP_DISCARDING;
     }
@@ -178,6 +187,23 @@ discard(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
     ctx->response.refused = 1;
 }
 
+/* A session that a batch, say, has opened has not passed the caps. */
+static ngx_mcp_outcome_e
+check_unadmitted(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_srv_conf_t *conf = ctx->up->conf;
+
+    if (conf->sessions_per_server != NGX_MCP_UNLIMITED
+        || conf->sessions_per_client != NGX_MCP_UNLIMITED)
+    {
+        return NGX_MCP_UNCLASSIFIABLE;
+    }
+
+    return conf->fail_closed && ngx_mcp_store_down(ctx->up)
+               ? NGX_MCP_STORE_UNAVAILABLE
+               : 0;
+}
+
 /* "message" is the response to the initialize, or NULL if that is not known. */
 static void
 settle_opening(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
@@ -194,7 +220,11 @@ settle_opening(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
         return;
     }
 
-    refusal = ngx_mcp_session_open(ctx, &response->issued, message);
+    refusal = ctx->kind == NGX_MCP_INITIALIZE ? 0 : check_unadmitted(ctx);
+
+    if (!refusal) {
+        refusal = ngx_mcp_session_open(ctx, &response->issued, message);
+    }
 
     if (refusal) {
         discard(ctx, refusal);

@@ -75,17 +75,16 @@ on_find(ngx_mcp_query_t *q)
 void
 ngx_mcp_task_route(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t        name, in_body = ngx_mcp_request_name(ctx);
-    ngx_str_t        header = ngx_mcp_header_value(ctx->r, "Mcp-Name");
-    ngx_mcp_query_t *q;
+    ngx_str_t         name;
+    ngx_mcp_query_t  *q;
+    ngx_mcp_outcome_e refusal;
 
     /* the owner is checked for the task that the backend will act on */
 
-    if (header.len
-        && (ngx_mcp_rpc_header(ctx->pool, &header, &name) != NGX_OK
-            || !ngx_mcp_str_equal(&name, &in_body)))
-    {
-        ngx_mcp_fail(ctx, NGX_MCP_HEADER_MISMATCH);
+    refusal = ngx_mcp_inspect_check(ctx);
+
+    if (refusal) {
+        ngx_mcp_fail(ctx, refusal);
         return;
     }
 
@@ -100,7 +99,9 @@ ngx_mcp_task_route(ngx_mcp_ctx_t *ctx)
         return;
     }
 
-    ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_TASK, &in_body, NULL);
+    name = ngx_mcp_request_name(ctx);
+
+    ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_TASK, &name, NULL);
     ngx_mcp_store_find(q);
 }
 

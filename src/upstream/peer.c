@@ -250,6 +250,15 @@ init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
 
     conf = ngx_http_conf_upstream_srv_conf(us, ngx_http_mcp_module);
 
+    if (ctx && ctx->keyed && ctx->up != conf->upstream) {
+        ngx_log_error(
+            NGX_LOG_ERR, r->connection->log, 0,
+            "mcp session of upstream \"%V\" is passed to \"%V\"; \"mcp\" "
+            "and the pass directive must name the same upstream",
+            &ctx->up->name, &us->host);
+        return NGX_ERROR;
+    }
+
     if (ctx == NULL || ctx->up != conf->upstream
         || (ctx->state != NGX_MCP_FORWARDED && ctx->state != NGX_MCP_DETACHED))
     {
