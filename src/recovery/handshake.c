@@ -170,6 +170,13 @@ is_initialized(ngx_mcp_replay_t *replay)
            && (replay->fetch.status / 100 == 2 || replay->shared);
 }
 
+static ngx_flag_t
+is_restored(ngx_mcp_replay_t *replay, ngx_int_t rc)
+{
+    return replay->state == NGX_MCP_REPLAY_RESTORING && rc == NGX_OK
+           && replay->fetch.status / 100 == 2;
+}
+
 void
 ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay)
 {
@@ -181,15 +188,15 @@ ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay)
         return;
     }
 
-    if (is_initialized(replay)) {
-        restore_next(replay);
-
-    } else if (refuses_setting(replay, rc == NGX_OK ? &response : NULL)) {
+    if (refuses_setting(replay, rc == NGX_OK ? &response : NULL)) {
         ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
                       "mcp server \"%V\" refused a log level or a "
                       "subscription in a recovery, session: %*xs",
                       &replay->route.server, NGX_MCP_LABEL_LEN,
                       replay->query.record.key.bytes);
+        restore_next(replay);
+
+    } else if (is_initialized(replay) || is_restored(replay, rc)) {
         restore_next(replay);
 
     } else if (fetch->status && fetch->status / 100 != 2) {
@@ -198,10 +205,7 @@ ngx_mcp_handshake_advance(ngx_mcp_replay_t *replay)
     } else if (rc != NGX_OK) {
         after_no_answer(replay);
 
-    } else if (replay->state == NGX_MCP_REPLAY_INITIALIZE) {
-        after_initialize(replay, &response);
-
     } else {
-        restore_next(replay);
+        after_initialize(replay, &response);
     }
 }
