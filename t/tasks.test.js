@@ -233,7 +233,7 @@ test('the headers and the body must name the same task', async (lab) => {
 
   const sent = sessionless('tasks/cancel', { taskId: 'anns' });
   const twoMethods = JSON.stringify(sent.body).replace('{', '{"method":"ping",');
-  await assertRefusal(await request(edge, { ...sent, body: twoMethods }), 400, 'header_mismatch');
+  await assertRefusal(await request(edge, { ...sent, body: twoMethods }), 400, 'unclassifiable');
 
   const unmirrored = { headers: { 'mcp-name': undefined, 'mcp-method': undefined } };
   assert.equal((await poll(edge, 'anns', unmirrored)).reason, 'task_foreign');

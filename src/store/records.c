@@ -145,6 +145,14 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     {
         answer_with(q, &op->record, NGX_MCP_STORE_OK);
 
+    } else if (reply && rc != NGX_OK && q->trust == NGX_MCP_SURE
+               && !link->scanning
+               && ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
+                      == NGX_MCP_CACHE_STALE)
+    {
+        /* what replaced the cached record has expired */
+        ngx_mcp_query_done(q, NGX_MCP_STORE_NONE);
+
     } else {
         answer_from_zone(q, op->number);
     }

@@ -82,6 +82,12 @@ apply_end(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
 {
     ngx_mcp_record_t record;
 
+    /* a survey that comes with this news no longer counts the session */
+
+    if (entry->facts.state == NGX_MCP_LIVE && !entry->stale) {
+        entry->server->surveyed -= entry->server->surveyed != 0;
+    }
+
     ngx_mcp_entry_view(entry, &record);
     ngx_mcp_record_end(&record, reason);
 
