@@ -14,6 +14,9 @@
 /* A client may be this much quicker than the write of its record. */
 #define YOUNG_ID 5000
 
+/* Within this time, an edge that saw an outage has moved the epoch. */
+#define YOUNG_ZONE 30000
+
 void
 ngx_mcp_forward_to(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id)
 {
@@ -162,6 +165,16 @@ adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     return ngx_mcp_record_copy(ctx->pool, record, record);
 }
 
+/* Its write may be on its way, or have been lost with this edge's last run. */
+static ngx_flag_t
+may_be_unwritten(ngx_mcp_upstream_t *up, int64_t age)
+{
+    ngx_msec_int_t uptime = ngx_mcp_since(ngx_mcp_zone(up)->born);
+
+    return up->conf->redis
+           && (age < YOUNG_ID || (age > uptime && uptime < YOUNG_ZONE));
+}
+
 static ngx_mcp_outcome_e
 do_without_record(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 {
@@ -176,7 +189,7 @@ do_without_record(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     age = (int64_t) (ngx_mcp_wall_time() - id.issued);
 
     if (q->trust == NGX_MCP_SURE && age < (int64_t) q->number
-        && (age >= YOUNG_ID || ctx->up->conf->redis == NULL))
+        && !may_be_unwritten(ctx->up, age))
     {
         return NGX_MCP_SESSION_UNKNOWN;
     }

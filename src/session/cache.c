@@ -20,7 +20,7 @@ ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 
 /*
  * Within the slack that Redis and the queue already allow for, a use writes to
- * nothing but the entry.
+ * nothing but the entry, unless the queue may soon decide which session ends.
  */
 static void
 touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
@@ -33,7 +33,9 @@ touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
         entry->active = ngx_current_msec;
     }
 
-    if (left >= 0 && left <= ngx_mcp_touch_slack(up) + CLOCK_SKEW) {
+    if (left >= 0 && left <= ngx_mcp_touch_slack(up) + CLOCK_SKEW
+        && (up->conf->redis || zone->used < zone->capacity / 2))
+    {
         return;
     }
 
