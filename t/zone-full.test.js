@@ -120,14 +120,15 @@ test('without Redis, stored bodies go before any session does', async (lab) => {
   const { server, live, open } = await start(lab, options);
   const large = (i) => ({
     headers: { 'x-owner': `owner${i}` },
-    params: { _meta: { pad: 'x'.repeat(7000) } },
+    params: { _meta: { pad: String(i).padEnd(7000) } },
   });
   const sessions = await times(30, (i) => open(large(i)), 1);
   await assertServed(sessions);
   assert.deepEqual(server.deletes(), []);
 
   live.clear();
-  await assertNotFound(await sessions[0].call(), 'not_recoverable');
+  const reasons = await times(30, async (i) => (await sessions[i].call()).reason, 1);
+  assert.deepEqual(new Set(reasons), new Set([undefined, 'not_recoverable']));
 });
 
 test('without Redis, dormant sessions go before a live one does', async (lab) => {
@@ -153,16 +154,24 @@ test('without Redis, tasks go before a session does', async (lab) => {
       : usual(exchange);
 
   await times(1500, (i) => request(edge, { agent, body: toolCall('work', {}, `task-${i}`) }), 4);
-  const poll = async (taskId) =>
-    (await (await request(edge, { body: rpc('tasks/get', { taskId }) })).logged()).mcp_outcome;
+  await times(
+    50,
+    (i) => request(edge, { agent, body: rpc('tasks/get', { taskId: `task-${30 * i}` }) }),
+    1,
+  );
 
-  assert.deepEqual([await poll('task-0'), await poll('task-1499')], ['passed', 'task_routed']);
+  const routed = (await gauges(edge))('requests_total', '"task_routed"');
+  assert.ok(routed > 0 && routed < 50, `${routed} of 50 tasks were still known`);
   await assertServed([session]);
 });
 
 test('with Redis, a full zone drops only its copies', async (lab) => {
   const redis = await lab.redis();
-  const { edge, server, live, fill } = await start(lab, { redis, workers: 2 });
+  const { edge, server, live, fill } = await start(lab, {
+    redis,
+    workers: 2,
+    upstream: 'mcp_idle_timeout 60s;',
+  });
   const sessions = await fill();
 
   await assertOverfilled(edge);

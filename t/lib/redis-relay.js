@@ -4,16 +4,24 @@ import fs from 'node:fs';
 import net from 'node:net';
 import { freePort, listen, repoPath, waitFor } from './util.js';
 
-/** What a script is sent as: its text the first time, and its hash from then on. */
-function spellings(script) {
-  const read = (name) => fs.readFileSync(repoPath(`src/store/lua/${name}.lua`));
-  const hash = createHash('sha1').update(read('common')).update(read(script)).digest('hex');
-  return [read(script).subarray(0, 60), hash];
+const firstLine = (script) =>
+  fs.readFileSync(repoPath(`src/store/lua/${script}.lua`), 'latin1').split('\n')[0];
+
+/** The scripts that a piece of the stream runs. Each is sent whole once, and then by its hash. */
+function scriptsIn(text, sources) {
+  return [...text.matchAll(/\r\nEVAL(SHA)?\r\n\$(\d+)\r\n/g)].map((match) => {
+    const start = match.index + match[0].length;
+    const word = text.slice(start, start + Number(match[2]));
+    if (match[1]) return sources.get(word) ?? '';
+    sources.set(createHash('sha1').update(word, 'latin1').digest('hex'), word);
+    return word;
+  });
 }
 
 class Relay {
   #links = new Set();
   #cut = false;
+  #sources = new Map();
   #trap;
 
   /** Changes the text of replies, for a sentinel that must name other relays. */
@@ -36,7 +44,9 @@ class Relay {
     this.#links.add(link);
 
     edge.on('data', (chunk) => {
-      if (this.#trap?.(chunk)) redis.pause();
+      for (const source of scriptsIn(chunk.toString('latin1'), this.#sources)) {
+        if (this.#trap?.(source)) redis.pause();
+      }
       if (!this.#cut) redis.write(chunk);
     });
     redis.on('data', (chunk) => {
@@ -57,8 +67,8 @@ class Relay {
 
   /** Lets Redis run a script for the nth time from now, and keeps the reply until release(). */
   hold(script, nth = 1) {
-    const names = spellings(script);
-    this.#trap = (chunk) => names.some((name) => chunk.includes(name)) && --nth === 0;
+    const line = firstLine(script);
+    this.#trap = (source) => source.includes(line) && --nth === 0;
     return {
       reached: () => waitFor(() => nth <= 0, `the script "${script}"`),
       release: () => this.#links.forEach(({ redis }) => redis.resume()),
