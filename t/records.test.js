@@ -228,3 +228,22 @@ test('records that cannot be read do not hold up the reaping of others', async (
   await waitFor(async () => (await redis.command('ZCARD', `${PREFIX}seen`)) === 0);
   assert.deepEqual(edge.errorLog(' is down'), []);
 });
+
+test('a session whose record died with its edge is served after the restart', async (lab) => {
+  const redis = await lab.redis();
+  const options = { servers: [await lab.scripted()], redis: `${redis.url} timeout=5s` };
+  const [edge] = await lab.edges(1, options);
+  const session = await initialize(edge);
+  const home = await session.whoami();
+  const opened = Date.now();
+  await waitFor(() => redis.command('DEL', keyOf(session.id)), 'a record');
+
+  // Redis knows of no loss, and the id is too old to be ahead of its record.
+  await redis.command('HSET', `${PREFIX}meta`, 'epoch', opened - HOUR);
+  await waitFor(() => Date.now() > opened + 5500, 'the id to age');
+  await edge.kill();
+  await edge.start();
+  await edge.waitForLog('is up', 2);
+
+  assert.deepEqual(await session.whoami(), home);
+});
