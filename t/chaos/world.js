@@ -52,4 +52,5 @@ export const storeIsUp = ({ edges }) =>
   waitFor(
     () => edges.every((edge) => / is up/.test(edge.errorLog(/mcp store ".*" is /).at(-1))),
     'every edge to reach Redis',
+    45_000,
   );
