@@ -124,7 +124,11 @@ export class Lab {
   async stop() {
     this.#closed = true;
     const edges = this.services.filter((service) => service instanceof Edge);
-    await Promise.allSettled([...this.#clients].map(async (close) => close()));
+    const closed = Promise.allSettled([...this.#clients].map(async (close) => close()));
+    // A client that never finishes closing must not keep the servers running.
+    let timer;
+    await Promise.race([closed, new Promise((resolve) => (timer = setTimeout(resolve, 10_000)))]);
+    clearTimeout(timer);
     await Promise.all(edges.map((edge) => edge.stop()));
     await Promise.all(this.services.map((service) => service.kill()));
     return edges.flatMap((edge) => edge.faults().map((line) => `${edge.name}: ${line}`));

@@ -30,7 +30,7 @@ export function alternatingFetch(targets, start = 0) {
   };
 
   // After an aborted stream the pool opens a spare connection, which delays nginx's graceful stop.
-  const close = () => dispatcher.destroy();
+  const close = () => dispatcher.destroy(() => {});
   return Object.assign(alternating, { requests: [], failures: [], close });
 }
 
@@ -62,11 +62,16 @@ export async function connect(targets, options = {}) {
   const close = async () => {
     forget();
     await client.close();
-    await fetch.close();
+    fetch.close();
   };
   const forget = lab.closeFirst(close);
   await setup?.(client);
-  await client.connect(transport);
+  try {
+    await client.connect(transport);
+  } catch (error) {
+    await close();
+    throw error;
+  }
 
   return {
     client,
