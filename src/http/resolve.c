@@ -47,8 +47,8 @@ moves_now(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t id;
 
-    return ctx->use.drain == NGX_MCP_MOVING && ctx->use.alone
-           && ctx->troubles == 0 && ctx->kind == NGX_MCP_CALL && !ctx->legacy
+    return ctx->use.moving && ctx->use.alone && ctx->troubles == 0
+           && ctx->kind == NGX_MCP_CALL && !ctx->legacy
            && (ctx->up->conf->recover || ctx->record.backend_id.len == 0)
            && ngx_mcp_rpc_id(ngx_mcp_request_body(ctx), &id) == NGX_OK;
 }

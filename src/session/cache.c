@@ -7,6 +7,12 @@
 /* How far another worker's clock may be ahead of this one's. */
 #define CLOCK_SKEW 100
 
+/*
+ * An edge that knows of a "move" asks Redis before each call to that server.
+ * All edges get this long to know, so that no call follows a session's old way.
+ */
+#define MARK_TIME 1000
+
 ngx_flag_t
 ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
@@ -54,7 +60,9 @@ static void
 hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
      ngx_mcp_use_t *use)
 {
-    use->drain = entry->server->drain;
+    use->moving = entry->server->drain == NGX_MCP_MOVING
+                  && (up->conf->redis == NULL
+                      || ngx_mcp_since(entry->server->marked) >= MARK_TIME);
 
     if (entry->facts.state != NGX_MCP_LIVE || use->passive) {
         return;
@@ -118,7 +126,9 @@ ngx_mcp_cache_use(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use,
         ngx_memzero(record, sizeof(ngx_mcp_record_t));
         rc = NGX_MCP_CACHE_ERROR;
 
-    } else if (entry->stale || entry->claimed) {
+    } else if (entry->stale || entry->claimed
+               || (up->conf->redis && entry->server->drain == NGX_MCP_MOVING))
+    {
         rc = NGX_MCP_CACHE_STALE;
     }
 

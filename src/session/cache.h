@@ -28,7 +28,7 @@ typedef struct {
     unsigned       stream:1;   /* a listening stream, not a call */
     unsigned       passive:1;  /* a stream that does not keep it alive */
     unsigned       alone:1;    /* no other call was in flight here */
-    unsigned       drain:2;    /* its server's ngx_mcp_drain_e */
+    unsigned       moving:1;   /* its server is being emptied */
 } ngx_mcp_use_t;
 
 /*

@@ -321,6 +321,15 @@ ngx_mcp_server_get(ngx_mcp_zone_t *zone, const ngx_str_t *name)
 }
 
 void
+ngx_mcp_server_mark(ngx_mcp_server_t *server, ngx_uint_t drain)
+{
+    if (server->drain != drain) {
+        server->drain = drain;
+        server->marked = ngx_current_msec;
+    }
+}
+
+void
 ngx_mcp_server_sweep(ngx_mcp_zone_t *zone)
 {
     ngx_queue_t      *q, *next;

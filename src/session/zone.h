@@ -75,6 +75,7 @@ typedef struct {
     ngx_uint_t  surveyed;          /* "sessions" when Redis was last asked */
     ngx_uint_t  streams_elsewhere; /* slots that other edges held lately */
     ngx_uint_t  drain;             /* ngx_mcp_drain_e */
+    ngx_msec_t  marked;            /* when "drain" last changed */
     ngx_flag_t  listed;            /* another live edge has this server */
     ngx_flag_t  answered;          /* the latest survey named it */
     ngx_str_t   name;              /* its address; the bytes follow */
@@ -194,6 +195,8 @@ ngx_mcp_server_t *ngx_mcp_server_find(ngx_mcp_zone_t  *zone,
 ngx_mcp_server_t *ngx_mcp_server_get(ngx_mcp_zone_t  *zone,
                                      const ngx_str_t *name);
 void              ngx_mcp_server_sweep(ngx_mcp_zone_t *zone);
+
+void ngx_mcp_server_mark(ngx_mcp_server_t *server, ngx_uint_t drain);
 
 /* Wakes whoever watches this key, in every worker. */
 void ngx_mcp_zone_notify(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);

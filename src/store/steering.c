@@ -88,7 +88,7 @@ mark(ngx_mcp_upstream_t *up, const ngx_str_t *name, ngx_uint_t drain)
     server = ngx_mcp_server_get(ngx_mcp_zone(up), name);
 
     if (server) {
-        server->drain = drain;
+        ngx_mcp_server_mark(server, drain);
     }
 
     ngx_mcp_zone_unlock(ngx_mcp_zone(up));

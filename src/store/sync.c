@@ -207,7 +207,7 @@ apply_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply)
 
         if (server) {
             count_elsewhere(server, ngx_mcp_reply_number(reply, i + 1));
-            server->drain = ngx_mcp_reply_number(reply, i + 2) % 3;
+            ngx_mcp_server_mark(server, ngx_mcp_reply_number(reply, i + 2) % 3);
             server->listed = ngx_mcp_reply_number(reply, i + 3) != 0;
             server->answered = 1;
         }
