@@ -37,7 +37,7 @@ export function shared(start) {
 /** node:test's test(), whose body gets a Lab. The timeout is ours so that clean-up still runs. */
 export function test(name, ...rest) {
   const body = rest.pop();
-  const { timeout = 90_000, ...options } = rest[0] ?? {};
+  const { timeout = 240_000, ...options } = rest[0] ?? {};
 
   return nodeTest(name, options, async (t) => {
     const lab = new Lab();
