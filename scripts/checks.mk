@@ -10,8 +10,13 @@ JOBS   ?= $(shell nproc)
 
 SUBMAKE := --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
+# The SDKs use the global "crypto", which Debian 12's Node 18 has behind a flag.
+NODE_18 = $(if $(filter v18.%,$(shell node --version)), \
+               NODE_OPTIONS="$$NODE_OPTIONS --experimental-global-webcrypto")
+
 # Arguments: nginx, the directory that holds the module.
-with_nginx = MCP_NGINX="$(1)" MCP_MODULE="$(abspath $(2))/$(NAME).so"
+with_nginx = $(NODE_18) \
+             MCP_NGINX="$(1)" MCP_MODULE="$(abspath $(2))/$(NAME).so"
 run_tests  = PATH="$$PATH:$(CURDIR)/build/tools/bin" \
              node --test --test-concurrency=2 --test-reporter=spec $(TESTS)
 
