@@ -157,14 +157,17 @@ static ngx_int_t
 get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
              uintptr_t data)
 {
-    size_t         i;
-    ngx_str_t      text = ngx_null_string;
-    ngx_mcp_ctx_t *ctx = ngx_mcp_ctx_find(r);
+    size_t              i;
+    ngx_str_t           text = ngx_null_string;
+    ngx_mcp_ctx_t      *ctx = ngx_mcp_ctx_find(r);
+    ngx_mcp_loc_conf_t *conf;
+
+    conf = ngx_http_get_module_loc_conf(r->main, ngx_http_mcp_module);
 
     if (ctx) {
         text = variables[data].get(ctx);
 
-    } else if (variables[data].get == get_session) {
+    } else if (variables[data].get == get_session && conf->upstream) {
         text = label_of_header(r->main); /* for limit_req, which runs earlier */
     }
 

@@ -64,6 +64,10 @@ export async function httpServer(lab, handler) {
   const port = await freePort();
   const server = http.createServer(handler);
   await listen(server, { port, host: '127.0.0.1' });
-  lab.services.push({ name: 'http', kill: () => server.close().closeAllConnections() });
+  const kill = () => {
+    server.close();
+    server.closeAllConnections();
+  };
+  lab.services.push({ name: 'http', kill });
   return `127.0.0.1:${port}`;
 }

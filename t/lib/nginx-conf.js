@@ -86,7 +86,7 @@ export function nginxConf(edge) {
   const { workers = 1, connections = 2048, main = '', http = '', plain } = edge.options;
   const { config = standardSite } = edge.options;
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
-  return `${modulePath && !plain ? `load_module ${path.resolve(modulePath)};` : ''}
+  return `${modulePath && !plain ? `load_module "${path.resolve(modulePath)}";` : ''}
 ${process.getuid() === 0 ? 'user root;' : ''}
 daemon off;
 pid nginx.pid;

@@ -92,6 +92,9 @@ export class ScriptedBackend {
   }
 
   kill() {
-    return new Promise((resolve) => this.server.close(() => resolve()).closeAllConnections());
+    return new Promise((resolve) => {
+      this.server.close(() => resolve());
+      this.server.closeAllConnections();
+    });
   }
 }

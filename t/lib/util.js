@@ -63,7 +63,7 @@ export function accepts({ port, socket }) {
 
 /**
  * Reserves a loopback port until this process ends, also while its server is stopped. Ports come
- * from below the kernel's ephemeral range; an abstract socket keeps other test processes off them.
+ * from below the kernel's ephemeral range; a listener on another address marks them as taken.
  */
 export async function freePort() {
   for (;;) {
@@ -71,7 +71,7 @@ export async function freePort() {
     const lock = net.createServer().unref();
     const probe = net.createServer();
     try {
-      await listen(lock, { path: `\0ngx-mcp-test-port-${port}` });
+      await listen(lock, { port, host: '127.77.0.1' });
       await listen(probe, { port, host: '127.0.0.1' });
       await new Promise((resolve) => probe.close(resolve));
       return port;

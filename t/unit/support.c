@@ -103,6 +103,10 @@ test_concat(const ngx_str_t *a, const ngx_str_t *b)
 {
     ngx_str_t *s = test_string(a->len + b->len);
 
+    if (s->len == 0) {
+        return s;
+    }
+
     if (a->len) {
         memcpy(s->data, a->data, a->len);
     }
