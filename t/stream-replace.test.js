@@ -122,7 +122,8 @@ onBothStores("a resuming GET takes the quietest listener's slot", async (lab, st
   const headers = await pausedCall(caller.session, caller.id);
   await caller.listen({ headers });
   await caller.untilAttached();
-  assert.deepEqual([busy.attached, quiet.attached], [true, false]);
+  await waitFor(() => !quiet.attached, 'the server to see the quiet stream close');
+  assert.equal(busy.attached, true);
 
   server.release(caller.id);
   await ended(caller.stream, 'stream_ended');
