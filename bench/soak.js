@@ -38,7 +38,7 @@ await run({
       servers: await times(3, () => lab.scripted(answer)),
       redis: await lab.redis(),
       workers: 2,
-      affinity: 'size=1m',
+      affinity: 'size=4m',
       upstream: `mcp_idle_timeout 5s; mcp_recover on keep=20s;
         mcp_max_streams per_server=4 per_client=1000; mcp_max_sessions per_client=100000;`,
       location: 'mcp_heartbeat 100ms; access_log off;',
