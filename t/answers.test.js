@@ -103,10 +103,9 @@ for (const sdk of ['typescript', 'python']) {
 
     const { sessions, failures } = await run.finish();
     assert.equal(sessions[0].completed, true);
-    assert.deepEqual(
-      failures.map(({ reason }) => reason),
-      ['server_failed', 'server_unreachable'],
-    );
+    // A dying process may close its connections before its listening socket.
+    const reasons = failures.map(({ reason }) => reason).join();
+    assert.match(reasons, /^server_failed,server_(unreachable|failed)$/);
   });
 }
 

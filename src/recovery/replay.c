@@ -143,9 +143,13 @@ ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                       NGX_MCP_LABEL_LEN, replay->query.record.key.bytes);
     }
 
-    /* a 401 is about one caller's token, and the next may bring a fresh one */
+    /*
+     * A 401 is about one caller's token, and the next may bring a fresh one.
+     * A stream that found no server backs off by itself, and holds up no call.
+     */
 
-    release(replay, reason && replay->fetch.status != NGX_HTTP_UNAUTHORIZED
+    release(replay, reason && !(ctx && ctx->stream && replay->fetch.status == 0)
+                            && replay->fetch.status != NGX_HTTP_UNAUTHORIZED
                         ? failure
                         : 0);
 

@@ -83,13 +83,15 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     ngx_flag_t recovers = ctx->up->conf->recover && !ctx->legacy;
     ngx_flag_t rebuilt = ctx->record.facts.revision < NGX_MCP_FIRST_REVISION;
     ngx_flag_t deletes = ctx->r->method == NGX_HTTP_DELETE && !ctx->legacy;
+    ngx_flag_t bodiless = !deletes && q->body.len == 0
+                          && !ngx_mcp_hash_empty(&ctx->record.facts.body);
 
-    /* the session may have moved, and only Redis could tell */
+    /* the session may have moved, or another edge be about to write it back */
 
     if (recovers
         && (q->trust == NGX_MCP_UNHEARD
                 ? !deletes || rebuilt
-                : q->trust == NGX_MCP_UNSURE && rebuilt))
+                : q->trust == NGX_MCP_UNSURE && (rebuilt || bodiless)))
     {
         ngx_mcp_trouble_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
 

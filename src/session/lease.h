@@ -30,7 +30,7 @@ typedef struct {
     ngx_uint_t held;    /* slots in use */
     ngx_uint_t waiting; /* streams that want one */
     ngx_uint_t urgent;  /* of those, the ones that go first */
-    ngx_msec_t oldest;  /* since when the first of them waits */
+    ngx_uint_t oldest;  /* the ticket of the first of them */
     ngx_flag_t lends;   /* one of its streams would give its slot up */
     ngx_msec_t quiet;   /* that stream's last event */
 } ngx_mcp_demand_t;

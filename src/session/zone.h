@@ -148,7 +148,8 @@ typedef struct {
     ngx_uint_t      reported;    /* keys ever taken out */
 
     ngx_mcp_hash_t notices[NGX_MCP_NOTICES]; /* ring: keys that changed */
-    ngx_atomic_t   noticed;                  /* keys ever put in */
+    ngx_atomic_t   tickets; /* streams that have ever asked for a slot */
+    ngx_atomic_t   noticed; /* keys ever put in */
 
     ngx_mcp_ending_t endings[NGX_MCP_ENDINGS]; /* ring: recent endings */
     ngx_uint_t       ended;                    /* endings ever put in */

@@ -124,7 +124,7 @@ state_demand(desk_t *desk)
             slot_of(ngx_queue_head((ngx_queue_empty(&desk->ordinary)
                                         ? &desk->urgent
                                         : &desk->ordinary)))
-                ->since;
+                ->ticket;
     }
 
     demand->lends = !ngx_queue_empty(&desk->lenders);
@@ -302,6 +302,7 @@ ngx_mcp_slot_ask(ngx_mcp_upstream_t *up, ngx_mcp_slot_t *slot,
     slot->state = NGX_MCP_SLOT_ASKED;
     slot->urgent = urgent != 0;
     slot->since = ngx_current_msec;
+    slot->ticket = ngx_atomic_fetch_add(&ngx_mcp_zone(up)->tickets, 1);
     slot->round = desk->round;
 
     desk->demand.waiting++;

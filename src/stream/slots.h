@@ -18,12 +18,13 @@ typedef enum {
 } ngx_mcp_slot_e;
 
 typedef struct {
-    ngx_event_t           *event; /* posted at each change; set by its owner */
-    ngx_mcp_slot_e         state; /* see above */
-    struct ngx_mcp_desk_s *desk;  /* its server's queues */
-    ngx_queue_t            queue; /* among those that wait, or that lend */
-    ngx_msec_t             since; /* when it asked, or had its last event */
-    ngx_uint_t             round; /* the desk's round when it asked */
+    ngx_event_t           *event;  /* posted at each change; set by its owner */
+    ngx_mcp_slot_e         state;  /* see above */
+    struct ngx_mcp_desk_s *desk;   /* its server's queues */
+    ngx_queue_t            queue;  /* among those that wait, or that lend */
+    ngx_msec_t             since;  /* when it asked, or had its last event */
+    ngx_uint_t             ticket; /* its place among this edge's streams */
+    ngx_uint_t             round;  /* the desk's round when it asked */
     unsigned               roams:1;  /* any server would do; set by its owner */
     unsigned               urgent:1; /* a quiet stream makes way for it */
     unsigned               lends:1;  /* it would make way itself */

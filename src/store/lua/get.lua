@@ -16,7 +16,8 @@ end
 
 local body = ARGV[5] == '1' and call('GET', prefix .. 'b:' .. lib.hex(r.body))
 
--- a record that was rebuilt from an id may yet give way to the real one
-local unsure = r.revision < FIRST_REVISION and lib.unsure()
+-- some edge may yet write back the real record, or its body
+local partial = r.revision < FIRST_REVISION or ARGV[5] == '1' and not body and r.body ~= NO_HASH
+local unsure = partial and lib.unsure()
 
 return { seq, value, body or '', now - epoch, unsure and 1 or 0 }
