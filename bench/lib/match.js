@@ -19,14 +19,18 @@ export async function requireRouted(edge) {
   if (await metric(edge, /^nginx_mcp_store_errors_total/)) throw new Error('Redis timed out');
 }
 
+/** Those inside scripts count too. */
+const commandsRun = async (redis) =>
+  Number(/total_commands_processed:(\d+)/.exec(await redis.command('INFO', 'stats'))[1]);
+
 /** Prints the module's CPU for each call over plain nginx's, and its Redis commands for each. */
 export async function compareCalls(name, pair, { bytes, ...options } = {}) {
   const { redis } = pair[1];
   const routed = () => metric(pair[1], /^nginx_mcp_requests_total.*outcome="routed"/);
-  const [commands, before] = [await redis?.commandsProcessed(), await routed()];
+  const [commands, before] = [redis && (await commandsRun(redis)), await routed()];
   compare(name, await duel(pair, calls(bytes), options));
   await requireRouted(pair[1]);
   if (!redis || bytes) return;
-  const each = ((await redis.commandsProcessed()) - commands) / ((await routed()) - before);
+  const each = ((await commandsRun(redis)) - commands) / ((await routed()) - before);
   console.log(`${''.padEnd(34)} ${each.toFixed(4)} Redis commands for each call`);
 }
