@@ -18,7 +18,7 @@ NODE_18 = $(if $(filter v18.%,$(shell node --version)), \
 with_nginx = $(NODE_18) \
              MCP_NGINX="$(1)" MCP_MODULE="$(abspath $(2))/$(NAME).so"
 run_tests  = PATH="$$PATH:$(CURDIR)/build/tools/bin" \
-             node --test --test-concurrency=2 --test-reporter=spec $(TESTS)
+             scripts/run-tests.sh $(TESTS)
 
 .PHONY: deps deps-deb deps-demo deps-test deps-lint deb demo test test-sanitize \
         test-matrix lint lint-c lint-tidy lint-js lint-python lint-shell \
