@@ -2,7 +2,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
-import { sleep, waitFor } from '../t/lib/util.js';
+import { readText, sleep, waitFor } from '../t/lib/util.js';
 import { LOAD_CORE, metric, openSessions, run } from './lib/rig.js';
 import { startBackend, startModule, startRedis } from './lib/rig.js';
 
@@ -33,11 +33,8 @@ const reap = (withRedis) => async (lab, name) => {
   const baseline = await quiet();
 
   // A shorter timeout makes every session overdue at the same moment.
-  edge.options.http = (
-    (http) => (service) =>
-      `mcp_idle_timeout 1s; ${http(service)}`
-  )(edge.options.http);
-  edge.options.command(edge);
+  const conf = readText(`${edge.dir}/nginx.conf`);
+  edge.file('nginx.conf', conf.replace('http {', 'http { mcp_idle_timeout 1s;'));
   if (redis) await redis.command('CONFIG', 'SET', 'slowlog-log-slower-than', 500);
   if (redis) await redis.command('CONFIG', 'SET', 'slowlog-max-len', 100_000);
   if (redis) await redis.command('SLOWLOG', 'RESET');
