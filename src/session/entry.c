@@ -1,4 +1,5 @@
 #include "session/entry.h"
+#include "ngx_mcp_text.h"
 
 /* Calls on a session's old server get this long to make themselves known. */
 #define MOVE_GRACE 3000
@@ -251,15 +252,10 @@ take_references(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
     return NGX_OK;
 }
 
-static u_char *
-append(u_char *p, const ngx_str_t *s)
-{
-    return s->len ? ngx_cpymem(p, s->data, s->len) : p;
-}
-
 static ngx_mcp_entry_t *
 create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
 {
+    u_char          *p;
     ngx_mcp_entry_t *entry;
 
     if (record->sealed.len >> 20) {
@@ -287,8 +283,9 @@ create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
     entry->renewed = ngx_mcp_hour();
     entry->tally = ++zone->tallies;
 
-    append(append(append(entry->tail, &record->backend_id), &record->sealed),
-           &record->restore);
+    p = ngx_mcp_str_append(entry->tail, &record->backend_id);
+    p = ngx_mcp_str_append(p, &record->sealed);
+    (void) ngx_mcp_str_append(p, &record->restore);
 
     return entry;
 }

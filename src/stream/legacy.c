@@ -105,7 +105,7 @@ ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
 ngx_int_t
 ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx)
 {
-    u_char             *p, *mark;
+    u_char             *p;
     ngx_str_t           query, path;
     ngx_http_request_t *r = ctx->r;
 
@@ -120,9 +120,7 @@ ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx)
         return NGX_ERROR;
     }
 
-    path = r->unparsed_uri;
-    mark = ngx_strlchr(path.data, path.data + path.len, '?');
-    path.len = mark ? (size_t) (mark - path.data) : path.len;
+    path = ngx_mcp_request_path(r);
 
     p = ngx_pnalloc(r->pool, path.len + 1 + query.len);
     if (p == NULL) {
