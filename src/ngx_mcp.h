@@ -81,6 +81,17 @@ ngx_mcp_str_copy(ngx_pool_t *pool, ngx_str_t *to, const ngx_str_t *from)
     return NGX_OK;
 }
 
+/* Reads nothing, so "p" may point to memory that has been freed. */
+static ngx_inline void
+ngx_mcp_prefetch(const void *p, size_t size)
+{
+    size_t at;
+
+    for (at = 0; at < size; at += NGX_CPU_CACHE_LINE) {
+        __builtin_prefetch((const u_char *) p + at);
+    }
+}
+
 /* Milliseconds since 1970. */
 static ngx_inline uint64_t
 ngx_mcp_wall_time(void)

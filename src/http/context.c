@@ -7,7 +7,9 @@
 void
 ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_event_cancel(&ctx->event);
+    if (ctx->step) {
+        ngx_mcp_event_cancel(&ctx->event);
+    }
 
     if (ctx->query) {
         ngx_mcp_store_cancel(ctx->query);
@@ -31,7 +33,9 @@ finish(void *data)
     ctx->state = NGX_MCP_FINISHED;
 
     ngx_mcp_ctx_cancel(ctx);
-    ngx_mcp_event_cancel(&ctx->writer.heartbeat);
+    if (ctx->buffers || ctx->stream) {
+        ngx_mcp_event_cancel(&ctx->writer.heartbeat);
+    }
 
     if (ctx->up == NULL) {
         return;
@@ -54,8 +58,10 @@ release(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
 
-    ngx_mcp_reader_free(&ctx->response.reader);
-    ngx_mcp_writer_free(&ctx->writer);
+    if (ctx->buffers || ctx->stream) {
+        ngx_mcp_reader_free(&ctx->response.reader);
+        ngx_mcp_writer_free(&ctx->writer);
+    }
 
     if (ctx->stream) {
         ngx_mcp_listener_free(ctx->stream);
@@ -112,6 +118,12 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
     ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
 
     return ctx;
+}
+
+void
+ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_prefetch(ctx, offsetof(ngx_mcp_ctx_t, response.reader));
 }
 
 ngx_mcp_query_t *

@@ -43,9 +43,8 @@ typedef enum {
 
 /* One attempt's answer, while the module has a hand in it. */
 typedef struct {
-    ngx_mcp_reader_t reader;      /* the backend's bytes */
-    size_t           hold_limit;  /* beyond it a held answer is let go */
     ngx_str_t        issued;      /* a backend id that has no session yet */
+    size_t           hold_limit;  /* beyond it a held answer is let go */
     unsigned         events:1;    /* it is an event stream */
     unsigned         opening:1;   /* it may open a session */
     unsigned         released:1;  /* its header has been sent */
@@ -56,19 +55,41 @@ typedef struct {
     unsigned         refused:1;   /* the module has found it unfit */
     unsigned         ended:1;     /* the upstream is done with it */
     unsigned         broken:1;    /* and that was not its proper end */
+    ngx_mcp_reader_t reader;      /* the backend's bytes */
 } ngx_mcp_response_t;
 
+/*
+ * A call's cost is mostly cache misses. What every call reads comes first;
+ * one whose answer passes as it is reads nothing from "response.reader" on.
+ */
 struct ngx_mcp_ctx_s {
-    ngx_http_request_t *r;            /* the request */
-    ngx_mcp_loc_conf_t *conf;         /* its location's */
-    ngx_mcp_upstream_t *up;           /* NULL until the module acts on it */
-    ngx_http_handler_pt handler;      /* the location's own content handler */
-    ngx_pool_t         *pool;         /* r->pool; a stream renews its own */
-    ngx_mcp_step_e      state;        /* how far it has come */
-    ngx_mcp_kind_e      kind;         /* what it is */
-    ngx_mcp_outcome_e   outcome;      /* $mcp_outcome */
-    ngx_event_t         event;        /* continues it outside of filters */
-    void (*step)(ngx_mcp_ctx_t *ctx); /* what that event does */
+    ngx_http_request_t *r;       /* the request */
+    ngx_mcp_loc_conf_t *conf;    /* its location's */
+    ngx_mcp_upstream_t *up;      /* NULL until the module acts on it */
+    ngx_http_handler_pt handler; /* the location's own content handler */
+    ngx_pool_t         *pool;    /* r->pool; a stream renews its own */
+    ngx_mcp_step_e      state;   /* how far it has come */
+    ngx_mcp_kind_e      kind;    /* what it is */
+    ngx_mcp_outcome_e   outcome; /* $mcp_outcome */
+
+    unsigned read:1;      /* its body has arrived */
+    unsigned loaded:1;    /* "body" is the whole of it */
+    unsigned checked:1;   /* ngx_mcp_inspect_check() has passed it */
+    unsigned doubled:1;   /* it has more than one session header */
+    unsigned keyed:1;     /* use.key names its session */
+    unsigned legacy:1;    /* its session is one of HTTP+SSE */
+    unsigned adopted:1;   /* "record" was rebuilt from the id */
+    unsigned recovered:1; /* it has had its one recovery */
+    unsigned buffers:1;   /* the reader or the writer may hold something */
+
+    void (*step)(ngx_mcp_ctx_t *ctx); /* what "event" does, once it is used */
+
+    ngx_mcp_query_t            *query;     /* made when the store is asked */
+    struct ngx_mcp_admission_s *admission; /* while room is sought */
+    struct ngx_mcp_replay_s    *replay;    /* the recovery that it waits for */
+    struct ngx_mcp_stream_s    *stream;    /* for a listening stream */
+    struct ngx_mcp_shared_s    *shared;    /* for a call in a shared session */
+    struct ngx_mcp_fetch_s     *fetch;     /* the owner of a detached request */
 
     ngx_str_t        id;     /* the session id as the client knows it */
     ngx_table_elt_t *header; /* the request header that carries it, or NULL */
@@ -80,27 +101,13 @@ struct ngx_mcp_ctx_s {
     ngx_mcp_use_t     use;      /* its hold on the session, with the key */
     ngx_mcp_record_t  record;   /* the session, as last seen */
     ngx_mcp_route_t   route;    /* where it goes */
-    ngx_mcp_query_t  *query;    /* made when the store must be asked */
     ngx_mcp_trouble_e trouble;  /* what is being dealt with */
     ngx_uint_t        troubles; /* how many there were */
     ngx_msec_t        troubled; /* since when its server is missing, or 0 */
 
     ngx_mcp_response_t response; /* see above */
     ngx_mcp_writer_t   writer;   /* what the module sends */
-
-    struct ngx_mcp_admission_s *admission; /* while room is sought */
-    struct ngx_mcp_replay_s    *replay;    /* the recovery that it waits for */
-    struct ngx_mcp_stream_s    *stream;    /* for a listening stream */
-    struct ngx_mcp_shared_s    *shared;    /* for a call in a shared session */
-    struct ngx_mcp_fetch_s     *fetch;     /* the owner of a detached request */
-
-    unsigned read:1;      /* its body has arrived */
-    unsigned loaded:1;    /* "body" is the whole of it */
-    unsigned checked:1;   /* ngx_mcp_inspect_check() has passed it */
-    unsigned keyed:1;     /* use.key names its session */
-    unsigned legacy:1;    /* its session is one of HTTP+SSE */
-    unsigned adopted:1;   /* "record" was rebuilt from the id */
-    unsigned recovered:1; /* it has had its one recovery */
+    ngx_event_t        event;    /* continues it outside of filters */
 };
 
 #define ngx_mcp_log(level, ctx, format, ...)                                   \
@@ -113,6 +120,9 @@ ngx_mcp_ctx_t *ngx_mcp_ctx_find(ngx_http_request_t *r);
 
 /* That context, or a new one; NULL if memory is short. */
 ngx_mcp_ctx_t *ngx_mcp_ctx_get(ngx_http_request_t *r);
+
+/* Has the processor fetch what the end of a call reads, all at once. */
+void ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx);
 
 /* A query about the request's session; NULL if memory is short. */
 ngx_mcp_query_t *ngx_mcp_ctx_query(ngx_mcp_ctx_t   *ctx,

@@ -29,15 +29,24 @@ header_filter(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
 
-    if (ctx && ctx->state == NGX_MCP_DETACHED) {
-        return ngx_mcp_fetch_header(ctx->fetch);
-    }
-
-    if (ctx == NULL || ctx->state != NGX_MCP_FORWARDED) {
+    if (ctx == NULL) {
         return next_header_filter(r);
     }
 
+    ngx_mcp_ctx_prefetch(ctx);
+
+    if (ctx->state == NGX_MCP_DETACHED) {
+        return ngx_mcp_fetch_header(ctx->fetch);
+    }
+
+    if (ctx->state != NGX_MCP_FORWARDED) {
+        return next_header_filter(r);
+    }
+
+    ngx_mcp_use_prefetch(ctx->up, &ctx->use);
+
     ctx->state = ngx_mcp_response_begin(ctx);
+    ctx->buffers |= ctx->state != NGX_MCP_PASSING;
 
     if (ctx->state == NGX_MCP_PASSING
         || (ctx->state == NGX_MCP_RELAYING && !ctx->response.opening))

@@ -105,8 +105,6 @@ enter_session(ngx_mcp_ctx_t *ctx)
 {
     ngx_flag_t listens = ctx->r->method == NGX_HTTP_GET && !ctx->legacy;
 
-    ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
-
     ctx->keyed = 1;
     ctx->kind = listens ? NGX_MCP_GET : NGX_MCP_CALL;
     ctx->outcome = NGX_MCP_ROUTED;
@@ -135,6 +133,7 @@ route_without_session(ngx_mcp_ctx_t *ctx)
             ngx_mcp_forward(ctx);
 
         } else {
+            ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
             enter_session(ctx);
         }
 
@@ -184,17 +183,14 @@ on_body(ngx_http_request_t *r)
 {
     static const ngx_str_t none = ngx_null_string;
 
-    ngx_uint_t     headers;
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
 
     r->preserve_body = 1;
     r->read_event_handler = ngx_http_test_reading;
 
     ctx->read = 1;
-    ctx->header = ngx_mcp_header_find(&r->headers_in.headers,
-                                      NGX_MCP_SESSION_HEADER, &headers);
-    if (ctx->header) {
-        ctx->id = ctx->header->value;
+    if (ctx->id.len) {
+        ngx_mcp_node_prefetch(ngx_mcp_zone(ctx->up), &ctx->use.key);
     }
 
     if (r->method == NGX_HTTP_POST) {
@@ -206,8 +202,9 @@ on_body(ngx_http_request_t *r)
         && !ngx_mcp_legacy_has_route(r)) {
         ctx->kind = NGX_MCP_INITIALIZE;
         ctx->id.len = 0;
+        ngx_memzero(&ctx->use.key, sizeof(ngx_mcp_hash_t));
 
-    } else if (headers > 1) {
+    } else if (ctx->doubled) {
         ngx_mcp_fail(ctx, NGX_MCP_DUPLICATE_HEADER);
         return;
     }
@@ -239,6 +236,24 @@ content_handler(ngx_http_request_t *r)
     rc = ngx_http_read_client_request_body(r, on_body);
 
     return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
+}
+
+/* Early, so that the zone's memory arrives while the body is being read. */
+static void
+read_id(ngx_mcp_ctx_t *ctx)
+{
+    ngx_uint_t count;
+
+    ctx->header = ngx_mcp_header_find(&ctx->r->headers_in.headers,
+                                      NGX_MCP_SESSION_HEADER, &count);
+    ctx->doubled = count > 1;
+
+    if (ctx->header) {
+        ctx->id = ctx->header->value;
+
+        ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+        ngx_mcp_bucket_prefetch(ngx_mcp_zone(ctx->up), &ctx->use.key);
+    }
 }
 
 ngx_int_t
@@ -276,6 +291,8 @@ ngx_mcp_handler(ngx_http_request_t *r)
     ctx->handler = r->content_handler;
     ctx->route.up = ctx->up;
     ctx->route.pool = r->pool;
+
+    read_id(ctx);
 
     r->content_handler = content_handler;
 

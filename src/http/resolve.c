@@ -221,7 +221,7 @@ on_load(ngx_mcp_query_t *q)
         return;
     }
 
-    ngx_mcp_use_begin(ctx->up, &ctx->use);
+    (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
     ngx_mcp_dispatch(ctx);
 }
 

@@ -77,7 +77,7 @@ on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
     store_move(ctx);
     ctx->record.facts.generation++;
 
-    ngx_mcp_use_begin(ctx->up, &ctx->use);
+    (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
     ngx_mcp_dispatch(ctx);
 }
 

@@ -190,7 +190,7 @@ on_reread(ngx_mcp_query_t *q)
             && ngx_mcp_server_listing(ctx->up, &ctx->record.server)
                    != NGX_MCP_SERVER_MISSING))
     {
-        ngx_mcp_use_begin(ctx->up, &ctx->use);
+        (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
         ngx_mcp_dispatch(ctx);
 
     } else if (ctx->trouble != NGX_MCP_TROUBLE_MISSING || has_left(ctx, q)) {

@@ -60,6 +60,7 @@ static void
 hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
      ngx_mcp_use_t *use)
 {
+    use->seen = entry;
     use->moving = entry->server->drain == NGX_MCP_MOVING
                   && (up->conf->redis == NULL
                       || ngx_mcp_since(entry->server->marked) >= MARK_TIME);
@@ -165,9 +166,12 @@ ngx_mcp_use_vouch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
 }
 
 void
-ngx_mcp_use_begin(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
+ngx_mcp_use_prefetch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
 {
-    (void) ngx_mcp_use_vouch(up, use);
+    if (use->seen) {
+        ngx_mcp_prefetch(use->seen, NGX_MCP_USUAL_ENTRY);
+        ngx_mcp_bucket_prefetch(ngx_mcp_zone(up), &use->key);
+    }
 }
 
 void

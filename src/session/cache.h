@@ -21,6 +21,7 @@ typedef enum {
 typedef struct {
     ngx_queue_t    queue;      /* in the worker's list, by "vouched" */
     ngx_mcp_hash_t key;        /* the session */
+    const void    *seen;       /* where its entry was; only to prefetch it */
     ngx_msec_t     vouched;    /* when it last said so */
     uint32_t       tally;      /* the entry's tally that counts it, or 0 */
     uint32_t       generation; /* the backend session that it talks to */
@@ -39,12 +40,15 @@ ngx_mcp_cached_e ngx_mcp_cache_use(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use,
                                    const ngx_mcp_hash_t *owner,
                                    ngx_pool_t *pool, ngx_mcp_record_t *record);
 
-/* Starts a use whose session may not be cached, or goes on with it. */
-void ngx_mcp_use_begin(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
-void ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
-
-/* Renews a use. Returns whether it is a call that its session has left. */
+/*
+ * Starts a use whose session may not be cached, or renews it. Returns whether
+ * it is a call that its session has left.
+ */
 ngx_flag_t ngx_mcp_use_vouch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
+
+/* Has the processor fetch what ngx_mcp_use_end() reads. */
+void ngx_mcp_use_prefetch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
+void ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
 /* Counts as one use, now. */
 void ngx_mcp_cache_touch(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);

@@ -18,7 +18,7 @@ typedef struct {
     ngx_mcp_client_t *payer; /* whose allowance a body's bytes count against */
 } ngx_mcp_blob_t;
 
-/* With a backend id of up to 48 bytes, this fills a 256-byte slab chunk. */
+/* Must fit NGX_MCP_USUAL_ENTRY. */
 typedef struct {
     ngx_mcp_node_t    node;    /* keyed by the record's key */
     ngx_queue_t       queue;   /* in zone->entries[state] */

@@ -201,7 +201,7 @@ ngx_mcp_session_open(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
     }
 
     ctx->outcome = NGX_MCP_CREATED;
-    ngx_mcp_use_begin(ctx->up, &ctx->use);
+    (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
 
     return 0;
 }
@@ -305,7 +305,7 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
         if (complete(ctx, &ctx->record, &version) == NGX_OK
             && ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL) == NGX_OK)
         {
-            ngx_mcp_use_begin(ctx->up, &ctx->use);
+            (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
         }
     }
 }

@@ -208,9 +208,7 @@ ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
     for (node = *bucket(zone, key); node; node = node->next) {
 
         /* an entry's other cache lines arrive while its key is awaited */
-        __builtin_prefetch((u_char *) node + 64);
-        __builtin_prefetch((u_char *) node + 128);
-        __builtin_prefetch((u_char *) node + 192);
+        ngx_mcp_prefetch(node, NGX_MCP_USUAL_ENTRY);
 
         if (ngx_mcp_hash_equal(&node->key, key) && node->type == type) {
             break;
@@ -218,6 +216,22 @@ ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
     }
 
     return node;
+}
+
+void
+ngx_mcp_bucket_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
+{
+    __builtin_prefetch(bucket(zone, key));
+}
+
+void
+ngx_mcp_node_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
+{
+    ngx_mcp_node_t *node = __atomic_load_n(bucket(zone, key), __ATOMIC_RELAXED);
+
+    if (node) {
+        ngx_mcp_prefetch(node, NGX_MCP_USUAL_ENTRY);
+    }
 }
 
 void *

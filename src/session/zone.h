@@ -16,6 +16,9 @@
 #define NGX_MCP_ENDINGS 50
 #define NGX_MCP_LATENCY_BUCKETS 8
 
+/* The slab chunk of an entry whose backend id has up to 48 bytes. */
+#define NGX_MCP_USUAL_ENTRY 256
+
 /* The first byte of each hash, which keeps the kinds apart. */
 #define NGX_MCP_HASH_SESSION 's'
 #define NGX_MCP_HASH_TASK 't'
@@ -93,6 +96,7 @@ typedef struct {
     ngx_flag_t down;      /* the last word from Redis was a failure */
     ngx_flag_t behind;    /* a write may have been lost since the last sync */
     ngx_flag_t survey;    /* the next sync is to ask about the servers */
+    ngx_flag_t quiet;     /* the last sync brought no news */
     ngx_flag_t scanning;  /* the cache is being compared with Redis */
     ngx_uint_t scan;      /* the next bucket to compare */
     ngx_msec_t scan_turn; /* until when one worker has the scan to itself */
@@ -183,6 +187,13 @@ void *ngx_mcp_node_create(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
 void  ngx_mcp_node_rekey(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node,
                          const ngx_mcp_hash_t *key);
 void  ngx_mcp_node_delete(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node);
+
+/*
+ * A lookup waits twice for memory: for the bucket, then for the node. Called in
+ * this order, with other work after each, these hide both. They need no lock.
+ */
+void ngx_mcp_bucket_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);
+void ngx_mcp_node_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);
 
 /* Finds or makes a client, and takes a reference to it. */
 ngx_mcp_client_t *ngx_mcp_client_get(ngx_mcp_zone_t       *zone,

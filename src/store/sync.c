@@ -10,6 +10,12 @@
 #define SYNC_PERIOD 200
 #define SURVEY_PERIOD 1000
 
+/* Added to the period after a sync that brought no news. */
+#define QUIET_DELAY 300
+
+/* From here on, that delay fits into the tenth by which reaping may be late. */
+#define LONG_IDLE 60000
+
 /* Another worker takes over from one that has had its turn this long. */
 #define TURN 2000
 
@@ -301,6 +307,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     link->sync_turn = 0;
+    link->quiet = !soon && reply->values[3].len + reply->values[4].len == 0;
 
     if (soon) {
         link->next_sync = ngx_current_msec;
@@ -324,8 +331,31 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 }
 
+/* Caps settle, and slots change hands, at the pace of the syncs. */
 static ngx_flag_t
-is_due(ngx_mcp_zone_t *zone)
+has_caps(ngx_mcp_srv_conf_t *conf)
+{
+    return conf->sessions_per_server != NGX_MCP_UNLIMITED
+           || conf->sessions_per_client != NGX_MCP_UNLIMITED
+           || conf->streams_per_server != NGX_MCP_UNLIMITED
+           || conf->streams_per_client != NGX_MCP_UNLIMITED;
+}
+
+static ngx_msec_int_t
+sync_delay(ngx_mcp_upstream_t *up, ngx_mcp_link_t *link)
+{
+    if (ngx_exiting) {
+        return EXITING_DELAY;
+    }
+
+    return link->quiet && !link->behind && !link->survey && !has_caps(up->conf)
+                   && ngx_mcp_idle_timeout(up) >= LONG_IDLE
+               ? QUIET_DELAY
+               : 0;
+}
+
+static ngx_flag_t
+is_due(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
 {
     ngx_mcp_link_t *link = &zone->link;
 
@@ -334,8 +364,7 @@ is_due(ngx_mcp_zone_t *zone)
     return !(ngx_exiting && link->down)
            && (link->sync_turn == 0 || ngx_mcp_since(link->sync_turn) > 0)
            && (link->next_sync == 0
-               || ngx_mcp_since(link->next_sync)
-                      >= (ngx_exiting ? EXITING_DELAY : 0))
+               || ngx_mcp_since(link->next_sync) >= sync_delay(up, link))
            && !any_worker_failed(zone);
 }
 
@@ -438,7 +467,7 @@ ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
     ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
 
     ngx_mcp_zone_lock(zone);
-    due = is_due(zone);
+    due = is_due(up, zone);
     ngx_mcp_zone_unlock(zone);
 
     op = due ? ngx_mcp_op_create(up, NULL, on_sync, SURVEY_AT) : NULL;
@@ -453,7 +482,7 @@ ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
 
     ngx_mcp_zone_lock(zone);
 
-    due = op->data && is_due(zone);
+    due = op->data && is_due(up, zone);
 
     if (due) {
         begin_sync(op, flags, &touches);
