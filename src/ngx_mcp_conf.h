@@ -61,6 +61,7 @@ struct ngx_mcp_upstream_s {
     ngx_array_t                   sites;   /* ngx_mcp_site_t * */
     ngx_mcp_keyring_t             keyring; /* set when the zone is ready */
     ngx_shm_zone_t               *shm;     /* its "data" is this upstream */
+    struct ngx_mcp_zone_s        *zone;    /* in "shm", once that is ready */
     ngx_log_t                    *log;     /* the http block's error_log */
 
     ngx_http_upstream_init_pt      init_upstream; /* the balancer's */

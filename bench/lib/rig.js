@@ -53,6 +53,9 @@ const RESULT = '{"result":{"content":[{"type":"text","text":"hello"}]},"jsonrpc"
 const OPENED = `{"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},\
 "serverInfo":{"name":"bench","version":"1"}},"jsonrpc":"2.0","id":0}`;
 
+// Like an SDK's, a stream has no Content-Length. nginx drops it where it may have to rewrite.
+const CHUNKED = 'ssi on; ssi_types text/event-stream;';
+
 /** Three servers that answer at once, with ids as long as a UUID's digits. */
 export async function startBackend(lab, { sse = false } = {}) {
   const ports = await times(2, freePort);
@@ -62,6 +65,7 @@ export async function startBackend(lab, { sse = false } = {}) {
     http: ({ port }) => `server {
       ${[port, ...ports].map((each) => `listen 127.0.0.1:${each};`).join(' ')}
       default_type ${sse ? 'text/event-stream' : 'application/json'};
+      ${sse ? CHUNKED : ''}
       location / {
         if ($request_method = DELETE) { add_header Ended yes; return 200; }
         if ($http_mcp_session_id = "") {

@@ -91,9 +91,10 @@ struct ngx_mcp_ctx_s {
     struct ngx_mcp_shared_s    *shared;    /* for a call in a shared session */
     struct ngx_mcp_fetch_s     *fetch;     /* the owner of a detached request */
 
-    ngx_str_t        id;     /* the session id as the client knows it */
-    ngx_table_elt_t *header; /* the request header that carries it, or NULL */
-    ngx_str_t        owner;  /* the value of mcp_owner */
+    ngx_str_t        id;      /* the session id as the client knows it */
+    ngx_table_elt_t *header;  /* the request header that carries it, or NULL */
+    ngx_str_t        sent_id; /* what the backend gets in its place */
+    ngx_str_t        owner;   /* the value of mcp_owner */
     ngx_mcp_hash_t   owner_hash; /* empty without an owner */
     ngx_str_t        body;       /* once "loaded" */
     ngx_str_t        method;     /* of the JSON-RPC message */

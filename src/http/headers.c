@@ -187,6 +187,8 @@ ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     ngx_table_elt_t *h = ctx->header;
 
+    ctx->sent_id = *id;
+
     ngx_mcp_request_changed(ctx->r);
 
     /* a mirror's subrequest shares the list, and must not get the backend's id

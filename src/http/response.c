@@ -90,8 +90,7 @@ sort_out_id(ngx_mcp_ctx_t *ctx)
                                 || (ctx->kind == NGX_MCP_INITIALIZE
                                     && ctx->up->mode == NGX_MCP_STATELESS));
 
-    } else if (id.len && ctx->header
-               && ngx_mcp_str_equal(&id, &ctx->header->value)) {
+    } else if (id.len && ngx_mcp_str_equal(&id, &ctx->sent_id)) {
         (void) show_id(ctx);
 
     } else if (!is_success(ctx->r)) {

@@ -146,6 +146,8 @@ ngx_mcp_zone_init(ngx_shm_zone_t *shm, void *previous)
         return NGX_ERROR;
     }
 
+    up->zone = ((ngx_slab_pool_t *) shm->shm.addr)->data;
+
     if (up->conf->redis == NULL) {
         forget_other_edges(ngx_mcp_zone(up));
     }

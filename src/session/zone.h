@@ -126,7 +126,7 @@ typedef struct {
     ngx_atomic_t latency[NGX_MCP_LATENCY_BUCKETS + 1]; /* not cumulative */
 } ngx_mcp_stats_t;
 
-typedef struct {
+typedef struct ngx_mcp_zone_s {
     ngx_slab_pool_t *slab;     /* the allocator, and the lock */
     size_t           used;     /* bytes allocated, as the slab rounds them */
     size_t           capacity; /* where shedding begins */
@@ -164,8 +164,7 @@ typedef struct {
     ngx_mcp_stats_t stats;                      /* see above */
 } ngx_mcp_zone_t;
 
-#define ngx_mcp_zone(up)                                                       \
-    ((ngx_mcp_zone_t *) ((ngx_slab_pool_t *) (up)->shm->shm.addr)->data)
+#define ngx_mcp_zone(up) ((up)->zone)
 
 #define ngx_mcp_zone_lock(zone) ngx_shmtx_lock(&(zone)->slab->mutex)
 #define ngx_mcp_zone_unlock(zone) ngx_shmtx_unlock(&(zone)->slab->mutex)

@@ -16,8 +16,9 @@ local FIRST_REVISION = 65536
 local NO_HASH = string.rep('\0', 16)
 
 local DAY = 86400000
-local LIFE = timeout + keep + DAY -- of live records and of the indexes
-local TOMBSTONE = 3600000
+-- Of live records and of the indexes. As text, since Redis is slow to print a number.
+local LIFE = string.format('%d', timeout + keep + DAY)
+local TOMBSTONE = '3600000'
 local SETTLE = 10000 -- edges get this long to write back
 local SILENT, GONE = 1500, 30000 -- an edge that has not synced for this long
 local MAX_LOG = 4096
@@ -50,13 +51,12 @@ function lib.parse(value)
   if not value or #value < FIXED + 20 or string.byte(value) ~= 1 then
     return nil
   end
-  local r, _ = { value = value }, nil
-  r.state, r.flags, _, _, r.generation, r.revision, r.ttl =
-    struct.unpack('>BBBBI4I4I4', value, 2)
-  r.client, r.body = struct.unpack('c16c16', value, 30)
-  local ok
-  ok, r.server, r.backend = pcall(struct.unpack, '>I4c0I4c0', value, FIXED + 1)
-  return ok and r or nil
+  local ok, state, flags, generation, revision, ttl, _, client, body, _, server, backend =
+    pcall(struct.unpack, '>xBBxxI4I4I4c12c16c16c32I4c0I4c0', value)
+  return ok and {
+    value = value, state = state, flags = flags, generation = generation, revision = revision,
+    ttl = ttl, client = client, body = body, server = server, backend = backend,
+  } or nil
 end
 
 -- The record under a key, and its bytes even if they are unreadable.
@@ -74,8 +74,11 @@ end
 
 -- Appends one entry, of one or more items, to the change log.
 function lib.publish(items)
-  seq = call('HINCRBY', KEYS[1], 'seq', 1)
-  if lib.index('RPUSH', 'log', items) > MAX_LOG + 256 then
+  seq = call('HINCRBY', KEYS[1], 'seq', '1')
+  local length = call('RPUSH', prefix .. 'log', items)
+  if length == 1 then -- from then on, the sync renews it
+    call('PEXPIRE', prefix .. 'log', LIFE)
+  elseif length > MAX_LOG + 256 then
     call('LTRIM', prefix .. 'log', -MAX_LOG, -1)
   end
 end
@@ -115,7 +118,7 @@ end
 
 -- The index that counts a record against its client's bound.
 function lib.allowance(r)
-  local letter = ({ [LIVE] = 'c:', [DORMANT] = 'd:', [PIN] = 't:' })[r.state]
+  local letter = r.state == LIVE and 'c:' or r.state == DORMANT and 'd:' or r.state == PIN and 't:'
   return letter and r.client ~= NO_HASH and letter .. lib.hex(r.client)
 end
 
@@ -146,8 +149,8 @@ end
 
 -- Writes a record that was last used at "used", and keeps the indexes true.
 function lib.write(key, old, new, used)
-  local life = ({ LIFE, used + keep - now, TOMBSTONE, used + new.ttl - now })[new.state]
-  life = math.max(life, 1)
+  local life = new.state == LIVE and LIFE or new.state == ENDED and TOMBSTONE
+    or math.max(used + (new.state == DORMANT and keep or new.ttl) - now, 1)
   call('SET', prefix .. 's:' .. key, new.value, 'PX', life)
   if old then
     unlist(key, old, new)
@@ -157,7 +160,7 @@ function lib.write(key, old, new, used)
   end
   local allowance = lib.allowance(new)
   if new.state == LIVE then
-    lib.index('ZADD', 'seen', 'GT', used, key)
+    lib.index('ZADD', 'seen', 'GT', string.format('%d', used), key)
     lib.index('SADD', 'on:' .. new.server, key)
     if allowance then
       lib.index('SADD', allowance, key)
