@@ -2,6 +2,7 @@
 --   open  COUNT        opens that many sessions and writes their ids to the file
 --   call  BYTES PAUSE  calls a tool in a random session, PAUSE ms apart
 --   whole              initialize, initialized, 10 calls and DELETE, over and over
+--   ping               a GET every millisecond
 -- It ends with one line of JSON.
 
 local INITIALIZE = '{"method":"initialize","params":{"protocolVersion":"2025-06-18",'
@@ -87,6 +88,13 @@ function modes.whole()
   end
   response = function(_, headers)
     ready[#ready + 1] = issued(headers)
+  end
+end
+
+function modes.ping()
+  response = nil
+  delay = function()
+    return 1
   end
 end
 

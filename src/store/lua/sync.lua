@@ -9,7 +9,7 @@
 
 local me, servers, cursor, flags = ARGV[3], ARGV[4], tonumber(ARGV[6]), ARGV[7]
 local IDLE, DRAINED, MOVING = 2, 7, '2'
-local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 50, 42000
+local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 20, 42000
 local news = {}
 
 local function flag(letter)
