@@ -13,12 +13,6 @@
 /* jansson takes up to 250 bytes for a value that is written in 3. */
 #define NGX_MCP_JSON_MAX_VALUES 250000
 
-/* Replaces "span", which lies within a text, by "with". */
-typedef struct {
-    ngx_str_t span;
-    ngx_str_t with;
-} ngx_mcp_json_edit_t;
-
 /* The first byte after white space (and a byte order mark), or 0. */
 u_char ngx_mcp_json_first(const ngx_str_t *text);
 
@@ -49,6 +43,8 @@ ngx_int_t ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
  */
 ngx_int_t ngx_mcp_json_next(const ngx_str_t *array, ngx_str_t *element);
 
+/* The rest is in value.c. */
+
 /*
  * Decodes a string value; "text" points into "value" if it has no escapes.
  * NGX_DECLINED, with an empty "text", if it is not a string.
@@ -68,10 +64,5 @@ ngx_flag_t ngx_mcp_json_strict(const ngx_str_t *text);
 
 /* Whether a value is a valid JSON string or number. */
 ngx_flag_t ngx_mcp_json_scalar(const ngx_str_t *value);
-
-/* Applies edits, in any order, that do not overlap. It sorts them. */
-ngx_int_t ngx_mcp_json_splice(ngx_pool_t *pool, const ngx_str_t *text,
-                              ngx_mcp_json_edit_t *edits, ngx_uint_t n,
-                              ngx_str_t *out);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "recovery/shared.h"
 #include "http/request.h"
-#include "protocol/json.h"
+#include "protocol/splice.h"
 
 #define ALIAS_LEN (2 * NGX_MCP_HASH_LEN + 2)
 

@@ -2,7 +2,7 @@
  */
 
 #include "fuzz.h"
-#include "protocol/json.h"
+#include "protocol/splice.h"
 
 #include <jansson.h>
 

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/json.h"
+#include "protocol/splice.h"
 
 static ngx_str_t *
 find(const char *text, const char *path)

@@ -1,0 +1,187 @@
+/* Validates, decodes and encodes JSON values, through jansson. */
+
+#include "protocol/json.h"
+#include "protocol/scan.h"
+
+#include <jansson.h>
+
+/* Clients send "\u0000" and integers beyond 64 bits. */
+#define NGX_MCP_JSON_FLAGS                                                     \
+    (JSON_DECODE_ANY | JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL                \
+     | JSON_REJECT_DUPLICATES)
+
+static json_t *
+ngx_mcp_json_load(const ngx_str_t *text)
+{
+    /* jansson overlooks a zero byte that follows a number or a literal */
+
+    if (text->len == 0 || memchr(text->data, '\0', text->len) != NULL) {
+        return NULL;
+    }
+
+    return json_loadb((char *) text->data, text->len, NGX_MCP_JSON_FLAGS, NULL);
+}
+
+ngx_int_t
+ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
+{
+    json_t   *json;
+    ngx_int_t rc;
+    ngx_str_t decoded, in = *value;
+
+    ngx_str_null(text);
+
+    if (in.len == 0 || *in.data != '"'
+        || ngx_mcp_json_skip_string(in.data, in.data + in.len)
+               != in.data + in.len)
+    {
+        return NGX_DECLINED;
+    }
+
+    if (memchr(in.data, '\\', in.len) == NULL) {
+        text->data = in.data + 1;
+        text->len = in.len - 2;
+        return NGX_OK;
+    }
+
+    json = ngx_mcp_json_load(&in);
+    if (json == NULL) {
+        return NGX_DECLINED;
+    }
+
+    decoded.data = (u_char *) json_string_value(json);
+    decoded.len = json_string_length(json);
+
+    rc = ngx_mcp_str_copy(pool, text, &decoded);
+
+    json_decref(json);
+
+    return rc;
+}
+
+/*
+ * The length of the character at "p", or 0 if it is not valid UTF-8.
+ * ngx_utf8_decode() lets through sequences that jansson and clients refuse.
+ */
+static size_t
+ngx_mcp_json_char_len(const u_char *p, size_t size)
+{
+    size_t i, len;
+    u_char min, max;
+
+    if (*p < 0x80) {
+        return 1;
+    }
+
+    len = *p < 0xe0 ? 2 : *p < 0xf0 ? 3 : 4;
+
+    if (*p < 0xc2 || *p > 0xf4 || size < len) {
+        return 0;
+    }
+
+    min = *p == 0xe0 ? 0xa0 : *p == 0xf0 ? 0x90 : 0x80;
+    max = *p == 0xed ? 0x9f : *p == 0xf4 ? 0x8f : 0xbf;
+
+    for (i = 1; i < len; i++) {
+        if (p[i] < min || p[i] > max) {
+            return 0;
+        }
+
+        min = 0x80;
+        max = 0xbf;
+    }
+
+    return len;
+}
+
+ngx_int_t
+ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *value)
+{
+    size_t    i, len;
+    json_t   *json;
+    ngx_str_t clean;
+
+    if (ngx_mcp_str_copy(pool, &clean, text) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    for (i = 0; i < clean.len; i += len) {
+        len = ngx_mcp_json_char_len(clean.data + i, clean.len - i);
+
+        if (len == 0) {
+            clean.data[i] = '?';
+            len = 1;
+        }
+    }
+
+    json = json_stringn((char *) clean.data, clean.len);
+
+    len = json ? json_dumpb(json, NULL, 0, JSON_ENCODE_ANY) : 0;
+    value->data = len ? ngx_pnalloc(pool, len) : NULL;
+    value->len = 0;
+
+    if (value->data != NULL) {
+        value->len =
+            json_dumpb(json, (char *) value->data, len, JSON_ENCODE_ANY);
+    }
+
+    json_decref(json);
+
+    return value->len ? NGX_OK : NGX_ERROR;
+}
+
+/* Each value but the outermost follows a comma or an opening bracket. */
+static size_t
+ngx_mcp_json_count_values(u_char *p, u_char *last)
+{
+    size_t n = 0;
+
+    while (p != NULL && p < last) {
+        n += (*p == ',' || *p == '{' || *p == '[');
+        p = *p == '"' ? ngx_mcp_json_skip_string(p, last) : p + 1;
+    }
+
+    return n;
+}
+
+ngx_flag_t
+ngx_mcp_json_strict(const ngx_str_t *text)
+{
+    json_t    *json;
+    ngx_str_t  rest = ngx_mcp_json_trim(text);
+    ngx_flag_t valid;
+
+    if (rest.len == 0 || *rest.data != '{'
+        || ngx_mcp_json_count_values(rest.data, rest.data + rest.len)
+               > NGX_MCP_JSON_MAX_VALUES)
+    {
+        return 0;
+    }
+
+    /* jansson gives up at once beyond 2048 levels */
+
+    json = ngx_mcp_json_load(&rest);
+    valid = json != NULL;
+
+    json_decref(json);
+
+    return valid;
+}
+
+ngx_flag_t
+ngx_mcp_json_scalar(const ngx_str_t *value)
+{
+    json_t    *json;
+    ngx_flag_t valid;
+
+    if (value->len == 0 || *value->data == '{' || *value->data == '[') {
+        return 0;
+    }
+
+    json = ngx_mcp_json_load(value);
+    valid = json_is_string(json) || json_is_number(json);
+
+    json_decref(json);
+
+    return valid;
+}
