@@ -1,5 +1,4 @@
-/* The HTTP+SSE transport of 2024-11-05, whose POSTs carry a route in their
- * query. */
+/* The HTTP+SSE transport (2024-11-05), whose POSTs carry a route in the URL. */
 
 #ifndef NGX_MCP_LEGACY_H
 #define NGX_MCP_LEGACY_H

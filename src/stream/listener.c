@@ -1,25 +1,15 @@
-/* The course of a listening stream: its server, its slot, its rests. */
+/* The course of a listening stream: its search for a server, and its rests. */
 
 #include "stream/stream.h"
 #include "http/answer.h"
 #include "http/handler.h"
 #include "http/request.h"
-#include "session/admission.h"
 #include "session/lifecycle.h"
 
 #define TICK 1000
 
-/* How long a stream waits for a quiet one to make way. */
-#define URGENT_TIME 10000
-
-/* How long a GET waits for the one that it replaces to leave. */
-#define REPLACING_TIME 1000
-
 /* For streams that no client reopens, without worker_shutdown_timeout. */
 #define EXIT_TIME 300000
-
-/* This worker's, of all upstreams. */
-static ngx_uint_t parked_streams;
 
 void
 ngx_mcp_stream_enter(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state)
@@ -27,26 +17,6 @@ ngx_mcp_stream_enter(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state)
     if (stream->state != NGX_MCP_STREAM_CLOSED) {
         stream->state = state;
         stream->since = ngx_current_msec;
-    }
-}
-
-static void
-set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked)
-{
-    static const ngx_str_t parking = ngx_string(NGX_MCP_PARKING);
-
-    parked_streams += parked - stream->parked;
-    stream->parked = parked != 0;
-
-    if (!parked) {
-        ngx_mcp_slot_release(&stream->berth);
-        return;
-    }
-
-    stream->ctx->outcome = NGX_MCP_STREAM_PARKED;
-
-    if (stream->berth.state != NGX_MCP_SLOT_HELD) {
-        (void) ngx_mcp_slot_take(stream->ctx->up, &stream->berth, &parking);
     }
 }
 
@@ -194,121 +164,31 @@ ngx_mcp_listener_routed(ngx_mcp_stream_t *stream)
 }
 
 /* What may pass is waited out, since clients never retry a failed stream. */
+static ngx_flag_t
+outwaits_failure(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+
+    if (ctx->kind != NGX_MCP_GET) {
+        return ctx->kind == NGX_MCP_LISTEN && stream->accepted;
+    }
+
+    if (stream->failure == NGX_MCP_STORE_UNAVAILABLE) {
+        return stream->opened || !ctx->up->conf->fail_closed;
+    }
+
+    return ngx_mcp_outcomes[stream->failure].status >= NGX_MCP_IN_BAND
+           && stream->failure != NGX_MCP_STREAM_REFUSED;
+}
+
 static void
 after_failure(ngx_mcp_stream_t *stream)
 {
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_uint_t     status = ngx_mcp_outcomes[stream->failure].status;
-
-    if (ctx->kind == NGX_MCP_GET
-            ? status >= NGX_MCP_IN_BAND
-                  && stream->failure != NGX_MCP_STREAM_REFUSED
-                  && (stream->opened || !ctx->up->conf->fail_closed
-                      || stream->failure != NGX_MCP_STORE_UNAVAILABLE)
-            : ctx->kind == NGX_MCP_LISTEN && stream->accepted)
-    {
+    if (outwaits_failure(stream)) {
         ngx_mcp_stream_rest(stream, 0);
 
     } else {
         ngx_mcp_stream_refuse(stream, stream->failure);
-    }
-}
-
-/* NGX_OK if a new stream may be parked, NGX_AGAIN or NGX_DECLINED. */
-static ngx_int_t
-find_berth(ngx_mcp_stream_t *stream)
-{
-    static const ngx_str_t parking = ngx_string(NGX_MCP_PARKING);
-
-    ngx_mcp_upstream_t *up = stream->ctx->up;
-
-    if (up->conf->parked == NGX_MCP_UNLIMITED) {
-        return stream->parked || parked_streams < ngx_cycle->connection_n / 2
-                   ? NGX_OK
-                   : NGX_DECLINED;
-    }
-
-    if (stream->berth.state == NGX_MCP_SLOT_NONE
-        && ngx_mcp_slot_ask(up, &stream->berth, &parking, 0) != NGX_OK)
-    {
-        return NGX_DECLINED;
-    }
-
-    return stream->berth.state == NGX_MCP_SLOT_HELD    ? NGX_OK
-           : stream->berth.state == NGX_MCP_SLOT_ASKED ? NGX_AGAIN
-                                                       : NGX_DECLINED;
-}
-
-static void
-try_another_server(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_route_t *route = &stream->ctx->route;
-
-    stream->failure = NGX_MCP_STREAM_REFUSED;
-
-    ngx_mcp_slot_release(&stream->slot);
-    ngx_mcp_route_avoid(route, &route->server);
-    ngx_mcp_listener_routed(stream);
-}
-
-/* Whether an older GET of its session may still count against a limit. */
-static ngx_flag_t
-is_replacing(ngx_mcp_stream_t *stream)
-{
-    return stream->standing.succeeds
-           && ngx_mcp_since(stream->began) < REPLACING_TIME;
-}
-
-/* No slot is free for a stream whose client has had no answer yet. */
-static void
-overflow(ngx_mcp_stream_t *stream)
-{
-    ngx_int_t      rc;
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_msec_int_t waited = ngx_mcp_since(stream->since);
-
-    if (stream->slot.urgent && waited < URGENT_TIME) {
-        if (ctx->kind == NGX_MCP_LISTEN && find_berth(stream) == NGX_DECLINED) {
-            ngx_mcp_stream_refuse(stream, NGX_MCP_STREAM_REFUSED);
-        }
-
-    } else if (ctx->kind != NGX_MCP_GET) {
-        try_another_server(stream);
-
-    } else if (ctx->up->conf->refuse) {
-        if (!is_replacing(stream)) {
-            ngx_mcp_stream_refuse(stream, NGX_MCP_STREAM_REFUSED);
-        }
-
-    } else if ((rc = find_berth(stream)) == NGX_OK) {
-        ngx_mcp_stream_open(stream);
-
-    } else if (rc == NGX_DECLINED && !is_replacing(stream)) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
-    }
-}
-
-static void
-wait_for_slot(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    if (!ctx->route.pinned || stream->slot.state == NGX_MCP_SLOT_HELD) {
-        ngx_mcp_source_attach(stream);
-
-    } else if (stream->slot.state == NGX_MCP_SLOT_ASKED) {
-        return;
-
-    } else if (!stream->opened) {
-        overflow(stream);
-
-    } else if (stream->slot.urgent
-               && ngx_mcp_since(stream->since) > URGENT_TIME) {
-        stream->urgent = 0;
-        ngx_mcp_stream_seek(stream);
-
-    } else if (ctx->kind == NGX_MCP_LISTEN) {
-        ngx_mcp_stream_scout(stream);
     }
 }
 
@@ -343,38 +223,6 @@ mind_exit(ngx_mcp_stream_t *stream)
     }
 }
 
-/* A stream counts for its client once it is sure to be one. */
-static void
-mind_client_cap(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_hash_t client;
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_uint_t     era = ngx_mcp_zone(ctx->up)->link.era;
-
-    if (stream->ousted.fired) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
-        return;
-    }
-
-    if (ctx->up->conf->streams_per_client == NGX_MCP_UNLIMITED
-        || !stream->opened || (stream->lease && stream->era == era)
-        || is_replacing(stream))
-    {
-        return;
-    }
-
-    stream->era = era;
-
-    ngx_mcp_client_hash(ctx, &client);
-    ngx_mcp_store_join(ctx->up, &client, ngx_mcp_since(stream->began),
-                       &stream->lease);
-
-    if (stream->lease) {
-        ngx_mcp_watch(ctx->up, &stream->ousted, &stream->lease->id,
-                      &stream->event);
-    }
-}
-
 /* A client that waits for a call's result makes no call to wake its stream. */
 static void
 doze(ngx_mcp_stream_t *stream)
@@ -402,12 +250,12 @@ take_step(ngx_mcp_stream_t *stream)
         break;
 
     case NGX_MCP_STREAM_QUEUED:
-        wait_for_slot(stream);
+        ngx_mcp_caps_wait_for_slot(stream);
         break;
 
     case NGX_MCP_STREAM_ATTACHING:
     case NGX_MCP_STREAM_RELAYING:
-        ngx_mcp_source_advance(stream);
+        ngx_mcp_relay_advance(stream);
         break;
 
     case NGX_MCP_STREAM_RESTING:
@@ -441,7 +289,7 @@ schedule(ngx_mcp_stream_t *stream)
     ngx_msec_int_t delay = TICK;
 
     if (stream->opened || stream->source) {
-        set_parked(stream, stream->source == NULL);
+        ngx_mcp_caps_set_parked(stream, stream->source == NULL);
     }
 
     if (stream->state == NGX_MCP_STREAM_RESTING) {
@@ -458,8 +306,13 @@ static void
 on_event(ngx_event_t *ev)
 {
     static void (*const duties[])(ngx_mcp_stream_t *) = {
-        flush, mind_exit, ngx_mcp_standing_review, take_step, mind_client_cap,
-        flush, schedule};
+        flush,
+        mind_exit,
+        ngx_mcp_standing_review,
+        take_step,
+        ngx_mcp_caps_mind_client,
+        flush,
+        schedule};
 
     ngx_uint_t          i;
     ngx_mcp_stream_t   *stream = ev->data;
@@ -501,6 +354,21 @@ on_writable(ngx_http_request_t *r)
     ngx_http_finalize_request(r, NGX_HTTP_REQUEST_TIME_OUT);
 }
 
+static void
+watch_client(ngx_http_request_t *r)
+{
+    r->write_event_handler = on_writable;
+
+    /* the client may have gone before its request was read */
+
+    if (r->connection->read->ready) {
+        ngx_post_event(r->connection->read, &ngx_posted_events);
+
+    } else {
+        (void) ngx_handle_read_event(r->connection->read, 0);
+    }
+}
+
 void
 ngx_mcp_listener_start(ngx_mcp_ctx_t *ctx)
 {
@@ -529,16 +397,7 @@ ngx_mcp_listener_start(ngx_mcp_ctx_t *ctx)
     ctx->use.stream = 1;
     ctx->use.passive = ctx->legacy || ctx->up->conf->ignore_streams;
 
-    r->write_event_handler = on_writable;
-
-    /* the client may have gone before its request was read */
-
-    if (r->connection->read->ready) {
-        ngx_post_event(r->connection->read, &ngx_posted_events);
-
-    } else {
-        (void) ngx_handle_read_event(r->connection->read, 0);
-    }
+    watch_client(r);
 
     ngx_mcp_event_init(&stream->event, on_event, stream, r->connection->log);
     ngx_add_timer(&stream->event, TICK);
@@ -564,7 +423,7 @@ ngx_mcp_listener_stop(ngx_mcp_stream_t *stream)
     ngx_mcp_stream_detach(stream);
     ngx_mcp_standing_cancel(stream);
     ngx_mcp_ctx_cancel(ctx);
-    set_parked(stream, 0);
+    ngx_mcp_caps_set_parked(stream, 0);
 
     ngx_mcp_unwatch(ctx->up, &stream->standing.watch);
     ngx_mcp_unwatch(ctx->up, &stream->ousted);

@@ -19,7 +19,7 @@ typedef enum {
 
 typedef struct {
     ngx_event_t           *event;  /* posted at each change; set by its owner */
-    ngx_mcp_slot_e         state;  /* see above */
+    ngx_mcp_slot_e         state;  /* how far its request has come */
     struct ngx_mcp_desk_s *desk;   /* its server's queues */
     ngx_queue_t            queue;  /* among those that wait, or that lend */
     ngx_msec_t             since;  /* when it asked, or had its last event */

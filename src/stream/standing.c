@@ -21,6 +21,7 @@ edit_claim(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
     return NGX_OK;
 }
 
+/* Written even if the flag is set, to learn a revision that has the mark. */
 static ngx_int_t
 edit_doze(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
 {
@@ -78,25 +79,28 @@ ngx_mcp_standing_claim(ngx_mcp_stream_t *stream, ngx_flag_t conflict)
 {
     ngx_mcp_standing_t *standing = &stream->standing;
     ngx_mcp_change_t   *change;
-    ngx_flag_t          insists;
+    ngx_mcp_claim_e     claim = NGX_MCP_CLAIM_PLAIN;
 
-    /* the first 409 of a plain GET may be for the stream that it has replaced
-     */
+    /* a plain GET's first 409 may be for the stream that it has replaced */
 
-    insists = conflict && !stream->accepted
-              && (stream->resumes || standing->conflicts++);
+    if (conflict && !stream->accepted
+        && (stream->resumes || standing->conflicts++)) {
+        claim = NGX_MCP_CLAIM_ALL;
 
-    if (insists ? standing->insisted : standing->claimed || stream->resumes) {
+    } else if (stream->resumes) {
+        return;
+    }
+
+    if (standing->claim >= claim) {
         return;
     }
 
     change = create_change(stream, edit_claim);
 
     if (change) {
-        standing->claimed = 1;
-        standing->insisted = insists != 0;
+        standing->claim = claim;
 
-        change->values.facts.conflict = (uint32_t) insists;
+        change->values.facts.conflict = claim == NGX_MCP_CLAIM_ALL;
         change->clear = NGX_MCP_DOZING;
         ngx_mcp_change_run(change);
     }

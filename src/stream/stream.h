@@ -28,6 +28,13 @@ typedef enum {
     NGX_MCP_STREAM_CLOSED       /* the request is no longer the stream's */
 } ngx_mcp_stream_e;
 
+/* Which of its session's older GETs a GET has replaced. */
+typedef enum {
+    NGX_MCP_CLAIM_NONE = 0,
+    NGX_MCP_CLAIM_PLAIN, /* those that sent no Last-Event-ID */
+    NGX_MCP_CLAIM_ALL    /* after a 409, those that resume too */
+} ngx_mcp_claim_e;
+
 /* What a session's GET knows of its session. */
 typedef struct {
     ngx_mcp_watch_t   watch;      /* fires when the record changes */
@@ -41,15 +48,14 @@ typedef struct {
     uint32_t          generation; /* of the backend session that it follows */
     uint32_t          announced;  /* 1 + the one whose lists it has announced */
     uint32_t          number;     /* its place among the session's GETs */
+    ngx_mcp_claim_e   claim;      /* the widest that it has made */
     unsigned          known:1;    /* the above have been set */
     unsigned          succeeds:1; /* the session has had a GET before */
-    unsigned          claimed:1;  /* it has replaced the older GETs */
-    unsigned          insisted:1; /* and those that resume, after a 409 */
 } ngx_mcp_standing_t;
 
 struct ngx_mcp_stream_s {
     ngx_mcp_ctx_t    *ctx;     /* the client's request */
-    ngx_mcp_stream_e  state;   /* see above */
+    ngx_mcp_stream_e  state;   /* what it waits for */
     ngx_event_t       event;   /* the one thing that advances it */
     ngx_msec_t        began;   /* when the request came */
     ngx_msec_t        since;   /* when it entered its state */
@@ -71,7 +77,7 @@ struct ngx_mcp_stream_s {
     ngx_mcp_fetch_t *source;  /* in ctx->pool, while there is one */
     ngx_mcp_buffer_t last_id; /* of the last event that the client has */
 
-    ngx_mcp_standing_t standing; /* see above */
+    ngx_mcp_standing_t standing; /* its view of its session */
 
     unsigned opened:1;   /* the client has its 200 */
     unsigned parked:1;   /* it counts against the worker's connections */
@@ -103,8 +109,7 @@ void ngx_mcp_stream_open(ngx_mcp_stream_t *stream);
 void ngx_mcp_stream_close(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome,
                           ngx_msec_t retry);
 
-/* Ends it with one of the module's errors, in whatever form is still possible.
- */
+/* Ends it with the module's error, in whatever form is still possible. */
 void ngx_mcp_stream_refuse(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome);
 
 /* Gives a client that has had nothing yet the source's whole answer. */
@@ -112,14 +117,26 @@ void ngx_mcp_stream_pass(ngx_mcp_stream_t *stream);
 
 void ngx_mcp_stream_abort(ngx_mcp_stream_t *stream, ngx_int_t rc);
 
+/* caps.c: the limits on its server, its client and the parked streams. */
+
+/* Attaches a queued stream once it has its slot; or parks or refuses it. */
+void ngx_mcp_caps_wait_for_slot(ngx_mcp_stream_t *stream);
+
+void ngx_mcp_caps_mind_client(ngx_mcp_stream_t *stream);
+void ngx_mcp_caps_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked);
+
 /* scout.c: attaches a queued listen stream if another server has a slot. */
 
 void ngx_mcp_stream_scout(ngx_mcp_stream_t *stream);
 
-/* source.c: the backend's side. */
+/* source.c: the request to the backend, until it is answered. */
 
 void ngx_mcp_source_attach(ngx_mcp_stream_t *stream);
-void ngx_mcp_source_advance(ngx_mcp_stream_t *stream);
+void ngx_mcp_source_await(ngx_mcp_stream_t *stream);
+
+/* relay.c: advances a stream that has a source. */
+
+void ngx_mcp_relay_advance(ngx_mcp_stream_t *stream);
 
 /* standing.c: a stream's session. */
 

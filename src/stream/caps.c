@@ -1,0 +1,161 @@
+/* What the limits of mcp_max_streams mean for a stream: a wait, or its end. */
+
+#include "stream/stream.h"
+#include "session/lifecycle.h"
+
+/* How long a stream waits for a quiet one to make way. */
+#define URGENT_TIME 10000
+
+/* How long a GET waits for the one that it replaces to leave. */
+#define REPLACING_TIME 1000
+
+static const ngx_str_t parking = ngx_string(NGX_MCP_PARKING);
+
+/* This worker's, of all upstreams. */
+static ngx_uint_t parked_streams;
+
+void
+ngx_mcp_caps_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked)
+{
+    parked_streams += parked - stream->parked;
+    stream->parked = parked != 0;
+
+    if (!parked) {
+        ngx_mcp_slot_release(&stream->berth);
+        return;
+    }
+
+    stream->ctx->outcome = NGX_MCP_STREAM_PARKED;
+
+    if (stream->berth.state != NGX_MCP_SLOT_HELD) {
+        (void) ngx_mcp_slot_take(stream->ctx->up, &stream->berth, &parking);
+    }
+}
+
+/* NGX_OK if a new stream may be parked, NGX_AGAIN or NGX_DECLINED. */
+static ngx_int_t
+find_berth(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_upstream_t *up = stream->ctx->up;
+
+    if (up->conf->parked == NGX_MCP_UNLIMITED) {
+        return stream->parked || parked_streams < ngx_cycle->connection_n / 2
+                   ? NGX_OK
+                   : NGX_DECLINED;
+    }
+
+    if (stream->berth.state == NGX_MCP_SLOT_NONE
+        && ngx_mcp_slot_ask(up, &stream->berth, &parking, 0) != NGX_OK)
+    {
+        return NGX_DECLINED;
+    }
+
+    return stream->berth.state == NGX_MCP_SLOT_HELD    ? NGX_OK
+           : stream->berth.state == NGX_MCP_SLOT_ASKED ? NGX_AGAIN
+                                                       : NGX_DECLINED;
+}
+
+static void
+try_another_server(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_route_t *route = &stream->ctx->route;
+
+    stream->failure = NGX_MCP_STREAM_REFUSED;
+
+    ngx_mcp_slot_release(&stream->slot);
+    ngx_mcp_route_avoid(route, &route->server);
+    ngx_mcp_listener_routed(stream);
+}
+
+/* Whether an older GET of its session may still count against a limit. */
+static ngx_flag_t
+is_replacing(ngx_mcp_stream_t *stream)
+{
+    return stream->standing.succeeds
+           && ngx_mcp_since(stream->began) < REPLACING_TIME;
+}
+
+/* No slot is free for a stream whose client has had no answer yet. */
+static void
+overflow(ngx_mcp_stream_t *stream)
+{
+    ngx_int_t      rc;
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+    ngx_msec_int_t waited = ngx_mcp_since(stream->since);
+
+    if (stream->slot.urgent && waited < URGENT_TIME) {
+        if (ctx->kind == NGX_MCP_LISTEN && find_berth(stream) == NGX_DECLINED) {
+            ngx_mcp_stream_refuse(stream, NGX_MCP_STREAM_REFUSED);
+        }
+
+    } else if (ctx->kind != NGX_MCP_GET) {
+        try_another_server(stream);
+
+    } else if (ctx->up->conf->refuse) {
+        if (!is_replacing(stream)) {
+            ngx_mcp_stream_refuse(stream, NGX_MCP_STREAM_REFUSED);
+        }
+
+    } else if ((rc = find_berth(stream)) == NGX_OK) {
+        ngx_mcp_stream_open(stream);
+
+    } else if (rc == NGX_DECLINED && !is_replacing(stream)) {
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
+    }
+}
+
+void
+ngx_mcp_caps_wait_for_slot(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+
+    if (!ctx->route.pinned || stream->slot.state == NGX_MCP_SLOT_HELD) {
+        ngx_mcp_source_attach(stream);
+
+    } else if (stream->slot.state == NGX_MCP_SLOT_ASKED) {
+        return;
+
+    } else if (!stream->opened) {
+        overflow(stream);
+
+    } else if (stream->slot.urgent
+               && ngx_mcp_since(stream->since) > URGENT_TIME) {
+        stream->urgent = 0;
+        ngx_mcp_stream_seek(stream);
+
+    } else if (ctx->kind == NGX_MCP_LISTEN) {
+        ngx_mcp_stream_scout(stream);
+    }
+}
+
+/* A stream counts for its client once it is sure to be one. */
+void
+ngx_mcp_caps_mind_client(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_hash_t client;
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+    ngx_uint_t     era = ngx_mcp_zone(ctx->up)->link.era;
+
+    if (stream->ousted.fired) {
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
+        return;
+    }
+
+    if (ctx->up->conf->streams_per_client == NGX_MCP_UNLIMITED
+        || !stream->opened || (stream->lease && stream->era == era)
+        || is_replacing(stream))
+    {
+        return;
+    }
+
+    stream->era = era;
+
+    ngx_mcp_client_hash(ctx, &client);
+    ngx_mcp_store_join(ctx->up, &client, ngx_mcp_since(stream->began),
+                       &stream->lease);
+
+    if (stream->lease) {
+        ngx_mcp_watch(ctx->up, &stream->ousted, &stream->lease->id,
+                      &stream->event);
+    }
+}
