@@ -6,6 +6,17 @@
 
 #define ALIAS_LEN (2 * NGX_MCP_HASH_LEN + 2)
 
+/* The places in a client's message that get an alias. */
+enum {
+    CALL_ID = 0,
+    PROGRESS_TOKEN,
+    CANCELLED_ID,
+    PLACES
+};
+
+static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
+                                          "params.requestId"};
+
 /* The same on every edge, so that a cancellation finds its call. */
 static ngx_int_t
 make_alias(ngx_mcp_ctx_t *ctx, const ngx_str_t *value, ngx_str_t *alias)
@@ -28,19 +39,17 @@ make_alias(ngx_mcp_ctx_t *ctx, const ngx_str_t *value, ngx_str_t *alias)
 ngx_int_t
 ngx_mcp_shared_disguise(ngx_mcp_ctx_t *ctx)
 {
-    static const char *const paths[] = {"id", "params._meta.progressToken",
-                                        "params.requestId"};
-
     ngx_str_t           changed, *body = ngx_mcp_request_body(ctx);
     ngx_uint_t          i, n = 0;
     ngx_mcp_shared_t   *shared = ctx->shared;
-    ngx_mcp_json_edit_t found[3] = {0}, edits[3];
+    ngx_mcp_json_edit_t found[PLACES] = {0}, edits[PLACES];
 
     /* the id of a client's response is the server's own */
 
-    for (i = 0; ctx->method.len && i < 3; i++) {
+    for (i = 0; ctx->method.len && i < PLACES; i++) {
 
-        if ((i == 2 && !ngx_mcp_str_is(&ctx->method, "notifications/cancelled"))
+        if ((i == CANCELLED_ID
+             && !ngx_mcp_str_is(&ctx->method, "notifications/cancelled"))
             || ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK)
         {
             continue;
@@ -53,10 +62,10 @@ ngx_mcp_shared_disguise(ngx_mcp_ctx_t *ctx)
         edits[n++] = found[i];
     }
 
-    shared->id = found[0].span;
-    shared->alias = found[0].with;
-    shared->token = found[1].span;
-    shared->token_alias = found[1].with;
+    shared->id = found[CALL_ID].span;
+    shared->alias = found[CALL_ID].with;
+    shared->token = found[PROGRESS_TOKEN].span;
+    shared->token_alias = found[PROGRESS_TOKEN].with;
 
     if (n == 0 || ctx->kind == NGX_MCP_INITIALIZE) {
         return NGX_OK;

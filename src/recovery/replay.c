@@ -1,15 +1,9 @@
-/* A replay's turn, its lock and its place. */
+/* A replay's start and end, and the one place that advances it. */
 
 #include "recovery/replay.h"
 #include "http/answer.h"
-#include "session/fields.h"
-#include "session/lifecycle.h"
 #include "session/worker.h"
 
-/* For each worker and upstream. */
-#define MAX_REPLAYING 16
-
-#define LOCK_POLL 40
 #define TICK 1000
 #define DEADLINE 50000
 
@@ -18,6 +12,13 @@ ngx_mcp_replay_wake(ngx_mcp_replay_t *replay)
 {
     replay->ready = 1;
     ngx_post_event(&replay->event, &ngx_posted_events);
+}
+
+ngx_flag_t
+ngx_mcp_replay_needless(ngx_mcp_replay_t *replay, const ngx_mcp_facts_t *facts)
+{
+    return replay->absent || facts->state == NGX_MCP_ENDED
+           || facts->generation != replay->generation;
 }
 
 static void
@@ -30,34 +31,6 @@ static void
 on_renewal(ngx_mcp_query_t *q)
 {
     /* a lock that was lost shows at the commit */
-}
-
-static void
-give_turn_back(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_replay_t   *next;
-    ngx_mcp_sessions_t *sessions = replay->up->sessions;
-    ngx_mcp_replay_e    state = replay->state;
-
-    replay->state = NGX_MCP_REPLAY_NEW;
-
-    if (state == NGX_MCP_REPLAY_QUEUED) {
-        ngx_queue_remove(&replay->queue);
-
-    } else if (state == NGX_MCP_REPLAY_NEW) {
-        return;
-
-    } else if (ngx_queue_empty(&sessions->replays)) {
-        sessions->replaying--;
-
-    } else {
-        next = ngx_queue_data(ngx_queue_head(&sessions->replays),
-                              ngx_mcp_replay_t, queue);
-        ngx_queue_remove(&next->queue);
-
-        next->state = NGX_MCP_REPLAY_TURN;
-        ngx_mcp_replay_wake(next);
-    }
 }
 
 /* The one transport of a shared server would not survive a DELETE. */
@@ -84,7 +57,7 @@ abandon_issued(ngx_mcp_replay_t *replay)
 static void
 release(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure)
 {
-    give_turn_back(replay);
+    ngx_mcp_turn_give_back(replay);
 
     if (replay->change) {
         replay->change->handler = NULL;
@@ -123,6 +96,20 @@ copy_challenge(ngx_mcp_replay_t *replay, ngx_mcp_ctx_t *ctx, ngx_str_t *body)
     return ngx_mcp_fetch_relay_headers(&replay->fetch, ctx->r);
 }
 
+/*
+ * A 401 is about one caller's token, and the next may bring a fresh one.
+ * A stream that found no server backs off by itself, and holds up no call.
+ */
+static ngx_flag_t
+holds_up_others(ngx_mcp_replay_t *replay)
+{
+    if (replay->fetch.status == 0) {
+        return replay->waiter == NULL || replay->waiter->stream == NULL;
+    }
+
+    return replay->fetch.status != NGX_HTTP_UNAUTHORIZED;
+}
+
 void
 ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                    const char *reason)
@@ -143,15 +130,7 @@ ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                       NGX_MCP_LABEL_LEN, replay->query.record.key.bytes);
     }
 
-    /*
-     * A 401 is about one caller's token, and the next may bring a fresh one.
-     * A stream that found no server backs off by itself, and holds up no call.
-     */
-
-    release(replay, reason && !(ctx && ctx->stream && replay->fetch.status == 0)
-                            && replay->fetch.status != NGX_HTTP_UNAUTHORIZED
-                        ? failure
-                        : 0);
+    release(replay, reason && holds_up_others(replay) ? failure : 0);
 
     if (ctx == NULL) {
         return;
@@ -169,176 +148,35 @@ ngx_mcp_replay_end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
     ngx_http_run_posted_requests(c);
 }
 
-static ngx_flag_t
-is_replaced(ngx_mcp_replay_t *replay, const ngx_mcp_facts_t *facts)
-{
-    return replay->absent || facts->state == NGX_MCP_ENDED
-           || facts->generation != replay->generation;
-}
-
+/* The stages that wait for one answer, which "ready" announces. */
 static void
-take_lock(ngx_mcp_replay_t *replay)
+take_answer(ngx_mcp_replay_t *replay)
 {
-    ngx_mcp_facts_t facts;
+    switch (replay->state) {
 
-    if (ngx_mcp_cache_peek(replay->up, &replay->query.record.key, &facts)
-            == NGX_MCP_CACHE_HIT
-        && is_replaced(replay, &facts))
-    {
-        ngx_mcp_replay_end(replay, 0, NULL);
-        return;
+    case NGX_MCP_REPLAY_TURN:
+        ngx_mcp_turn_lock(replay);
+        break;
+
+    case NGX_MCP_REPLAY_LOCKING:
+        ngx_mcp_turn_after_lock(replay);
+        break;
+
+    case NGX_MCP_REPLAY_LOADING:
+        ngx_mcp_place_after_load(replay);
+        break;
+
+    case NGX_MCP_REPLAY_ADMITTING:
+        ngx_mcp_place_after_admission(replay);
+        break;
+
+    case NGX_MCP_REPLAY_COMMITTING:
+        ngx_mcp_commit_advance(replay);
+        break;
+
+    default:
+        break;
     }
-
-    replay->state = NGX_MCP_REPLAY_LOCKING;
-    replay->locked = ngx_current_msec;
-
-    ngx_mcp_store_lock(&replay->query, &replay->token);
-}
-
-static void
-ask_turn(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_sessions_t *sessions = replay->up->sessions;
-
-    if (sessions->replaying == MAX_REPLAYING) {
-        replay->state = NGX_MCP_REPLAY_QUEUED;
-        ngx_queue_insert_tail(&sessions->replays, &replay->queue);
-        return;
-    }
-
-    sessions->replaying++;
-    replay->state = NGX_MCP_REPLAY_TURN;
-
-    take_lock(replay);
-}
-
-static void
-after_lock(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_query_t *q = &replay->query;
-
-    if (q->result == NGX_MCP_STORE_OK) {
-        replay->state = NGX_MCP_REPLAY_LOADING;
-        ngx_mcp_store_load(q, replay->shared ? 0 : NGX_MCP_LOAD_BODY);
-        return;
-    }
-
-    replay->locked = 0;
-
-    if (q->result != NGX_MCP_STORE_CONFLICT) {
-        ngx_mcp_replay_end(replay,
-                           q->result == NGX_MCP_STORE_DOWN
-                               ? NGX_MCP_STORE_UNAVAILABLE
-                               : NGX_MCP_EDGE_FAILED,
-                           NULL);
-
-    } else if (q->number) {
-        ngx_mcp_replay_end(replay, (ngx_mcp_outcome_e) q->number, NULL);
-
-    } else {
-        give_turn_back(replay);
-        ngx_mcp_set_timer(&replay->event, LOCK_POLL);
-    }
-}
-
-static void
-on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
-{
-    ngx_mcp_replay_t *replay = admission->data;
-
-    replay->refusal = refusal;
-    ngx_mcp_replay_wake(replay);
-}
-
-/* Under a cap, a session that its server has lost still has its place there. */
-static ngx_flag_t
-keeps_place(ngx_mcp_replay_t *replay)
-{
-    ngx_uint_t        i;
-    ngx_array_t      *open;
-    ngx_mcp_record_t *record = &replay->query.record;
-
-    if (replay->trouble != NGX_MCP_TROUBLE_LOST
-        || record->facts.state != NGX_MCP_LIVE
-        || replay->up->conf->sessions_per_server == NGX_MCP_UNLIMITED)
-    {
-        return 0;
-    }
-
-    open = ngx_mcp_servers_list(replay->up, replay->pool, &replay->route);
-
-    for (i = 0; open && i < open->nelts; i++) {
-        if (ngx_mcp_str_equal((ngx_str_t *) open->elts + i, &record->server)) {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
-static void
-admit(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_t *record = &replay->query.record;
-
-    replay->state = NGX_MCP_REPLAY_ADMITTING;
-
-    if (replay->shared) {
-        ngx_mcp_replay_wake(replay);
-        return;
-    }
-
-    replay->body = replay->query.body;
-    replay->rest = record->restore;
-    replay->version = ngx_mcp_fields_get(&record->origin, "version");
-    replay->route.placing = 1;
-
-    if (replay->trouble == NGX_MCP_TROUBLE_UNREACHABLE) {
-        ngx_mcp_route_avoid(&replay->route, &record->server);
-    }
-
-    if (keeps_place(replay)) {
-        replay->route.server = record->server;
-        replay->route.pinned = 1;
-        ngx_mcp_replay_wake(replay);
-        return;
-    }
-
-    replay->admission.route = &replay->route;
-    replay->admission.handler = on_admission;
-    replay->admission.data = replay;
-
-    ngx_mcp_admit(&replay->admission, record->facts.state == NGX_MCP_DORMANT
-                                          ? &record->facts.client
-                                          : NULL);
-}
-
-static void
-after_load(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_query_t *q = &replay->query;
-    ngx_flag_t       found = q->result == NGX_MCP_STORE_OK;
-
-    if (q->trust == NGX_MCP_UNHEARD || q->result == NGX_MCP_STORE_ERROR) {
-        ngx_mcp_replay_end(replay, NGX_MCP_STORE_UNAVAILABLE, NULL);
-        return;
-    }
-
-    if (found && is_replaced(replay, &q->record.facts)) {
-        ngx_mcp_replay_end(replay, 0, NULL);
-        return;
-    }
-
-    if (!replay->shared && (!found || q->body.len == 0)) {
-        ngx_mcp_replay_end(replay, NGX_MCP_NOT_RECOVERABLE,
-                           "its initialize body is no longer stored");
-        return;
-    }
-
-    replay->caller = ngx_mcp_template_copy(replay->pool, replay->waiter, 0);
-    replay->waiter->recovered = 1;
-
-    admit(replay);
 }
 
 static void
@@ -349,35 +187,15 @@ advance(ngx_mcp_replay_t *replay)
     replay->ready = 0;
 
     if (replay->state == NGX_MCP_REPLAY_NEW) {
-        ask_turn(replay);
+        ngx_mcp_turn_ask(replay);
 
     } else if (replay->state >= NGX_MCP_REPLAY_INITIALIZE
                && replay->state <= NGX_MCP_REPLAY_RESTORING)
     {
         ngx_mcp_handshake_advance(replay);
 
-    } else if (!ready) {
-        return;
-
-    } else if (replay->state == NGX_MCP_REPLAY_TURN) {
-        take_lock(replay);
-
-    } else if (replay->state == NGX_MCP_REPLAY_LOCKING) {
-        after_lock(replay);
-
-    } else if (replay->state == NGX_MCP_REPLAY_LOADING) {
-        after_load(replay);
-
-    } else if (replay->state == NGX_MCP_REPLAY_COMMITTING) {
-        ngx_mcp_commit_advance(replay);
-
-    } else if (replay->refusal) {
-        ngx_mcp_replay_end(
-            replay, NGX_MCP_RECOVERY_FAILED,
-            (const char *) ngx_mcp_outcomes[replay->refusal].name.data);
-
-    } else {
-        ngx_mcp_handshake_begin(replay);
+    } else if (ready) {
+        take_answer(replay);
     }
 }
 
@@ -395,13 +213,7 @@ on_event(ngx_event_t *ev)
 
     ngx_add_timer(ev, TICK);
 
-    if (replay->state > NGX_MCP_REPLAY_LOCKING && replay->renewal.op == NULL
-        && ngx_mcp_since(replay->locked) > NGX_MCP_LOCK_TIME / 3)
-    {
-        replay->locked = ngx_current_msec;
-        ngx_mcp_store_lock(&replay->renewal, &replay->token);
-    }
-
+    ngx_mcp_turn_renew(replay);
     advance(replay);
 }
 

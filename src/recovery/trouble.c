@@ -77,22 +77,28 @@ give_up(ngx_mcp_ctx_t *ctx, ngx_flag_t recovers)
     ngx_mcp_trouble_fail(ctx, outcome);
 }
 
+/* The session may have moved, or another edge be about to write it back. */
+static ngx_flag_t
+is_in_doubt(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q, ngx_flag_t deletes)
+{
+    ngx_flag_t rebuilt = ctx->record.facts.revision < NGX_MCP_FIRST_REVISION;
+    ngx_flag_t bodiless = !deletes && q->body.len == 0
+                          && !ngx_mcp_hash_empty(&ctx->record.facts.body);
+
+    if (q->trust == NGX_MCP_UNHEARD) {
+        return rebuilt || !deletes;
+    }
+
+    return q->trust == NGX_MCP_UNSURE && (rebuilt || bodiless);
+}
+
 static void
 decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 {
     ngx_flag_t recovers = ctx->up->conf->recover && !ctx->legacy;
-    ngx_flag_t rebuilt = ctx->record.facts.revision < NGX_MCP_FIRST_REVISION;
     ngx_flag_t deletes = ctx->r->method == NGX_HTTP_DELETE && !ctx->legacy;
-    ngx_flag_t bodiless = !deletes && q->body.len == 0
-                          && !ngx_mcp_hash_empty(&ctx->record.facts.body);
 
-    /* the session may have moved, or another edge be about to write it back */
-
-    if (recovers
-        && (q->trust == NGX_MCP_UNHEARD
-                ? !deletes || rebuilt
-                : q->trust == NGX_MCP_UNSURE && (rebuilt || bodiless)))
-    {
+    if (recovers && is_in_doubt(ctx, q, deletes)) {
         ngx_mcp_trouble_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
 
     } else if (ctx->adopted
