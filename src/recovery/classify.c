@@ -147,8 +147,6 @@ ngx_mcp_object_is_lost(ngx_uint_t status, const ngx_str_t *body)
     return ngx_mcp_value_is_lost(status, message);
 }
 
-#if (NGX_PCRE)
-
 /* ngx_regex_exec_array() would write the body into the log on a failure. */
 static ngx_flag_t
 ngx_mcp_patterns_match(ngx_array_t *patterns, ngx_str_t body)
@@ -169,8 +167,6 @@ ngx_mcp_patterns_match(ngx_array_t *patterns, ngx_str_t body)
     return 0;
 }
 
-#endif
-
 ngx_flag_t
 ngx_mcp_session_is_lost(ngx_uint_t status, ngx_flag_t post,
                         const ngx_str_t *body, ngx_array_t *patterns)
@@ -179,11 +175,9 @@ ngx_mcp_session_is_lost(ngx_uint_t status, ngx_flag_t post,
         return 0;
     }
 
-#if (NGX_PCRE)
     if (patterns != NULL && ngx_mcp_patterns_match(patterns, *body)) {
         return 1;
     }
-#endif
 
     if (body->len == 0) {
         return status == 404 && !post;

@@ -185,13 +185,6 @@ ngx_mcp_redis_finish_conf(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf)
             cf, "a user in the URL needs \"password_file=\"");
     }
 
-#if !(NGX_SSL)
-    if (url->tls) {
-        return ngx_mcp_redis_conf_error(
-            cf, "\"rediss://\" needs nginx built with --with-http_ssl_module");
-    }
-#endif
-
     conf->tls = url->tls;
     conf->db = url->db;
     conf->timeout = conf->timeout ? conf->timeout : NGX_MCP_REDIS_TIMEOUT;

@@ -99,14 +99,12 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
     redis->dialer.conf = conf;
     redis->dialer.resolver = ngx_mcp_redis_http_resolver(cf);
 
-#if (NGX_SSL)
     if (conf->tls) {
         redis->dialer.tls = ngx_mcp_redis_tls_create(cf, ssl);
         if (redis->dialer.tls == NULL) {
             return NULL;
         }
     }
-#endif
 
     if (ngx_mcp_redis_create_seeds(cf, redis) != NGX_OK
         || ngx_mcp_redis_create_eval(cf, redis, keys, nkeys) != NGX_OK)

@@ -72,8 +72,6 @@ ngx_mcp_redis_resolve(ngx_mcp_redis_conn_t *conn)
     ngx_mcp_redis_dial(conn);
 }
 
-#if (NGX_SSL)
-
 static void
 ngx_mcp_redis_secured(ngx_connection_t *c)
 {
@@ -119,8 +117,6 @@ ngx_mcp_redis_secure(ngx_mcp_redis_conn_t *conn)
     ngx_mcp_redis_secured(c);
 }
 
-#endif
-
 static void
 ngx_mcp_redis_connected(ngx_event_t *ev)
 {
@@ -142,12 +138,10 @@ ngx_mcp_redis_connected(ngx_event_t *ev)
 
     conn->progress = 1;
 
-#if (NGX_SSL)
     if (conn->dialer->tls) {
         ngx_mcp_redis_secure(conn);
         return;
     }
-#endif
 
     ngx_mcp_redis_conn_ready(conn);
 }
@@ -219,13 +213,11 @@ ngx_mcp_redis_hang_up(ngx_mcp_redis_conn_t *conn)
         return;
     }
 
-#if (NGX_SSL)
     if (c->ssl) {
         c->ssl->no_wait_shutdown = 1;
         c->ssl->no_send_shutdown = 1;
         (void) ngx_ssl_shutdown(c);
     }
-#endif
 
     pool = c->pool;
     ngx_close_connection(c);

@@ -25,14 +25,10 @@ ngx_mcp_redis_ssl_merge_conf(ngx_mcp_redis_ssl_conf_t *conf,
     ngx_conf_merge_str_value(conf->certificate, prev->certificate, "");
     ngx_conf_merge_str_value(conf->certificate_key, prev->certificate_key, "");
 
-#if (NGX_SSL)
     ngx_conf_merge_bitmask_value(
         conf->protocols, prev->protocols,
         (NGX_CONF_BITMASK_SET | NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3));
-#endif
 }
-
-#if (NGX_SSL)
 
 struct ngx_mcp_redis_tls_s {
     ngx_ssl_t                ssl;  /* nginx's context */
@@ -182,5 +178,3 @@ ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c)
 
     return rc == X509_V_OK ? NULL : X509_verify_cert_error_string(rc);
 }
-
-#endif

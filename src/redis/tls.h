@@ -8,8 +8,6 @@
 
 typedef struct ngx_mcp_redis_tls_s ngx_mcp_redis_tls_t;
 
-#if (NGX_SSL)
-
 ngx_mcp_redis_tls_t *ngx_mcp_redis_tls_create(ngx_conf_t               *cf,
                                               ngx_mcp_redis_ssl_conf_t *conf);
 
@@ -20,7 +18,5 @@ ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
 /* After the handshake: NULL, or why the certificate is refused. */
 const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls,
                                     ngx_connection_t    *c);
-
-#endif
 
 #endif

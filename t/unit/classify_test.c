@@ -118,8 +118,6 @@ TEST(classify_reads_a_java_exception_whole_or_cut)
     CHECK(!lost(404, exception(other, 200, "No such page")));
 }
 
-#if (NGX_PCRE)
-
 TEST(classify_tries_the_operators_patterns_on_the_whole_body)
 {
     regex_t         compiled[2];
@@ -139,5 +137,3 @@ TEST(classify_tries_the_operators_patterns_on_the_whole_body)
     regfree(&compiled[0]);
     regfree(&compiled[1]);
 }
-
-#endif

@@ -152,8 +152,6 @@ ngx_decode_base64url(ngx_str_t *dst, ngx_str_t *src)
     return decode_base64(dst, src, BASE64_COMMON "-_");
 }
 
-#if (NGX_PCRE)
-
 /* "re" is a POSIX regex_t here, so that neither PCRE version is needed. */
 ngx_int_t
 ngx_regex_exec(ngx_regex_t *re, ngx_str_t *s, int *captures, ngx_uint_t size)
@@ -162,5 +160,3 @@ ngx_regex_exec(ngx_regex_t *re, ngx_str_t *s, int *captures, ngx_uint_t size)
 
     return regexec((regex_t *) re, text, 0, NULL, 0) ? NGX_REGEX_NO_MATCHED : 0;
 }
-
-#endif
