@@ -134,9 +134,7 @@ ngx_mcp_inner_block_passes(ngx_conf_t *cf, ngx_queue_t *blocks)
         return 0;
     }
 
-    for (q = ngx_queue_head(blocks); q != ngx_queue_sentinel(blocks);
-         q = ngx_queue_next(q))
-    {
+    ngx_mcp_each(q, blocks) {
         lq = (ngx_http_location_queue_t *) q;
         inner = lq->exact ? lq->exact : lq->inclusive;
 

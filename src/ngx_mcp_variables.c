@@ -142,8 +142,8 @@ get_client_name(ngx_mcp_ctx_t *ctx)
 }
 
 static const struct {
-    ngx_str_t name;
-    getter_pt get;
+    ngx_str_t name; /* without the "$" */
+    getter_pt get;  /* gives an empty string for "not found" */
 } variables[] = {{ngx_string("mcp_outcome"), get_outcome},
                  {ngx_string("mcp_session"), get_session},
                  {ngx_string("mcp_server"), get_server},

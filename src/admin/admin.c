@@ -21,7 +21,7 @@ typedef enum {
 typedef struct {
     ngx_str_t       name;    /* the value of "api" */
     ngx_uint_t      methods; /* those allowed */
-    scope_e         scope;   /* see above */
+    scope_e         scope;   /* what it needs */
     ngx_mcp_call_pt run;     /* answers it */
 } action_t;
 
@@ -116,8 +116,7 @@ read_body(ngx_http_request_t *r, ngx_str_t *body)
     return NGX_OK;
 }
 
-/* No form can send this type, and no script across sites without a preflight.
- */
+/* No form can send this type, nor a foreign script without a preflight. */
 static ngx_flag_t
 is_json(ngx_http_request_t *r)
 {

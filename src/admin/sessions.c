@@ -1,6 +1,7 @@
 /* The API's actions on sessions: list, look up and end. */
 
 #include "admin/describe.h"
+#include "store/log.h"
 
 #define DEFAULT_LIMIT 100
 #define MAX_LIMIT 1000
@@ -44,28 +45,6 @@ trimmed_param(ngx_mcp_call_t *call, const char *name)
     return text;
 }
 
-static ngx_flag_t
-parse_key(const ngx_str_t *hex, ngx_mcp_hash_t *key)
-{
-    size_t    i;
-    ngx_int_t byte;
-
-    if (hex->len != 2 * sizeof(key->bytes)) {
-        return 0;
-    }
-
-    for (i = 0; i < sizeof(key->bytes); i++) {
-        byte = ngx_hextoi(hex->data + 2 * i, 2);
-        if (byte == NGX_ERROR) {
-            return 0;
-        }
-
-        key->bytes[i] = (u_char) byte;
-    }
-
-    return 1;
-}
-
 static void
 load_session(ngx_mcp_call_t *call, ngx_mcp_query_pt handler)
 {
@@ -76,7 +55,7 @@ load_session(ngx_mcp_call_t *call, ngx_mcp_query_pt handler)
     if (id.len && key.len == 0) {
         ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_SESSION, &id, NULL);
 
-    } else if (id.len || !parse_key(&key, &q->record.key)) {
+    } else if (id.len || ngx_mcp_log_key(&key, &q->record.key) != NGX_OK) {
         ngx_mcp_call_reject(call,
                             "Give either \"id\", a session id, or \"key\", "
                             "the 32 hex digits that lists show");

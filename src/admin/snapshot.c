@@ -36,8 +36,7 @@ get_row(ngx_mcp_snapshot_t *snapshot, const ngx_str_t *name)
     return row;
 }
 
-/* Under the lock. "rows" gets the servers of which there is something to say.
- */
+/* Under the lock. "rows" gets the servers that are in use, or listed. */
 static ngx_int_t
 copy_servers(ngx_mcp_snapshot_t *snapshot, ngx_mcp_zone_t *zone,
              ngx_array_t *rows)

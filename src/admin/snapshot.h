@@ -1,5 +1,4 @@
-/* A copy of an upstream's figures, to be written out without the zone's lock.
- */
+/* A copy of an upstream's figures, to be written out without the lock. */
 
 #ifndef NGX_MCP_SNAPSHOT_H
 #define NGX_MCP_SNAPSHOT_H

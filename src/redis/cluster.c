@@ -4,8 +4,7 @@
 
 #define NGX_MCP_REDIS_SURVEY_EVERY 30000
 
-/* In a slot range of CLUSTER SLOTS, the nodes follow the first and last slot.
- */
+/* In a range of CLUSTER SLOTS, the nodes follow the first and last slot. */
 #define NGX_MCP_REDIS_FIRST_NODE 2
 
 /*
@@ -139,7 +138,7 @@ ngx_mcp_redis_cluster_survey(ngx_mcp_redis_t *redis)
 
     ngx_mcp_redis_event_after(&redis->search.timer, NGX_MCP_REDIS_SURVEY_EVERY);
 
-    if (redis->moved) {
+    if (redis->pause == NGX_MCP_REDIS_MOVED) {
         return;
     }
 

@@ -22,13 +22,14 @@ typedef void (*ngx_mcp_redis_failure_pt)(ngx_mcp_redis_t *redis);
 
 typedef enum {
     NGX_MCP_REDIS_CONN_CLOSED = 0,
-    NGX_MCP_REDIS_CONN_OPENING,
-    NGX_MCP_REDIS_CONN_RESOLVING,
-    NGX_MCP_REDIS_CONN_RESOLVED,
-    NGX_MCP_REDIS_CONN_CONNECTING,
-    NGX_MCP_REDIS_CONN_SECURING,
-    NGX_MCP_REDIS_CONN_READY,
-    NGX_MCP_REDIS_CONN_NO_MEMORY
+    NGX_MCP_REDIS_CONN_OPENING,    /* until its first step */
+    NGX_MCP_REDIS_CONN_RESOLVING,  /* the resolver is asked */
+    NGX_MCP_REDIS_CONN_RESOLVED,   /* it has answered, or failed to */
+    NGX_MCP_REDIS_CONN_CONNECTING, /* to one of the addresses */
+    NGX_MCP_REDIS_CONN_SECURING,   /* the TLS handshake */
+    NGX_MCP_REDIS_CONN_READY,      /* commands are written */
+    NGX_MCP_REDIS_CONN_NO_MEMORY   /* a command was lost, so it is about to fail
+                                    */
 } ngx_mcp_redis_conn_state_e;
 
 /* What the connections of one link have in common. */

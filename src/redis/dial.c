@@ -27,8 +27,7 @@ ngx_mcp_redis_resolved(ngx_resolver_ctx_t *query)
     ngx_resolve_name_done(query);
     conn->query = NULL;
 
-    /* the resolver is walking its waiters, so none may be cancelled from here
-     */
+    /* the resolver is walking its waiters, so none may be cancelled here */
     conn->state = NGX_MCP_REDIS_CONN_RESOLVED;
     ngx_mcp_redis_conn_wake(conn);
 }
@@ -39,6 +38,7 @@ ngx_mcp_redis_resolve(ngx_mcp_redis_conn_t *conn)
     ngx_resolver_ctx_t *query;
 
     if (!conn->node->named || conn->dialer->resolver == NULL) {
+        /* this stays the cause only if there is no address to try */
         ngx_log_error(NGX_LOG_ERR, &conn->log, 0,
                       "cannot be resolved without \"resolver\" in the http "
                       "block");

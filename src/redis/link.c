@@ -61,8 +61,7 @@ static void
 ngx_mcp_redis_enter(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state)
 {
     redis->state = state;
-    redis->moved = 0;
-    redis->migrating = 0;
+    redis->pause = NGX_MCP_REDIS_RESEND;
     ngx_mcp_event_cancel(&redis->resume);
 
     /* what was turned away is older than what waits */
@@ -97,7 +96,7 @@ ngx_mcp_redis_resume(ngx_event_t *ev)
 {
     ngx_mcp_redis_t *redis = ev->data;
 
-    if (redis->moved) {
+    if (redis->pause == NGX_MCP_REDIS_MOVED) {
         ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_SEARCHING);
         ngx_mcp_redis_search_follow(redis);
 
@@ -112,7 +111,7 @@ ngx_mcp_redis_settle(ngx_mcp_redis_t *redis)
 {
     if (redis->state == NGX_MCP_REDIS_PAUSED && ngx_queue_empty(&redis->sent)) {
         ngx_mcp_redis_event_after(&redis->resume,
-                                  redis->migrating && !redis->moved
+                                  redis->pause == NGX_MCP_REDIS_MIGRATING
                                       ? NGX_MCP_REDIS_RETRY_MIGRATING
                                       : 0);
     }
@@ -132,10 +131,10 @@ ngx_mcp_redis_take_back(ngx_mcp_redis_t         *redis,
         }
 
         if (ngx_mcp_redis_cluster_migrating(reply)) {
-            redis->migrating = 1;
+            redis->pause = ngx_max(redis->pause, NGX_MCP_REDIS_MIGRATING);
 
         } else if (ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK) {
-            redis->moved = 1;
+            redis->pause = NGX_MCP_REDIS_MOVED;
 
         } else {
             return NGX_DECLINED;
@@ -201,8 +200,7 @@ ngx_mcp_redis_lost(ngx_mcp_redis_t *redis)
         return;
     }
 
-    /* a closed connection need not be an outage, but what was sent may have run
-     */
+    /* this need not be an outage, but what was sent may have run */
     ngx_mcp_redis_enter(redis, NGX_MCP_REDIS_SEARCHING);
     ngx_mcp_redis_search_start(redis);
     ngx_mcp_redis_fail_all(redis, &redis->sent, &redis->data.error);
@@ -222,7 +220,7 @@ void
 ngx_mcp_redis_link_move(ngx_mcp_redis_t *redis)
 {
     redis->state = NGX_MCP_REDIS_PAUSED;
-    redis->moved = 1;
+    redis->pause = NGX_MCP_REDIS_MOVED;
 
     ngx_mcp_redis_settle(redis);
 }

@@ -23,6 +23,13 @@ typedef enum {
     NGX_MCP_REDIS_CLOSED      /* they are declined for good */
 } ngx_mcp_redis_state_e;
 
+/* How a pause ends. Of several causes, the one listed last decides. */
+typedef enum {
+    NGX_MCP_REDIS_RESEND = 0, /* at once, with the scripts sent whole */
+    NGX_MCP_REDIS_MIGRATING,  /* likewise, after a slot has had time to move */
+    NGX_MCP_REDIS_MOVED       /* at "search.primary" */
+} ngx_mcp_redis_pause_e;
+
 /* The commands of a greeting, in the order in which they are sent. */
 typedef enum {
     NGX_MCP_REDIS_AUTH = 0,
@@ -66,11 +73,10 @@ struct ngx_mcp_redis_s {
     ngx_uint_t  commands; /* how many there are in the three queues */
     size_t      bytes;    /* and their size */
 
-    ngx_event_t resume;      /* ends a pause */
-    ngx_flag_t  moved;       /* the pause ends at "search.primary" */
-    ngx_flag_t  migrating;   /* the pause is for a slot on the move */
-    ngx_flag_t  stuck;       /* no script has run since one was turned away */
-    ngx_msec_t  stuck_since; /* when that was */
+    ngx_event_t           resume; /* ends a pause */
+    ngx_mcp_redis_pause_e pause;  /* what it does then */
+    ngx_flag_t stuck;       /* no script has run since one was turned away */
+    ngx_msec_t stuck_since; /* when that was */
 
     ngx_event_t hold; /* keeps the worker alive while commands are pending */
     ngx_uint_t  held; /* times it has expired in an exiting worker */

@@ -104,8 +104,7 @@ ngx_mcp_redis_output_free(ngx_mcp_redis_output_t *out)
     ngx_memzero(out, sizeof(ngx_mcp_redis_output_t));
 }
 
-/* hiredis allocates for whatever length a header claims, and frees by
- * recursion. */
+/* hiredis allocates whatever length a header claims, and frees recursively. */
 static void *
 ngx_mcp_redis_create_array(const redisReadTask *task, ngx_mcp_redis_count_t n)
 {
