@@ -91,6 +91,26 @@ test('the closing result and later acknowledgements are withheld', async (lab) =
   assert.deepEqual(subscription.methods, [ACKNOWLEDGED, TOOLS_CHANGED, TOOLS_CHANGED]);
 });
 
+for (const slash of ['/', '\\/', '\\u002f']) {
+  test(`a closing cancellation is withheld when its slashes are written ${slash}`, async (lab) => {
+    const server = await lab.scripted((exchange) => {
+      const send = (method, params = {}) => {
+        const json = JSON.stringify({ jsonrpc: '2.0', method, params });
+        exchange.res.write(`data: ${json.replaceAll('/', slash)}\n\n`);
+      };
+      exchange.stream();
+      send(ACKNOWLEDGED);
+      if (server.requests.length > 1) return send(TOOLS_CHANGED);
+      send('notifications/cancelled', { requestId: exchange.message.id });
+      return exchange.res.end();
+    });
+    const [edge] = await oneEdge(lab, { servers: [server] });
+    const subscription = await Subscription.acknowledged(server, edge);
+    await subscription.stream.waitForMessage(TOOLS_CHANGED);
+    assert.deepEqual(subscription.methods, [ACKNOWLEDGED, TOOLS_CHANGED]);
+  });
+}
+
 for (const [name, cap] of Object.entries({ 'with no cap': '', 'under a cap': upstream })) {
   test(`a listen stream moves to another server ${name}`, async (lab) => {
     const servers = await times(2, () => startServer(lab));

@@ -235,6 +235,13 @@ ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
     return NGX_DECLINED;
 }
 
+ngx_flag_t
+ngx_mcp_json_is(const ngx_str_t *value, const char *name)
+{
+    return value->len >= 2 && *value->data == '"'
+           && ngx_mcp_json_key_is(value, name, ngx_strlen(name));
+}
+
 ngx_int_t
 ngx_mcp_json_next(const ngx_str_t *array, ngx_str_t *element)
 {

@@ -37,6 +37,9 @@ ngx_int_t ngx_mcp_json_member(const ngx_str_t *object, const char *name,
 ngx_int_t ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
                             ngx_str_t *rest);
 
+/* Whether a value that was found is this string, however it is escaped. */
+ngx_flag_t ngx_mcp_json_is(const ngx_str_t *value, const char *name);
+
 /*
  * Steps through an array. "element" starts as a null string.
  * NGX_OK, or NGX_DONE at the end or at text that is not an array.

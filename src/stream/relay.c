@@ -13,7 +13,7 @@
 
 #define MAX_EVENT_ID 4096
 
-/* The client hears one acknowledgement, and no result that would end it. */
+/* The client hears one acknowledgement, and nothing that would end it. */
 static ngx_flag_t
 filter_listen(ngx_mcp_stream_t *stream, const ngx_str_t *data)
 {
@@ -35,11 +35,8 @@ filter_listen(ngx_mcp_stream_t *stream, const ngx_str_t *data)
 
     (void) ngx_mcp_json_find(data, "method", &method);
 
-    return !ngx_mcp_str_is(&method,
-                           "\"notifications/subscriptions/acknowledged\"")
-           && !ngx_mcp_str_is(
-               &method, "\"notifications\\/subscriptions\\/acknowledged\"")
-           && !ngx_mcp_str_is(&method, "\"notifications/cancelled\"");
+    return !ngx_mcp_json_is(&method, "notifications/subscriptions/acknowledged")
+           && !ngx_mcp_json_is(&method, "notifications/cancelled");
 }
 
 static ngx_flag_t

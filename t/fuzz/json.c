@@ -1,5 +1,4 @@
-/* On valid JSON the locator agrees with jansson; on any text it stays inside.
- */
+/* The locator agrees with jansson on valid JSON, and stays inside any text. */
 
 #include "fuzz.h"
 #include "protocol/splice.h"
@@ -62,6 +61,19 @@ compare_members(const ngx_str_t *span, json_t *object, int depth)
 }
 
 static void
+check_is(const ngx_str_t *span, json_t *string)
+{
+    const char *name = json_string_value(string);
+
+    /* after a zero byte, "name" is only a part of the string */
+
+    if (searchable(name)) {
+        CHECK(ngx_mcp_json_is(span, name)
+              == (strlen(name) == json_string_length(string)));
+    }
+}
+
+static void
 compare(const ngx_str_t *span, json_t *want, int depth)
 {
     size_t    i;
@@ -72,6 +84,7 @@ compare(const ngx_str_t *span, json_t *want, int depth)
     json_decref(got);
 
     if (json_is_string(want)) {
+        check_is(span, want);
         CHECK(ngx_mcp_json_string(pool, span, &text) == NGX_OK);
         CHECK(ngx_mcp_str_equal(&text, test_bytes(json_string_value(want),
                                                   json_string_length(want))));

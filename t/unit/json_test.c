@@ -70,6 +70,18 @@ TEST(json_matches_escaped_names)
     CHECK_TEXT(&value, "5");
 }
 
+TEST(json_compares_a_string_however_it_is_escaped)
+{
+    CHECK(ngx_mcp_json_is(S("\"a/b\""), "a/b"));
+    CHECK(ngx_mcp_json_is(S("\"a\\/b\""), "a/b"));
+    CHECK(ngx_mcp_json_is(S("\"a\\u002Fb\""), "a/b"));
+
+    CHECK(!ngx_mcp_json_is(S("\"a/bc\""), "a/b"));
+    CHECK(!ngx_mcp_json_is(S("\"a/\""), "a/b"));
+    CHECK(!ngx_mcp_json_is(S("[1]"), "1"));
+    CHECK(!ngx_mcp_json_is(S(""), ""));
+}
+
 TEST(json_reads_text_that_is_cut_off)
 {
     CHECK_TEXT(find("{\"params\":{\"name\":\"x\"", "params.name"), "\"x\"");
