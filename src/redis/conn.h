@@ -28,8 +28,7 @@ typedef enum {
     NGX_MCP_REDIS_CONN_CONNECTING, /* to one of the addresses */
     NGX_MCP_REDIS_CONN_SECURING,   /* the TLS handshake */
     NGX_MCP_REDIS_CONN_READY,      /* commands are written */
-    NGX_MCP_REDIS_CONN_NO_MEMORY   /* a command was lost, so it is about to fail
-                                    */
+    NGX_MCP_REDIS_CONN_NO_MEMORY   /* a command was lost; it will fail */
 } ngx_mcp_redis_conn_state_e;
 
 /* What the connections of one link have in common. */

@@ -75,6 +75,7 @@ struct ngx_mcp_redis_s {
 
     ngx_event_t           resume; /* ends a pause */
     ngx_mcp_redis_pause_e pause;  /* what it does then */
+
     ngx_flag_t stuck;       /* no script has run since one was turned away */
     ngx_msec_t stuck_since; /* when that was */
 
