@@ -5,6 +5,7 @@
 #include "http/handler.h"
 #include "ngx_mcp_variables.h"
 #include "session/worker.h"
+#include "stream/legacy.h"
 
 static ngx_int_t
 add_phase_handler(ngx_conf_t *cf, ngx_http_phases phase,
@@ -45,8 +46,12 @@ make_last(ngx_conf_t *cf, ngx_http_phases phase)
 static ngx_int_t
 postconfigure(ngx_conf_t *cf)
 {
-    if (add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE, ngx_mcp_inspect_handler)
+    if (add_phase_handler(cf, NGX_HTTP_POST_READ_PHASE,
+                          ngx_mcp_legacy_mask_handler)
             != NGX_OK
+        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE,
+                             ngx_mcp_inspect_handler)
+               != NGX_OK
         || add_phase_handler(cf, NGX_HTTP_PRECONTENT_PHASE, ngx_mcp_handler)
                != NGX_OK)
     {

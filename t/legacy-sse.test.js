@@ -170,6 +170,19 @@ test('the route hides the query, which the backend gets back as it was', async (
   assert.deepEqual(edge.errorLog(route), []);
 });
 
+test('a route is masked in the logs of a request that nginx refuses', async (lab) => {
+  const server = await announcing(lab, '/mcp/m?s=1');
+  const location = 'client_max_body_size 10;';
+  const edge = await lab.edge({ servers: [server], location, log: ['request'] });
+  const { endpoint, post } = await legacySession(edge);
+
+  const answer = await post();
+  assert.equal(answer.status, 413);
+  assert.match((await answer.logged()).request, /\?mcp_route=\*+ HTTP/);
+  await edge.waitForLog('too large body');
+  assert.deepEqual(edge.errorLog(endpoint.split('=')[1]), []);
+});
+
 test('mcp_endpoint_rewrite handles every form of endpoint', async (lab) => {
   const cases = [
     ['/in/m?s=1', '/in/ /mcp/', '/mcp/m'],

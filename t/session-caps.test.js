@@ -159,6 +159,23 @@ onBothStores("evict takes the client's own longest-idle session", async (lab, st
   );
 });
 
+test("evict finds the client's session behind thousands of other clients'", async (lab) => {
+  const server = await lab.scripted();
+  const [edge] = await startEdges(lab, undefined, {
+    servers: [server],
+    upstream: cap('per_client=1 evict'),
+    location: 'mcp_owner $http_x_user;',
+  });
+  await times(10_100, (i) => knock(edge, user(`user${i}`)), 32);
+  const { backendId } = await placed([edge], [server], user('alice'));
+
+  assert.equal((await knock(edge, user('alice'))).status, 200);
+  assert.deepEqual(
+    server.deletes().map(({ session }) => session),
+    [backendId],
+  );
+});
+
 onBothStores("an initialize waits for the victim's DELETE", async (lab, start) => {
   const server = await lab.scripted(async (exchange) => {
     if (exchange.method === 'DELETE') await sleep(300);

@@ -45,7 +45,6 @@ typedef enum {
 typedef struct {
     ngx_str_t        issued;      /* a backend id that has no session yet */
     size_t           hold_limit;  /* beyond it a held answer is let go */
-    unsigned         events:1;    /* it is an event stream */
     unsigned         opening:1;   /* it may open a session */
     unsigned         released:1;  /* its header has been sent */
     unsigned         examined:1;  /* a held body has been looked at */

@@ -1,6 +1,7 @@
 /* Makes a detached request, and the connection that it stands on. */
 
 #include "http/fetch.h"
+#include "http/filter.h"
 #include "http/request.h"
 
 /* Every such connection claims this descriptor; nothing is ever sent on it. */
@@ -25,9 +26,7 @@ cut_off(ngx_http_request_t *r)
 {
     ngx_connection_t *c = r->connection;
 
-    r->main->count++; /* a live upstream gives one back as it is cut off */
-
-    ngx_http_finalize_request(r, NGX_ERROR);
+    ngx_mcp_cut_off(r);
     ngx_http_run_posted_requests(c);
 }
 

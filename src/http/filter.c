@@ -24,6 +24,14 @@ ngx_mcp_send_body(ngx_http_request_t *r, ngx_chain_t *in)
     return rc;
 }
 
+void
+ngx_mcp_cut_off(ngx_http_request_t *r)
+{
+    r->main->count++; /* a live upstream gives one back as it is cut off */
+
+    ngx_http_finalize_request(r, NGX_ERROR);
+}
+
 static ngx_int_t
 header_filter(ngx_http_request_t *r)
 {
@@ -73,7 +81,7 @@ relay_taken(ngx_mcp_ctx_t *ctx)
         rc = ngx_mcp_reader_next(&ctx->response.reader, &event);
 
         if (rc == NGX_OK) {
-            rc = ngx_mcp_response_event(ctx, &event);
+            rc = ngx_mcp_events_take(ctx, &event);
         }
 
         if (rc != NGX_OK) {
@@ -132,7 +140,7 @@ hold(ngx_mcp_ctx_t *ctx)
     } else if (!response->ended
                && response->reader.taken.bytes.len > response->hold_limit)
     {
-        return ngx_mcp_response_overflow(ctx);
+        return ngx_mcp_held_overflow(ctx);
     }
 
     return NGX_OK;
@@ -151,8 +159,7 @@ ngx_mcp_filter_resume(ngx_mcp_ctx_t *ctx)
         ngx_mcp_response_conclude(ctx);
 
     } else if (relay(ctx) == NGX_ERROR) {
-        r->main->count++; /* the upstream gives one back as it is cut off */
-        ngx_http_finalize_request(r, NGX_ERROR);
+        ngx_mcp_cut_off(r);
 
     } else {
         r->write_event_handler(r);
@@ -169,7 +176,7 @@ take_over(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
 
     if (ctx->state == NGX_MCP_RELAYING && !is_held(ctx)) {
-        return ngx_mcp_response_end_events(ctx);
+        return ngx_mcp_events_end(ctx);
     }
 
     r->main->count++;

@@ -14,4 +14,7 @@ ngx_int_t ngx_mcp_send_body(ngx_http_request_t *r, ngx_chain_t *in);
 /* Goes on with an answer that waited, outside of the filters. */
 void ngx_mcp_filter_resume(ngx_mcp_ctx_t *ctx);
 
+/* Ends a request at once, although its upstream may still be running. */
+void ngx_mcp_cut_off(ngx_http_request_t *r);
+
 #endif

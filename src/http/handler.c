@@ -43,8 +43,7 @@ ngx_mcp_forward(ngx_mcp_ctx_t *ctx)
 
     rc = ctx->handler(r);
 
-    /* if its client leaves, the backend's id must still be heard, to delete it
-     */
+    /* if its client leaves, the backend's id is still needed, to delete it */
 
     if (ctx->kind == NGX_MCP_INITIALIZE && ctx->state == NGX_MCP_FORWARDED) {
         r->read_event_handler = ngx_http_block_reading;

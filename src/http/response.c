@@ -1,23 +1,14 @@
 #include "http/response.h"
-#include "http/answer.h"
 #include "http/filter.h"
-#include "http/handler.h"
 #include "http/request.h"
-#include "protocol/rpc.h"
 #include "recovery/classify.h"
 #include "recovery/restore.h"
-#include "recovery/shared.h"
-#include "recovery/trouble.h"
 #include "session/change.h"
 #include "session/lifecycle.h"
 #include "session/task.h"
 
 /* Up to this size, a backend that dies in mid-answer leaves a clean error. */
 #define WHOLE_ANSWER ((size_t) 256 * 1024)
-
-#define MAX_REOPENINGS 4
-
-#define is_success(r) ((r)->headers_out.status / 100 == 2)
 
 /* Whether the module has to read the response to this request. */
 static ngx_flag_t
@@ -27,8 +18,8 @@ reads_result(ngx_mcp_ctx_t *ctx)
            || ngx_mcp_task_may_begin(ctx);
 }
 
-static ngx_flag_t
-may_be_lost(ngx_mcp_ctx_t *ctx)
+ngx_flag_t
+ngx_mcp_response_may_be_lost(ngx_mcp_ctx_t *ctx)
 {
     return ctx->kind == NGX_MCP_CALL
            && ngx_mcp_may_be_lost(ctx->r->headers_out.status)
@@ -42,16 +33,15 @@ hold_limit(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
     off_t               length = r->headers_out.content_length_n;
 
-    if (ctx->shared || (is_success(r) && reads_result(ctx))) {
+    if (ctx->shared || (ngx_mcp_is_success(r) && reads_result(ctx))) {
         return NGX_MCP_MAX_MESSAGE;
     }
 
-    if (may_be_lost(ctx)) {
+    if (ngx_mcp_response_may_be_lost(ctx)) {
         return NGX_MCP_MAX_ERROR_BODY;
     }
 
-    /* what has arrived whole needs no holding; a compressed stream bears none
-     */
+    /* what has arrived whole needs no holding; compressed data bears none */
 
     if ((length >= 0
          && length <= r->upstream->buffer.last - r->upstream->buffer.pos)
@@ -66,8 +56,8 @@ hold_limit(ngx_mcp_ctx_t *ctx)
     return WHOLE_ANSWER;
 }
 
-static ngx_int_t
-show_id(ngx_mcp_ctx_t *ctx)
+ngx_int_t
+ngx_mcp_response_show_id(ngx_mcp_ctx_t *ctx)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_SESSION_HEADER);
 
@@ -84,16 +74,16 @@ sort_out_id(ngx_mcp_ctx_t *ctx)
 
     if (ctx->kind != NGX_MCP_CALL) {
         response->issued = id;
-        response->opening = is_success(ctx->r)
+        response->opening = ngx_mcp_is_success(ctx->r)
                             && ctx->r->method != NGX_HTTP_OPTIONS
                             && (id.len
                                 || (ctx->kind == NGX_MCP_INITIALIZE
                                     && ctx->up->mode == NGX_MCP_STATELESS));
 
     } else if (id.len && ngx_mcp_str_equal(&id, &ctx->sent_id)) {
-        (void) show_id(ctx);
+        (void) ngx_mcp_response_show_id(ctx);
 
-    } else if (!is_success(ctx->r)) {
+    } else if (!ngx_mcp_is_success(ctx->r)) {
         response->issued = id;
     }
 }
@@ -110,6 +100,16 @@ announce(ngx_mcp_ctx_t *ctx)
     }
 }
 
+static void
+begin_events(ngx_mcp_ctx_t *ctx)
+{
+    ctx->response.reader.limit =
+        reads_result(ctx) ? NGX_MCP_MAX_MESSAGE : WHOLE_ANSWER;
+
+    ngx_mcp_writer_stream(&ctx->writer, ctx->conf->heartbeat);
+    announce(ctx);
+}
+
 ngx_mcp_step_e
 ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
 {
@@ -117,8 +117,7 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
     ngx_mcp_response_t *response = &ctx->response;
 
     if (ngx_mcp_upstream_over(r)) {
-        /* the copy filter reads this once, also for the next attempt's answer
-         */
+        /* the copy filter reads this once, for the next attempt too */
         r->filter_need_in_memory = 1;
 
         return ctx->kind == NGX_MCP_PLAIN ? NGX_MCP_PASSING
@@ -132,7 +131,7 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
         ctx->outcome = NGX_MCP_BACKEND_404;
     }
 
-    if (ctx->kind == NGX_MCP_CALL && is_success(r)) {
+    if (ctx->kind == NGX_MCP_CALL && ngx_mcp_is_success(r)) {
         ngx_mcp_session_accepted(ctx);
     }
 
@@ -141,12 +140,7 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
     }
 
     if (ngx_mcp_response_is_events(r) && r->headers_out.status == NGX_HTTP_OK) {
-        response->events = 1;
-        response->reader.limit =
-            reads_result(ctx) ? NGX_MCP_MAX_MESSAGE : WHOLE_ANSWER;
-
-        ngx_mcp_writer_stream(&ctx->writer, ctx->conf->heartbeat);
-        announce(ctx);
+        begin_events(ctx);
 
         return NGX_MCP_RELAYING;
     }
@@ -177,68 +171,16 @@ ngx_mcp_response_release(ngx_mcp_ctx_t *ctx)
     return ngx_mcp_send_header(r);
 }
 
-/* From here on, the rest of the answer is of no use. */
-static void
-discard(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
+void
+ngx_mcp_response_refuse(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 {
     ctx->state = NGX_MCP_DISCARDING;
     ctx->outcome = outcome;
     ctx->response.refused = 1;
 }
 
-/* A session that a batch, say, has opened has not passed the caps. */
-static ngx_mcp_outcome_e
-check_unadmitted(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_srv_conf_t *conf = ctx->up->conf;
-
-    if (conf->sessions_per_server != NGX_MCP_UNLIMITED
-        || conf->sessions_per_client != NGX_MCP_UNLIMITED)
-    {
-        return NGX_MCP_UNCLASSIFIABLE;
-    }
-
-    return conf->fail_closed && ngx_mcp_store_down(ctx->up)
-               ? NGX_MCP_STORE_UNAVAILABLE
-               : 0;
-}
-
-/* "message" is the response to the initialize, or NULL if that is not known. */
-static void
-settle_opening(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
-{
-    ngx_mcp_outcome_e   refusal;
-    ngx_mcp_response_t *response = &ctx->response;
-    ngx_mcp_rpc_kind_e  kind = message ? ngx_mcp_rpc_kind(message) : 0;
-
-    response->opening = 0;
-
-    if (kind == NGX_MCP_RPC_ERROR
-        || (response->issued.len == 0 && kind != NGX_MCP_RPC_RESULT))
-    {
-        return;
-    }
-
-    refusal = ctx->kind == NGX_MCP_INITIALIZE ? 0 : check_unadmitted(ctx);
-
-    if (!refusal) {
-        refusal = ngx_mcp_session_open(ctx, &response->issued, message);
-    }
-
-    if (refusal) {
-        discard(ctx, refusal);
-        return;
-    }
-
-    response->issued.len = 0;
-
-    if (show_id(ctx) != NGX_OK) {
-        discard(ctx, NGX_MCP_EDGE_FAILED);
-    }
-}
-
-static void
-note_result(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
+void
+ngx_mcp_response_note(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
 {
     if (ngx_mcp_restore_wants(ctx)) {
         ngx_mcp_restore_note(ctx);
@@ -248,282 +190,10 @@ note_result(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
     }
 }
 
-static ngx_int_t
-release_late(ngx_mcp_ctx_t *ctx)
+ngx_int_t
+ngx_mcp_response_release_late(ngx_mcp_ctx_t *ctx)
 {
     ngx_int_t rc = ngx_mcp_response_release(ctx);
 
     return rc == NGX_ERROR || rc > NGX_OK ? NGX_ERROR : NGX_OK;
-}
-
-/* A server that asks the client something needs the client to have the id. */
-static ngx_flag_t
-settles_opening(ngx_mcp_ctx_t *ctx, ngx_mcp_event_t *event)
-{
-    ngx_str_t id;
-
-    return ctx->response.answered
-           || ctx->writer.filling.bytes.len > NGX_MCP_MAX_MESSAGE
-           || ngx_mcp_rpc_id(&event->fields.data, &id) == NGX_OK;
-}
-
-ngx_int_t
-ngx_mcp_response_event(ngx_mcp_ctx_t *ctx, ngx_mcp_event_t *event)
-{
-    ngx_str_t          *data = &event->fields.data;
-    ngx_mcp_response_t *response = &ctx->response;
-    ngx_mcp_rpc_kind_e  kind = data->len ? ngx_mcp_rpc_kind(data) : 0;
-
-    response->resumable |= event->fields.id.len != 0;
-
-    if (event->piece && ctx->shared) {
-        response->refused = 1;
-        return NGX_OK;
-    }
-
-    if (kind > NGX_MCP_RPC_METHOD || (event->piece && !event->more)) {
-        response->answered = 1;
-    }
-
-    if (kind == NGX_MCP_RPC_RESULT && !response->opening) {
-        note_result(ctx, data);
-    }
-
-    if (response->opening && settles_opening(ctx, event)) {
-        settle_opening(ctx, data->len ? data : NULL);
-
-        if (ctx->state == NGX_MCP_DISCARDING) {
-            return NGX_OK;
-        }
-
-        if (release_late(ctx) != NGX_OK) {
-            return NGX_ERROR;
-        }
-    }
-
-    if (ctx->shared && data->len) {
-        return ngx_mcp_shared_event(ctx, event);
-    }
-
-    ngx_mcp_writer_event(&ctx->writer, event);
-
-    return NGX_OK;
-}
-
-/* A clean end after an event id is a pause, which the client resumes with GET.
- */
-static ngx_flag_t
-lacks_response(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_response_t *response = &ctx->response;
-
-    return ctx->kind != NGX_MCP_PLAIN && !response->answered
-           && (response->broken || !response->resumable || ctx->shared);
-}
-
-static ngx_mcp_outcome_e
-stream_failure(ngx_mcp_ctx_t *ctx)
-{
-    if (ctx->response.refused) {
-        return NGX_MCP_TOO_LARGE;
-    }
-
-    return ctx->route.failure == NGX_MCP_SERVER_TIMEOUT ? NGX_MCP_SERVER_TIMEOUT
-                                                        : NGX_MCP_SERVER_FAILED;
-}
-
-ngx_int_t
-ngx_mcp_response_end_events(ngx_mcp_ctx_t *ctx)
-{
-    ngx_str_t       error;
-    ngx_mcp_event_t rest = {.bytes = ngx_mcp_reader_rest(&ctx->response.reader),
-                            .more = 1};
-
-    ctx->state = NGX_MCP_PASSING;
-
-    if (lacks_response(ctx)
-        && ngx_mcp_error_body(ctx, stream_failure(ctx), &error) == NGX_OK)
-    {
-        ctx->outcome = stream_failure(ctx);
-        ngx_mcp_writer_message(&ctx->writer, &error);
-
-    } else if (rest.bytes.len && !ctx->shared) {
-        ngx_mcp_writer_event(&ctx->writer, &rest);
-    }
-
-    return ngx_mcp_writer_finish(&ctx->writer, ctx->kind != NGX_MCP_PLAIN
-                                                   || !ctx->response.broken);
-}
-
-static ngx_flag_t
-says_lost(ngx_mcp_ctx_t *ctx)
-{
-    ngx_str_t body = ngx_mcp_reader_rest(&ctx->response.reader);
-
-    body.len = ngx_min(body.len, NGX_MCP_MAX_ERROR_BODY);
-
-    return may_be_lost(ctx)
-           && ngx_mcp_session_is_lost(ctx->r->headers_out.status,
-                                      ctx->r->method == NGX_HTTP_POST, &body,
-                                      ctx->up->conf->lost);
-}
-
-/* Hands the held bytes to the writer, without a copy. */
-static ngx_int_t
-send_held(ngx_mcp_ctx_t *ctx, ngx_flag_t last)
-{
-    ngx_mcp_reader_t *reader = &ctx->response.reader;
-
-    ctx->state = NGX_MCP_PASSING;
-    ctx->writer.filling = reader->taken;
-    ngx_memzero(&reader->taken, sizeof(ngx_mcp_buffer_t));
-
-    if (last && ctx->r->headers_out.status != NGX_HTTP_NO_CONTENT) {
-        ngx_http_clear_content_length(ctx->r);
-        ctx->r->headers_out.content_length_n =
-            (off_t) ctx->writer.filling.bytes.len;
-    }
-
-    if (release_late(ctx) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ctx->r->header_only ? NGX_OK
-                               : ngx_mcp_writer_finish(&ctx->writer, last);
-}
-
-ngx_int_t
-ngx_mcp_response_overflow(ngx_mcp_ctx_t *ctx)
-{
-    if (says_lost(ctx)) {
-        ctx->state = NGX_MCP_DISCARDING;
-        ctx->trouble = NGX_MCP_TROUBLE_LOST;
-
-    } else if (ctx->shared) {
-        discard(ctx, NGX_MCP_TOO_LARGE);
-
-    } else if (ctx->response.opening) {
-        settle_opening(ctx, NULL);
-    }
-
-    return ctx->state == NGX_MCP_DISCARDING ? NGX_OK : send_held(ctx, 0);
-}
-
-static void
-examine_held(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_response_t *response = &ctx->response;
-    ngx_str_t           body = ngx_mcp_reader_rest(&response->reader);
-
-    response->examined = 1;
-
-    if (says_lost(ctx)) {
-        ctx->state = NGX_MCP_DISCARDING;
-        ctx->trouble = NGX_MCP_TROUBLE_LOST;
-
-    } else if (response->opening) {
-        settle_opening(ctx, &body);
-
-    } else if (ctx->shared && body.len > NGX_MCP_MAX_MESSAGE) {
-        discard(ctx, NGX_MCP_TOO_LARGE);
-
-    } else if (ctx->shared) {
-        if (ngx_mcp_shared_body(ctx, &response->reader.taken) != NGX_OK) {
-            discard(ctx, NGX_MCP_EDGE_FAILED);
-        }
-
-    } else if (is_success(ctx->r) && body.len <= NGX_MCP_MAX_MESSAGE
-               && ngx_mcp_rpc_kind(&body) == NGX_MCP_RPC_RESULT)
-    {
-        note_result(ctx, &body);
-    }
-}
-
-static void
-fail_to_open(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    /* another worker was quicker to take the room that had been made */
-
-    if (failure == NGX_MCP_SERVERS_FULL && ctx->up->conf->evict
-        && ctx->troubles++ < MAX_REOPENINGS)
-    {
-        ngx_mcp_open(ctx);
-
-    } else if (failure == NGX_MCP_SERVER_UNREACHABLE
-               || failure == NGX_MCP_SERVER_GONE)
-    {
-        ngx_mcp_fail(ctx, NGX_MCP_SERVERS_DOWN);
-
-    } else {
-        ngx_mcp_fail(ctx, failure);
-    }
-}
-
-/* Nothing has been sent, so the request can be answered or sent anew. */
-static void
-start_over(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_outcome_e failure =
-        ctx->response.refused ? ctx->outcome : ctx->route.failure;
-
-    ngx_mcp_session_discard(ctx, &ctx->response.issued);
-    ngx_mcp_answer_reset(ctx);
-
-    ngx_mcp_reader_free(&ctx->response.reader);
-    ngx_mcp_writer_free(&ctx->writer);
-    ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
-
-    ctx->state = NGX_MCP_WAITING;
-
-    if (ctx->kind == NGX_MCP_INITIALIZE) {
-        fail_to_open(ctx, failure);
-
-    } else if (ctx->kind == NGX_MCP_CALL && ctx->trouble) {
-        ngx_mcp_trouble(ctx, ctx->trouble);
-
-    } else if (ctx->kind == NGX_MCP_CALL) {
-        ngx_mcp_trouble_or_fail(ctx, failure);
-
-    } else {
-        ngx_mcp_fail(ctx, failure == NGX_MCP_SERVER_GONE
-                              ? NGX_MCP_SERVER_UNREACHABLE
-                              : failure);
-    }
-}
-
-void
-ngx_mcp_response_conclude(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_response_t *response = &ctx->response;
-
-    if (ctx->state == NGX_MCP_RELAYING && response->opening
-        && !lacks_response(ctx)) {
-        settle_opening(ctx, NULL);
-
-        if (ctx->state == NGX_MCP_RELAYING && release_late(ctx) != NGX_OK) {
-            ngx_http_finalize_request(ctx->r, NGX_ERROR);
-            return;
-        }
-    }
-
-    if (ctx->state == NGX_MCP_HOLDING && !response->broken
-        && !response->examined) {
-        examine_held(ctx);
-    }
-
-    if (response->storing) {
-        return;
-    }
-
-    ngx_mcp_event_cancel(&ctx->event);
-
-    if (ctx->state == NGX_MCP_RELAYING && response->released) {
-        ngx_http_finalize_request(ctx->r, ngx_mcp_response_end_events(ctx));
-
-    } else if (ctx->state == NGX_MCP_HOLDING && !response->broken) {
-        ngx_http_finalize_request(ctx->r, send_held(ctx, 1));
-
-    } else {
-        start_over(ctx);
-    }
 }

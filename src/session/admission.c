@@ -52,9 +52,36 @@ on_timer(ngx_event_t *ev)
 }
 
 static void
+search(ngx_mcp_admission_t *a)
+{
+    ngx_mcp_store_evict(&a->query, a->servers ? NULL : &a->client, a->servers);
+}
+
+static void
+on_search_timer(ngx_event_t *ev)
+{
+    ngx_mcp_admission_t *a = ev->data;
+    ngx_connection_t    *c = a->connection;
+
+    search(a);
+
+    if (c) {
+        ngx_http_run_posted_requests(c);
+    }
+}
+
+static void
 on_evict(ngx_mcp_query_t *q)
 {
     ngx_mcp_admission_t *a = q->data;
+
+    if (q->result == NGX_MCP_STORE_CONFLICT
+        && ngx_mcp_since(a->since) < EVICTION_TIME)
+    {
+        a->timer.handler = on_search_timer;
+        ngx_add_timer(&a->timer, 1);
+        return;
+    }
 
     if (q->result != NGX_MCP_STORE_OK) {
         a->handler(a, a->refusal);
@@ -63,6 +90,7 @@ on_evict(ngx_mcp_query_t *q)
 
     a->evicted = 0;
     a->since = ngx_current_msec;
+    a->timer.handler = on_timer;
 
     ngx_add_timer(&a->timer, 1);
 }
@@ -77,9 +105,12 @@ make_room(ngx_mcp_admission_t *a, ngx_mcp_outcome_e refusal,
     }
 
     a->refusal = refusal;
+    a->servers = servers;
+    a->since = ngx_current_msec;
     a->query.handler = on_evict;
+    a->query.number = 0;
 
-    ngx_mcp_store_evict(&a->query, servers ? NULL : &a->client, servers);
+    search(a);
 }
 
 static void

@@ -17,13 +17,14 @@ struct ngx_mcp_admission_s {
     void (*handler)(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal);
     void *data; /* for the handler, which may run at once */
 
-    ngx_mcp_hash_t    client;    /* whose cap applies; empty for nobody's */
-    ngx_mcp_query_t   query;     /* asks the store */
-    ngx_event_t       timer;     /* paces the wait for an eviction */
-    ngx_mcp_outcome_e refusal;   /* the answer if eviction does not help */
-    ngx_uint_t        evictions; /* begun so far */
-    ngx_msec_t        since;     /* when the last one began, or was over */
-    ngx_flag_t        evicted;   /* it is over; the counts are awaited */
+    ngx_mcp_hash_t    client;  /* whose cap applies; empty for nobody's */
+    ngx_mcp_query_t   query;   /* asks the store */
+    ngx_event_t       timer;   /* paces the wait for an eviction */
+    ngx_mcp_outcome_e refusal; /* the answer if eviction does not help */
+    ngx_array_t *servers; /* where a victim is sought; NULL: with the client */
+    ngx_uint_t   evictions; /* begun so far */
+    ngx_msec_t   since;     /* when the last one began, or was over */
+    ngx_flag_t   evicted;   /* it is over; the counts are awaited */
 };
 
 /* "client" is NULL for a session that its client has already. */

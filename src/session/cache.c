@@ -253,11 +253,7 @@ ngx_mcp_cache_doubt(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record)
 static ngx_mcp_cached_e
 freshness(ngx_mcp_entry_t *entry)
 {
-    if (entry == NULL
-        || (entry->facts.state == NGX_MCP_PIN
-            && ngx_mcp_since(entry->active)
-                   > (ngx_msec_int_t) entry->facts.ttl))
-    {
+    if (entry == NULL || ngx_mcp_entry_lapsed(entry)) {
         return NGX_MCP_CACHE_MISS;
     }
 

@@ -120,8 +120,8 @@ ngx_mcp_change_run(ngx_mcp_change_t *change)
     }
 }
 
-ngx_int_t
-ngx_mcp_edit_flags(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
+static ngx_int_t
+edit_flags(ngx_mcp_change_t *change, ngx_mcp_record_t *record)
 {
     u_char flags = record->facts.flags;
 
@@ -152,8 +152,7 @@ void
 ngx_mcp_change_flags(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                      u_char set, u_char clear)
 {
-    ngx_mcp_change_t *change =
-        ngx_mcp_change_create(up, key, ngx_mcp_edit_flags);
+    ngx_mcp_change_t *change = ngx_mcp_change_create(up, key, edit_flags);
 
     if (change) {
         change->set = set;

@@ -39,10 +39,6 @@ ngx_mcp_change_t *ngx_mcp_change_create(ngx_mcp_upstream_t   *up,
  */
 void ngx_mcp_change_run(ngx_mcp_change_t *change);
 
-/* An edit that writes the record only if "set" or "clear" alters it. */
-ngx_int_t ngx_mcp_edit_flags(ngx_mcp_change_t *change,
-                             ngx_mcp_record_t *record);
-
 /*
  * An edit that makes values.server and values.backend_id the session's next
  * generation, provided that it is still in values.facts.generation.

@@ -50,6 +50,11 @@ typedef struct {
 
 #define ngx_mcp_hour() ((uint16_t) (ngx_time() / 3600))
 
+/* Whether it is a pin that has outlived its own lifetime. */
+#define ngx_mcp_entry_lapsed(entry)                                            \
+    ((entry)->facts.state == NGX_MCP_PIN                                       \
+     && ngx_mcp_since((entry)->active) > (ngx_msec_int_t) (entry)->facts.ttl)
+
 /* The strings point into the zone. */
 void ngx_mcp_entry_view(ngx_mcp_entry_t *entry, ngx_mcp_record_t *record);
 

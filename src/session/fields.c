@@ -1,4 +1,5 @@
 #include "session/fields.h"
+#include "ngx_mcp_text.h"
 
 static u_char *
 write_string(u_char *p, const ngx_str_t *s)
@@ -6,7 +7,7 @@ write_string(u_char *p, const ngx_str_t *s)
     *p++ = (u_char) (s->len >> 8);
     *p++ = (u_char) s->len;
 
-    return s->len ? ngx_cpymem(p, s->data, s->len) : p;
+    return ngx_mcp_str_append(p, s);
 }
 
 static ngx_int_t

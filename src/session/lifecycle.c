@@ -293,8 +293,7 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
         ngx_mcp_session_end(ctx, NGX_MCP_REASON_DELETED, 0);
 
     } else if (!(ctx->r->method & (NGX_HTTP_POST | NGX_HTTP_GET))) {
-        return; /* a backend answers a preflight without looking at the caller
-                 */
+        return; /* a backend does not look at who sends a preflight */
 
     } else if (!ctx->adopted) {
         follow_credentials(ctx);

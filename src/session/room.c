@@ -19,8 +19,9 @@
 /* An idle entry stays cached this long after Redis would have ended it. */
 #define CACHE_MARGIN 60000
 
-ngx_flag_t
-ngx_mcp_entry_revivable(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+/* Whether a session could be brought back after its backend's has gone. */
+static ngx_flag_t
+is_revivable(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
 {
     return up->conf->recover && !(entry->facts.flags & NGX_MCP_LEGACY)
            && entry->client->counts[NGX_MCP_DORMANT] < NGX_MCP_MAX_DORMANT
@@ -68,7 +69,7 @@ void
 ngx_mcp_retire(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry,
                ngx_mcp_reason_e reason)
 {
-    retire(ngx_mcp_zone(up), entry, reason, ngx_mcp_entry_revivable(up, entry));
+    retire(ngx_mcp_zone(up), entry, reason, is_revivable(up, entry));
 }
 
 static ngx_flag_t
@@ -225,7 +226,7 @@ expire_pins(ngx_mcp_zone_t *zone)
     while (n--) {
         entry = ngx_mcp_entry_of(ngx_queue_head(pins));
 
-        if (ngx_mcp_since(entry->active) > (ngx_msec_int_t) entry->facts.ttl) {
+        if (ngx_mcp_entry_lapsed(entry)) {
             ngx_mcp_entry_delete(zone, entry);
 
         } else {
@@ -262,7 +263,7 @@ retire_moving(ngx_mcp_upstream_t *up)
                 && entry->facts.state == NGX_MCP_LIVE
                 && entry->server->drain == NGX_MCP_MOVING
                 && !ngx_mcp_entry_busy(zone, entry, 1)
-                && ngx_mcp_entry_revivable(up, entry))
+                && is_revivable(up, entry))
             {
                 ngx_mcp_retire(up, entry, NGX_MCP_REASON_DRAINED);
                 break;

@@ -18,10 +18,6 @@
 #define ngx_mcp_touch_slack(up)                                                \
     ((up)->conf->evict ? 0 : (ngx_msec_int_t) (ngx_mcp_idle_timeout(up) / 20))
 
-/* Whether a session could be brought back after its backend's has gone. */
-ngx_flag_t ngx_mcp_entry_revivable(ngx_mcp_upstream_t *up,
-                                   ngx_mcp_entry_t    *entry);
-
 /*
  * Without Redis: frees a live session on its backend, and leaves it dormant if
  * it can be revived, or else ended.

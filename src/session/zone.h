@@ -29,7 +29,6 @@
 #define NGX_MCP_HASH_ORIGIN 'g'
 #define NGX_MCP_HASH_CREDENTIALS 'c'
 #define NGX_MCP_HASH_REMEMBERED 'h'
-#define NGX_MCP_HASH_SLOTS 'y'
 #define NGX_MCP_HASH_EDGE 'e'
 #define NGX_MCP_HASH_CALL 'i'
 

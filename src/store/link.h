@@ -98,6 +98,14 @@ void ngx_mcp_query_add(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
 /* Gives a query its answer, unless it is NULL. */
 void ngx_mcp_query_done(ngx_mcp_query_t *q, ngx_mcp_result_e result);
 
+/* The same, with a copy of a record; "q" may not be NULL. */
+void ngx_mcp_query_answer(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
+                          ngx_mcp_result_e result);
+
+/* Caches a record from a reply whose first value is a log position. */
+void ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
+                         ngx_mcp_redis_reply_t *reply, ngx_flag_t unclaimed);
+
 /* Under the lock: an entry's last use, as Redis is to note it. */
 int32_t ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
 
@@ -106,6 +114,16 @@ ngx_int_t ngx_mcp_store_send(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
                              const ngx_mcp_record_t *record, int32_t offset,
                              const ngx_str_t      *body,
                              const ngx_mcp_hash_t *reservation);
+
+/* Where in a sync's reply the survey begins, and its servers. */
+#define NGX_MCP_SURVEY_AT 5
+#define NGX_MCP_SERVERS_AT 9
+
+/* Under the lock. Returns whether the next sync should follow at once. */
+ngx_flag_t ngx_mcp_news_log(ngx_mcp_upstream_t *up, ngx_str_t items);
+
+/* Under the lock. */
+void ngx_mcp_news_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply);
 
 void ngx_mcp_sync_tick(ngx_mcp_upstream_t *up);
 void ngx_mcp_writeback_tick(ngx_mcp_upstream_t *up);

@@ -3,7 +3,8 @@
 #include "store/link.h"
 #include "session/worker.h"
 
-#define MAX_SEARCH 10000
+/* Bounds on the work done under the lock at one time. */
+#define MAX_SEARCH 4096
 #define MAX_ORPHAN_SEARCH 256
 
 /* Longer than a call takes to say again that it is running. */
@@ -29,27 +30,43 @@ is_candidate(ngx_mcp_entry_t *entry, const ngx_mcp_hash_t *client,
     return 0;
 }
 
+/* Where the last step stopped, unless that session has moved in the queue. */
+static ngx_queue_t *
+resume_search(ngx_mcp_query_t *query, ngx_mcp_zone_t *zone)
+{
+    ngx_mcp_entry_t *entry =
+        query->number ? ngx_mcp_entry_find(zone, &query->record.key) : NULL;
+
+    return entry && entry->facts.state == NGX_MCP_LIVE
+                   && entry->active == query->number
+               ? &entry->queue
+               : ngx_queue_head(&zone->entries[NGX_MCP_LIVE]);
+}
+
 static ngx_mcp_result_e
 evict_in_zone(ngx_mcp_query_t *query, const ngx_mcp_hash_t *client,
               ngx_array_t *servers)
 {
     ngx_uint_t       n = 0;
-    ngx_queue_t     *q;
     ngx_mcp_zone_t  *zone = ngx_mcp_zone(query->up);
+    ngx_queue_t     *q = resume_search(query, zone);
     ngx_mcp_entry_t *entry;
 
-    ngx_mcp_each(q, &zone->entries[NGX_MCP_LIVE]) {
+    for (/* void */; q != ngx_queue_sentinel(&zone->entries[NGX_MCP_LIVE]);
+         q = ngx_queue_next(q))
+    {
         entry = ngx_mcp_entry_of(q);
+        query->record.key = entry->node.key;
+
+        if (n++ == MAX_SEARCH) {
+            query->number = entry->active;
+            return NGX_MCP_STORE_CONFLICT;
+        }
 
         if (is_candidate(entry, client, servers)
             && !ngx_mcp_entry_busy(zone, entry, 0)) {
-            query->record.key = entry->node.key;
             ngx_mcp_retire(query->up, entry, NGX_MCP_REASON_EVICTED);
             return NGX_MCP_STORE_OK;
-        }
-
-        if (++n == MAX_SEARCH) {
-            break;
         }
     }
 

@@ -145,7 +145,8 @@ void ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
 
 /*
  * Begins to evict the longest-idle session of a client or, with NULL, of any of
- * "servers" (ngx_str_t): OK with q->record.key, or NONE.
+ * "servers" (ngx_str_t): OK with q->record.key, or NONE. q->number starts at 0.
+ * CONFLICT if the search has more to do, and the same query is to be run again.
  */
 void ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
                          ngx_array_t *servers);

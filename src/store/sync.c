@@ -26,9 +26,6 @@
 #define TOUCH_LEN (NGX_MCP_HEX_LEN + 5)
 #define RENEW_HOURS 6
 
-#define SURVEY_AT 5
-#define SERVERS_AT 9
-
 #define SENT_BEHIND 0x01
 
 /* Returns whether the ring is empty now. */
@@ -66,168 +63,6 @@ take_touches(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_str_t *touches)
     touches->len = p - touches->data;
 
     return zone->reported == zone->touched;
-}
-
-/* Whether this edge knows of use that overturns the reaper's claim. */
-static ngx_flag_t
-objects(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
-{
-    if (ngx_mcp_entry_busy(ngx_mcp_zone(up), entry,
-                           reason == NGX_MCP_REASON_DRAINED))
-    {
-        return 1;
-    }
-
-    return reason == NGX_MCP_REASON_IDLE && entry->used
-           && ngx_mcp_since(entry->active)
-                  < (ngx_msec_int_t) ngx_mcp_idle_timeout(up);
-}
-
-static void
-apply_end(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
-{
-    ngx_mcp_record_t record;
-
-    /* a survey that comes with this news no longer counts the session */
-
-    if (entry->facts.state == NGX_MCP_LIVE && !entry->stale) {
-        entry->server->surveyed -= entry->server->surveyed != 0;
-    }
-
-    ngx_mcp_entry_view(entry, &record);
-    ngx_mcp_record_end(&record, reason);
-
-    if (ngx_mcp_entry_write(zone, &record, 0) == NULL) {
-        ngx_mcp_entry_delete(zone, entry);
-        ngx_mcp_zone_notify(zone, &record.key);
-    }
-}
-
-/* NGX_AGAIN if an objection could not be queued. */
-static ngx_int_t
-apply_to_entry(ngx_mcp_upstream_t *up, ngx_mcp_log_item_t *item)
-{
-    ngx_mcp_zone_t  *zone = ngx_mcp_zone(up);
-    ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &item->key);
-
-    if (entry == NULL || entry->facts.state == NGX_MCP_ENDED) {
-        return NGX_OK;
-    }
-
-    if (item->type == NGX_MCP_LOG_ENDED) {
-        apply_end(zone, entry, item->reason);
-
-    } else if (item->type == NGX_MCP_LOG_CLAIMED) {
-
-        /* its next call asks Redis first, which settles who was first */
-        entry->claimed = 1;
-
-        if (entry->facts.state == NGX_MCP_LIVE
-            && objects(up, entry, item->reason)
-            && !ngx_mcp_cache_report(zone, entry))
-        {
-            return NGX_AGAIN;
-        }
-
-    } else if (item->revision > entry->facts.revision) {
-        ngx_mcp_entry_set_stale(zone, entry);
-        ngx_mcp_zone_notify(zone, &item->key);
-    }
-
-    return NGX_OK;
-}
-
-/* Returns whether the next sync should follow at once. */
-static ngx_flag_t
-apply_log(ngx_mcp_upstream_t *up, ngx_str_t items)
-{
-    ngx_int_t          rc;
-    ngx_flag_t         soon = 0;
-    ngx_mcp_zone_t    *zone = ngx_mcp_zone(up);
-    ngx_mcp_log_item_t item;
-
-    while ((rc = ngx_mcp_log_next(&items, &item)) != NGX_DONE) {
-        if (rc != NGX_OK) {
-            continue;
-        }
-
-        if (item.type == NGX_MCP_LOG_NOTICE) {
-            ngx_mcp_zone_notify(zone, &item.key);
-
-        } else if (item.type == NGX_MCP_LOG_SERVERS) {
-            zone->link.survey = 1;
-
-        } else if (apply_to_entry(up, &item) == NGX_AGAIN) {
-            zone->link.behind = 1; /* which withdraws every claim */
-        }
-
-        if (item.type == NGX_MCP_LOG_ENDED || item.type == NGX_MCP_LOG_DORMANT)
-        {
-            ngx_mcp_zone_note_ending(zone, &item.key,
-                                     item.type == NGX_MCP_LOG_ENDED
-                                         ? NGX_MCP_ENDED
-                                         : NGX_MCP_DORMANT,
-                                     item.reason);
-        }
-
-        soon |= item.type == NGX_MCP_LOG_CLAIMED
-                || item.type == NGX_MCP_LOG_SERVERS;
-    }
-
-    return soon;
-}
-
-/*
- * This edge's own writes may be on their way, so a higher count is believed
- * only when it is seen twice.
- */
-static void
-count_elsewhere(ngx_mcp_server_t *server, ngx_uint_t total)
-{
-    ngx_uint_t here = ngx_max(server->sessions, server->surveyed);
-    ngx_uint_t sample = total > here ? total - here : 0;
-
-    server->elsewhere = ngx_min(sample, server->sample);
-    server->sample = sample;
-}
-
-static void
-apply_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply)
-{
-    ngx_uint_t        i;
-    ngx_queue_t      *q;
-    ngx_mcp_server_t *server;
-
-    zone->link.live = ngx_mcp_reply_number(reply, SURVEY_AT);
-    zone->link.dormant = ngx_mcp_reply_number(reply, SURVEY_AT + 1);
-    zone->link.orphans = ngx_mcp_reply_number(reply, SURVEY_AT + 2);
-    zone->link.edges = ngx_mcp_reply_number(reply, SURVEY_AT + 3);
-
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-        server->answered = 0;
-    }
-
-    for (i = SERVERS_AT; i + 3 < reply->count; i += 4) {
-        server = ngx_mcp_server_get(zone, &reply->values[i]);
-
-        if (server) {
-            count_elsewhere(server, ngx_mcp_reply_number(reply, i + 1));
-            ngx_mcp_server_mark(server, ngx_mcp_reply_number(reply, i + 2) % 3);
-            server->listed = ngx_mcp_reply_number(reply, i + 3) != 0;
-            server->answered = 1;
-        }
-    }
-
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
-        if (!server->answered) {
-            count_elsewhere(server, 0);
-            server->drain = NGX_MCP_SERVING;
-            server->listed = 0;
-        }
-    }
 }
 
 static ngx_flag_t
@@ -298,11 +133,11 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     link->down &= !up_again;
 
     wiped = apply_position(link, reply, op->number & SENT_BEHIND);
-    soon = apply_log(up, reply->values[4]) || has_flag(reply, 'm')
+    soon = ngx_mcp_news_log(up, reply->values[4]) || has_flag(reply, 'm')
            || zone->touched - zone->reported >= MAX_TOUCHES;
 
-    if (reply->count >= SERVERS_AT && !wiped) {
-        apply_survey(zone, reply);
+    if (reply->count >= NGX_MCP_SERVERS_AT && !wiped) {
+        ngx_mcp_news_survey(zone, reply);
         link->surveyed = *sent;
     }
 
@@ -436,7 +271,7 @@ add_servers(ngx_mcp_op_t *op)
     u_char      *list, *p;
     ngx_str_t   *names;
     ngx_uint_t   i;
-    ngx_array_t *servers = ngx_mcp_servers_list(op->up, op->pool, 0);
+    ngx_array_t *servers = ngx_mcp_servers_list(op->up, op->pool, NULL);
 
     list = servers ? ngx_pnalloc(
                op->pool, 1 + servers->nelts * (NGX_MCP_MAX_SERVER_NAME + 1))
@@ -470,7 +305,7 @@ ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
     due = is_due(up, zone);
     ngx_mcp_zone_unlock(zone);
 
-    op = due ? ngx_mcp_op_create(up, NULL, on_sync, SURVEY_AT) : NULL;
+    op = due ? ngx_mcp_op_create(up, NULL, on_sync, NGX_MCP_SURVEY_AT) : NULL;
     if (op == NULL) {
         return;
     }

@@ -186,7 +186,7 @@ ngx_mcp_writeback_drains(ngx_mcp_upstream_t *up)
     ngx_str_t    *name;
     ngx_uint_t    i, drain;
     ngx_pool_t   *pool = ngx_create_pool(1024, up->log);
-    ngx_array_t  *servers = pool ? ngx_mcp_servers_list(up, pool, 0) : NULL;
+    ngx_array_t  *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
     ngx_mcp_op_t *op;
 
     for (i = 0; servers && i < servers->nelts; i++) {

@@ -42,17 +42,21 @@ ngx_mcp_legacy_has_route(ngx_http_request_t *r)
 }
 
 /* nginx logs the request line, and the route is a key to the session. */
-static ngx_int_t
-hide_route(ngx_http_request_t *r)
+ngx_int_t
+ngx_mcp_legacy_mask_handler(ngx_http_request_t *r)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_ROUTE_ARG "=");
 
     u_char    *p, *last;
     ngx_flag_t is_route;
 
+    if (!ngx_mcp_legacy_has_route(r)) {
+        return NGX_DECLINED;
+    }
+
     if (ngx_mcp_str_copy(r->pool, &r->request_line, &r->request_line) != NGX_OK)
     {
-        return NGX_ERROR;
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
     p = r->request_line.data;
@@ -69,7 +73,7 @@ hide_route(ngx_http_request_t *r)
         }
     }
 
-    return NGX_OK;
+    return NGX_DECLINED;
 }
 
 ngx_mcp_outcome_e
@@ -87,7 +91,7 @@ ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
     sealed.data =
         ngx_pnalloc(ctx->pool, ngx_base64_decoded_length(route.len) + 1);
 
-    if (sealed.data == NULL || hide_route(ctx->r) != NGX_OK) {
+    if (sealed.data == NULL) {
         return NGX_MCP_EDGE_FAILED;
     }
 

@@ -10,6 +10,9 @@ ngx_flag_t ngx_mcp_legacy_is_stream(ngx_http_request_t *r);
 
 ngx_flag_t ngx_mcp_legacy_has_route(ngx_http_request_t *r);
 
+/* Masks a route in the request line, before any phase can refuse it. */
+ngx_int_t ngx_mcp_legacy_mask_handler(ngx_http_request_t *r);
+
 /* Sets ctx->id from the route; returns 0, or why it could not. */
 ngx_mcp_outcome_e ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx);
 

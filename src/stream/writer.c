@@ -86,8 +86,7 @@ on_heartbeat(ngx_event_t *ev)
     put(writer, ": ping\n\n");
 
     if (ngx_mcp_writer_flush(writer) == NGX_ERROR) {
-        r->main->count++; /* a live upstream gives one back as it is cut off */
-        ngx_http_finalize_request(r, NGX_ERROR);
+        ngx_mcp_cut_off(r);
         ngx_http_run_posted_requests(c);
     }
 }
