@@ -183,10 +183,34 @@ ngx_mcp_server_drain(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     return figures(up, name, NULL).drain;
 }
 
+/* After a start, a "server ... resolve" has no address until DNS answers. */
+static ngx_flag_t
+awaits_dns(ngx_mcp_upstream_t *up)
+{
+    ngx_flag_t awaits = 0;
+
+#if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
+    ngx_http_upstream_rr_peer_t  *name;
+    ngx_http_upstream_rr_peers_t *peers;
+
+    for (peers = up->uscf->peer.data; peers; peers = peers->next) {
+        ngx_http_upstream_rr_peers_rlock(peers);
+
+        for (name = peers->resolve; name; name = name->next) {
+            awaits |= name->host->valid == 0;
+        }
+
+        ngx_http_upstream_rr_peers_unlock(peers);
+    }
+#endif
+
+    return awaits;
+}
+
 ngx_flag_t
 ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
-    return figures(up, name, NULL).listed;
+    return figures(up, name, NULL).listed || awaits_dns(up);
 }
 
 ngx_flag_t

@@ -60,7 +60,10 @@ ngx_array_t *ngx_mcp_servers_list(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
 ngx_mcp_drain_e ngx_mcp_server_drain(ngx_mcp_upstream_t *up,
                                      const ngx_str_t    *name);
 
-/* Whether another live edge lists the server, as Redis last said. */
+/*
+ * Whether another live edge lists the server, as Redis last said, or a name
+ * that DNS has not answered for yet may stand for it.
+ */
 ngx_flag_t ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up,
                                            const ngx_str_t    *name);
 
