@@ -17,14 +17,14 @@ export class Backend extends Service {
   ledger = new Ledger(path.join(this.dir, 'ledger.jsonl'));
 
   get url() {
-    return `${this.options.tls ? 'https' : 'http'}://127.0.0.1:${this.port}/mcp`;
+    return `${this.options.tls ? 'https' : 'http'}://${this.host}:${this.port}/mcp`;
   }
 
   /** The one argument of the programs in t/servers. */
   get settings() {
-    const { name, dir, port, socket } = this;
+    const { name, dir, host, port, socket } = this;
     if (socket) fs.rmSync(socket, { force: true });
-    return JSON.stringify({ ...this.options, name, dir, port, socket });
+    return JSON.stringify({ ...this.options, name, dir, host, port, socket });
   }
 
   async kill() {

@@ -164,19 +164,36 @@ export async function cluster(lab, { binary, namespace = 'workers', config } = {
   return new Cluster(nodes, await nodes[0].command('CLUSTER', 'KEYSLOT', namespace)).form();
 }
 
-/** A DNS server that gives `dns.ip` for every name; `directive` points nginx to it. */
+function dnsAnswer(query, ips) {
+  const records = ips.map((ip) => [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4, ...ip.split('.')]);
+  const answer = Buffer.concat([query, Buffer.from(records.flat().map(Number))]);
+  answer.writeUInt16BE(ips.length ? 0x8180 : 0x8183, 2); // recursive: no error, or no such name
+  answer.writeUInt16BE(ips.length, 6);
+  return answer;
+}
+
+/**
+ * A DNS server that gives `dns.ip`, one address or a list, for every name; `directive` points nginx
+ * to it. `hold()` keeps its answers back until the function that it returns is called.
+ */
 export async function nameServer(lab, ip) {
   const socket = dgram.createSocket('udp4').unref();
   await once(socket.bind(0, LOOPBACK), 'listening');
   lab.services.push({ name: 'dns', kill: () => socket.close() });
 
-  const dns = { ip, directive: `resolver ${LOOPBACK}:${socket.address().port} valid=1s ipv6=off;` };
-  socket.on('message', (query, peer) => {
-    const record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4, ...dns.ip.split('.').map(Number)];
-    const answer = Buffer.concat([query, Buffer.from(record)]);
-    answer.writeUInt16BE(0x8180, 2); // a recursive answer without error
-    answer.writeUInt16BE(1, 6); // with one record
-    socket.send(answer, peer.port, peer.address);
+  let held;
+  const dns = {
+    ip,
+    directive: `resolver ${LOOPBACK}:${socket.address().port} valid=1s ipv6=off;`,
+    hold() {
+      let release;
+      held = new Promise((resolve) => (release = resolve));
+      return release;
+    },
+  };
+  socket.on('message', async (query, peer) => {
+    await held;
+    socket.send(dnsAnswer(query, [dns.ip].flat()), peer.port, peer.address);
   });
   return dns;
 }

@@ -7,13 +7,14 @@ export class Service {
     this.lab = lab;
     this.name = name;
     this.options = options;
+    this.host = options.host ?? '127.0.0.1';
     this.dir = lab.directory(name);
     this.log = path.join(this.dir, 'output.log');
   }
 
   /** As written in an upstream's `server` directive, and in $upstream_addr. */
   get address() {
-    return this.socket ? `unix:${this.socket}` : `127.0.0.1:${this.port}`;
+    return this.socket ? `unix:${this.socket}` : `${this.host}:${this.port}`;
   }
 
   get alive() {

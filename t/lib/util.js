@@ -49,10 +49,10 @@ export const readLines = (file) => readText(file).split('\n').slice(0, -1);
 export const listen = (server, address) =>
   new Promise((resolve, reject) => server.once('error', reject).listen(address, resolve));
 
-/** Whether `{ port }` on loopback, or `{ socket }`, accepts a connection. */
-export function accepts({ port, socket }) {
+/** Whether `{ port, host }` on loopback, or `{ socket }`, accepts a connection. */
+export function accepts({ port, host = '127.0.0.1', socket }) {
   return new Promise((resolve) => {
-    const connection = socket ? net.connect(socket) : net.connect(port, '127.0.0.1');
+    const connection = socket ? net.connect(socket) : net.connect(port, host);
     connection.on('error', () => resolve(false));
     connection.on('connect', () => {
       connection.destroy();
