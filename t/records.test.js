@@ -1,5 +1,5 @@
 // Records as nginx finds them in Redis: those of version 1, and those that it cannot read.
-import { createHash } from 'node:crypto';
+import { createHash, createHmac, hkdfSync } from 'node:crypto';
 import fs from 'node:fs';
 import {
   assert,
@@ -15,11 +15,15 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
-import { ScriptedBackend } from './lib/scripted.js';
 
 const UNREADABLE = 'holds a record that is corrupt or of a newer format';
 const PREFIX = 'mcp:1:{workers}:';
 const HOUR = 3_600_000;
+const SECRET = repoPath('t/fixtures/v1/secret');
+
+// In an id: the offset of the route, and the length of the MAC.
+const ROUTE = 4;
+const MAC = 16;
 
 // Offsets in a record.
 const CLIENT = 29;
@@ -41,8 +45,13 @@ function counted(text) {
   return Buffer.concat([length, Buffer.from(text)]);
 }
 
-const hash = (domain, text) =>
-  createHash('sha256').update(domain).update(counted(text)).digest().subarray(0, 16);
+const hash = (domain, first, second = '') =>
+  createHash('sha256')
+    .update(domain)
+    .update(counted(first))
+    .update(second)
+    .digest()
+    .subarray(0, 16);
 
 const keyOf = (id, domain = 's') => `${PREFIX}s:${hash(domain, id).toString('hex')}`;
 
@@ -63,7 +72,7 @@ async function startVersion1(lab, server, { owner = '', ...options }) {
   const [edge] = await lab.edges(1, {
     servers: [server],
     redis: `${redis.url} timeout=5s`,
-    secrets: [repoPath('t/fixtures/v1/secret')],
+    secrets: [SECRET],
     location: `mcp_owner "${owner}$http_x_stranger";`,
     ...options,
   });
@@ -72,23 +81,29 @@ async function startVersion1(lab, server, { owner = '', ...options }) {
 
 const sessionOf = (edge, { id }) => new Session(edge, { id });
 
-/** An id names its server by a hash of the address, so this server cannot take any free port. */
-function serverAt(lab, address) {
-  const port = Number(address.split(':')[1]);
-  const server = new ScriptedBackend(lab, 'fixed', port, (exchange) => exchange.normal());
-  lab.services.push(server);
-  const start = () =>
-    server.start().catch((error) => assert.equal(error.code, 'EADDRINUSE', error));
-  return waitFor(start, `${address} to be free`, 30_000);
+/** A fixture's id as it would be for another server, by the format in docs/storage.md. */
+function readdressed({ id, namespace, owner }, address) {
+  const secret = fs.readFileSync(SECRET, 'utf8').trimEnd();
+  const keys = Buffer.from(hkdfSync('sha256', secret, namespace, 'ngx_http_mcp_module keys 1', 99));
+  const [signing, routing] = [keys.subarray(3, 35), keys.subarray(35, 67)];
+
+  const fields = Buffer.from(id, 'base64url').subarray(0, -MAC);
+  hash('R', routing, address).copy(fields, ROUTE, 0, 8);
+  const mac = createHmac('sha256', signing).update(counted(owner)).update(fields).digest();
+  return Buffer.concat([fields, mac.subarray(0, MAC)]).toString('base64url');
 }
 
 test('a version 1 id with no record routes itself', async (lab) => {
-  const [id] = ids;
-  const server = await serverAt(lab, id.server);
-  const { edge } = await startVersion1(lab, server, { servers: [await lab.scripted(), server] });
+  // The fixtures' addresses may be taken here. That this gives each fixture back for its own address
+  // shows that the id below is of version 1 too.
+  for (const fixture of ids) assert.equal(readdressed(fixture, fixture.server), fixture.id);
 
-  for (const answer of await times(3, () => sessionOf(edge, id).whoami(), 1)) {
-    assert.deepEqual(answer, { server: 'fixed', session: id['backend id'] });
+  const [other, server] = await times(2, () => lab.scripted());
+  const { edge } = await startVersion1(lab, server, { servers: [other, server] });
+  const session = new Session(edge, { id: readdressed(ids[0], server.address) });
+
+  for (const answer of await times(3, () => session.whoami(), 1)) {
+    assert.deepEqual(answer, { server: server.name, session: ids[0]['backend id'] });
   }
 });
 
