@@ -1,9 +1,11 @@
 // One short chaos run, and for each of its checks a planted fault that it must find.
 import { FINAL, HISTORY, REMAINS, violations } from './chaos/checks.js';
 import { Client } from './chaos/clients.js';
+import { inflict } from './chaos/faults.js';
 import { runChaos } from './chaos/run.js';
 import { createWorld } from './chaos/world.js';
-import { assert, initialize, Session, test, times, waitFor } from './lib/harness.js';
+import { gauges } from './lib/gauges.js';
+import { assert, initialize, Session, sleep, test, times, waitFor } from './lib/harness.js';
 
 const CHECKS = { ...HISTORY, ...REMAINS, ...FINAL };
 
@@ -89,4 +91,110 @@ test('each check finds a planted fault', async (lab, t) => {
       );
     });
   }
+});
+
+/** Faults without pauses, which strike the first edge. */
+const strike = (world, ...names) =>
+  inflict(world, { between: () => 0, pick: ([first]) => first }, names, 0);
+
+/** An edge that fails to write back, for no reason that the checks know of. */
+const silence = (edge) => edge.relays.forEach((relay) => relay.cut());
+
+/**
+ * Each makes Redis lose a session that `open(edges)` starts on the first of these edges, and returns
+ * the checks that must then object to its leftover and to a 404 for it.
+ */
+const LOSSES = {
+  async 'its only edge is killed, and Redis wiped'(world, open) {
+    await open([world.edges[0]]);
+    await strike(world, 'killEdge', 'wipeRedis');
+    return [];
+  },
+
+  async 'another edge writes it back, but has no initialize body'(world, open) {
+    const sighting = await open(world.edges);
+    await strike(world, 'killEdge', 'wipeRedis');
+    await waitFor(() => sighting().seen > world.faults.at(-1).end, 'the write-back');
+    return ['leakedSessions'];
+  },
+
+  async 'another edge fails to write it back'(world, open) {
+    await open(world.edges);
+    silence(world.edges[1]);
+    await strike(world, 'killEdge', 'wipeRedis');
+    return ['leakedSessions', 'failedCalls'];
+  },
+
+  async 'its edge had time to write it back'(world, open) {
+    await open([world.edges[0]]);
+    silence(world.edges[0]);
+    await strike(world, 'wipeRedis');
+    await sleep(1500);
+    await strike(world, 'killEdge');
+    return ['leakedSessions', 'failedCalls'];
+  },
+
+  async 'the wipe came before it'(world, open) {
+    await strike(world, 'wipeRedis');
+    await open([world.edges[0]]);
+    await strike(world, 'killEdge');
+    await world.primary.command('DEL', ...(await world.primary.keys('mcp:1:{workers}:s:*')));
+    return ['leakedSessions', 'failedCalls'];
+  },
+};
+
+test('a lost record is excused only if no edge could save it', async (lab, t) => {
+  const world = await createWorld(lab, { idle: 60_000, recover: { keep: 60_000 } });
+  const { deletable, replayable } = world.sightings;
+  let client, id;
+
+  async function open(edges) {
+    for (const edge of edges) await waitFor(async () => (await gauges(edge))('store_up'));
+    client = await Client.open(world, 'planted', { edges });
+    id = (await client.call()).result.session;
+    const now = Date.now();
+    await waitFor(() => replayable[id]?.seen > now, 'its record');
+    return () => deletable[id];
+  }
+
+  for (const [name, lose] of Object.entries(LOSSES)) {
+    await t.test(name, async () => {
+      const expected = await lose(world, open);
+      await waitFor(() => replayable[id].missed, 'its record to be missed');
+      client.steps.push({ start: Date.now(), end: Date.now(), error: '404', gone: true });
+
+      const { leakedSessions, failedCalls } = CHECKS;
+      const found = await violations(world, { leakedSessions, failedCalls });
+      world.edges.forEach((edge) => edge.relays.forEach((relay) => relay.mend()));
+      const own = found.filter((text) => text.includes(` ${client.name} `));
+      assert.deepEqual(
+        own.map((text) => text.split(':')[0]),
+        expected,
+      );
+    });
+  }
+});
+
+test('an early DELETE is excused only while Redis has lost the edge in use', async (lab) => {
+  const world = await createWorld(lab, { idle: 60_000, recover: false });
+  const { absences } = world.sightings;
+  const clients = await times(2, (i) => Client.open(world, 'planted', { edges: [world.edges[i]] }));
+  const homes = await times(2, async (i) => (await clients[i].call()).result);
+  await waitFor(() => world.sightings.deletable[homes[1].session], 'the records');
+
+  silence(world.edges[1]);
+  await strike(world, 'killRedis');
+  const absent = () => absences.filter(({ back }) => !back).map(({ edge }) => edge);
+  await waitFor(() => absent().join() === world.edges[1].name, 'the other edge to be back');
+  await sleep(300); // a DELETE may be this far behind the decision to send it
+  for (const { server, session: id } of homes) {
+    await new Session(
+      world.servers.find(({ name }) => name === server),
+      { id },
+    ).delete();
+  }
+  world.faults.at(-1).end = Date.now(); // however long that took, the fault still counts
+
+  const reaped = (await CHECKS.reapedInUse(world)).map((text) => text.split(' ')[0]);
+  assert.deepEqual(reaped, [homes[0].session]);
 });

@@ -2,7 +2,7 @@
 import { initialize } from '../lib/client.js';
 import { gauges } from '../lib/gauges.js';
 import { waitFor } from '../lib/util.js';
-import { excuseFailure, excuseLeak, useUnreported } from './excuses.js';
+import { excuseFailure, excuseLeak, notWaitedFor, useUnreported } from './excuses.js';
 import { backendSessions } from './history.js';
 import { STREAM_CAP } from './world.js';
 
@@ -73,7 +73,8 @@ function reapedInUse(world) {
       ({ request, end }) =>
         request.time <= reaped?.time &&
         reaped.time < end + earliest &&
-        !useUnreported(world, request, end),
+        !useUnreported(world, request, end) &&
+        !notWaitedFor(world, request.edge, reaped.time),
     );
     if (!use) return [];
     const when = `${reaped.time - use.end} ms after the end of a ${use.request.method}`;

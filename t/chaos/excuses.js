@@ -1,14 +1,17 @@
 // What the module does not promise. The checks excuse nothing else.
-import { requestsOf } from './history.js';
+import { requestsOf, sessionsOf } from './history.js';
 
 /** From a server's answer until the edge has stored what it says. */
 const STORING = 1000;
 
-/** From Redis's return until an edge has written its cache back. */
-const WRITE_BACK = 3000;
+/** For an edge to connect to Redis again, or for a worker to take over from a dead one. */
+const RESUMING = 2000;
 
 /** For an edge to report a session's use, and to notice that Redis is back. */
 const REPORTING = 2000;
+
+/** From Redis's decision to reap a session until its server has the DELETE, or it is sighted. */
+const REAPING = 250;
 
 /** A request that waits in vain is excused only by a kill within this time. */
 const SLOWEST_ANSWER = 5000;
@@ -22,29 +25,69 @@ const killed = ({ faults }, worker, start, end) =>
 const idNeverStored = (world, { initialize, opened, calls }) =>
   calls.length === 0 && killed(world, initialize.worker, opened - STORING, opened + STORING);
 
-/**
- * Redis lost the record, or was away when it was made, and each edge that had it cached was killed
- * before it could write it back. `cachedBy(fault)` gives the requests that put it in a cache.
- */
-function recordLost({ faults }, made, cachedBy) {
-  const forgot = (request, deadline) =>
-    faults.some((kill) => kill.edge === request.edge && overlaps(kill, request.time, deadline));
+/** From when to when a fault keeps an edge from writing to Redis, if it does. */
+function hindrance(fault, edge) {
+  const hinders = fault.redis ? (fault.isolated ?? edge) === edge : fault.workerOf === edge;
+  return hinders && { start: fault.start, end: fault.end + (fault.connected ? 0 : RESUMING) };
+}
 
-  return faults.some((fault) => {
-    const deadline = fault.end + WRITE_BACK;
-    return (
-      fault.redis &&
-      (fault.loses ? made <= deadline : overlaps(fault, made, made + STORING, REPORTING)) &&
-      cachedBy(fault).every((request) => forgot(request, deadline))
-    );
+const hindrances = ({ faults }, edge) =>
+  faults.flatMap((fault) => hindrance(fault, edge) || []).sort((a, b) => a.start - b.start);
+
+const hindered = (world, edge, time) =>
+  hindrances(world, edge).some((period) => overlaps(period, time, time));
+
+/** The time by which an edge must have stored a record that Redis has lacked since `since`. */
+const storedBy = (world, edge, since) =>
+  hindrances(world, edge).reduce(
+    (by, { start, end }) => (start <= by ? Math.max(by, end + STORING) : by),
+    since + STORING,
+  );
+
+/**
+ * Redis never had the record, or it vanished during a fault that loses data; and each edge that one
+ * of `requests` made cache it was killed before it could store it. Without a `sighting` the record
+ * was never seen in Redis.
+ */
+function recordLost(world, sighting, requests) {
+  const { seen, missed } = sighting ?? {};
+  const loss = world.faults.findLast((fault) => fault.loses && overlaps(fault, seen, missed));
+  if (sighting && !loss) return false;
+
+  return requests.every(({ edge, time }) => {
+    const deadline = storedBy(world, edge, Math.max(time, loss?.start ?? 0));
+    return world.faults.some((kill) => kill.edge === edge && overlaps(kill, time, deadline));
   });
 }
 
 /** Why a backend session may be left over, or false. */
 export function excuseLeak(world, session) {
-  if (idNeverStored(world, session)) return 'its id was never stored';
+  const sighting = world.sightings.deletable[session.id];
+  if (!sighting && idNeverStored(world, session)) return 'its id was never stored';
   const requests = [session.initialize, ...session.requests];
-  return recordLost(world, session.opened, () => requests) && 'its record was lost';
+  return recordLost(world, sighting, requests) && 'its record was lost';
+}
+
+/**
+ * Recovery needs the original record, which every edge that has read it caches, and the initialize
+ * body, which only the edge that opened the session does.
+ */
+function replayLost(world, client, requests, step) {
+  const sessions = sessionsOf(world, client);
+  const last = (table) =>
+    sessions.flatMap(({ id }) => table[id] ?? []).sort((a, b) => b.seen - a.seen)[0];
+  const [original, replayable] = [world.sightings.original, world.sightings.replayable].map(last);
+  if (replayable?.seen > step.end) return false;
+
+  const [opener] = requests;
+  const readers = requests.filter(
+    (r) => r.time <= original?.seen && !hindered(world, r.edge, r.time),
+  );
+
+  return (
+    recordLost(world, original, [opener, ...readers]) ||
+    (original?.seen > (replayable?.seen ?? 0) && recordLost(world, replayable, [opener]))
+  );
 }
 
 /** Redis waits for an edge that is cut off, unless it lost its list of edges at about that time. */
@@ -56,6 +99,17 @@ const unknownToRedis = ({ faults }, edge, start, end) =>
       faults.some(
         (loss) => loss.loses && overlaps(loss, cut.start, cut.end + REPORTING, REPORTING),
       ),
+  );
+
+/** At the time of a DELETE, a fault had lost this edge from Redis's list, and it could not be back. */
+export const notWaitedFor = (world, edge, time) =>
+  hindered(world, edge, time) &&
+  world.sightings.absences.some(
+    (absence) =>
+      absence.edge === edge &&
+      absence.missed - REAPING <= time &&
+      time <= (absence.back ?? Infinity) + REAPING &&
+      world.faults.some((fault) => fault.loses && overlaps(fault, absence.seen, absence.missed)),
   );
 
 /** A killed edge takes with it the use that it had not reported, and a worker its open requests. */
@@ -94,19 +148,17 @@ export function excuseFailure(world, client, step) {
   if (!step.gone) return undefined;
 
   const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
+  const { reaped } = sessionsOf(world, client).at(-1) ?? {};
   const lastUse = client.steps.findLast((earlier) => {
     const request = requests.find(({ time }) => time >= earlier.start);
-    return request && !earlier.error && !useUnreported(world, request, earlier.end);
+    if (!request || earlier.error || useUnreported(world, request, earlier.end)) return false;
+    return !(reaped && notWaitedFor(world, request.edge, reaped.time));
   });
   const unused = step.end - (lastUse?.start ?? client.steps[0].start);
   const due = unused >= idle && !client.holdsStream;
 
   if (!recover) return due && 'the session was idle';
 
-  const made = requests.findLast(({ rpc }) => rpc === 'initialize').time;
-  // A record that is rebuilt from the id after the loss has no initialize to replay.
-  const cachedBy = ({ start }) =>
-    requests.filter(({ time }) => time >= made && time <= Math.max(start, made + STORING));
-  if (recordLost(world, made, cachedBy)) return 'its record was lost';
+  if (replayLost(world, client, requests, step)) return 'its record was lost';
   return due && unused >= idle + recover.keep && 'the session was dormant for too long';
 }

@@ -29,7 +29,7 @@ export const REDIS_FAULTS = {
   },
 
   async wipeRedis({ primary }, dice, fault) {
-    fault.loses = true;
+    Object.assign(fault, { loses: true, connected: true });
     await primary.command('FLUSHALL');
   },
 
@@ -56,7 +56,7 @@ export const REDIS_FAULTS = {
 export const NGINX_FAULTS = {
   async killWorker({ edges }, dice, fault) {
     const edge = dice.pick(edges);
-    fault.killed = [dice.pick(edge.workers())];
+    Object.assign(fault, { workerOf: edge.name, killed: [dice.pick(edge.workers())] });
     await edge.killWorker(fault.killed[0]);
   },
 

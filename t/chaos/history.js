@@ -44,3 +44,9 @@ export const requestsOf = ({ servers }, client) =>
     .map(origin)
     .filter((request) => request.client === client)
     .sort((a, b) => a.time - b.time);
+
+/** A client's backend sessions, oldest first. */
+export const sessionsOf = (world, { name }) =>
+  backendSessions(world)
+    .filter(({ initialize }) => initialize.client === name)
+    .sort((a, b) => a.opened - b.opened);

@@ -73,7 +73,8 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
 
   const found = [...(await settle(world)), ...(await violations(world, HISTORY))];
   const { calls, summary } = summarize(world, started, calm);
-  lab.file('history.json', JSON.stringify({ faults: world.faults, clients: world.clients }));
+  const { faults, clients, sightings } = world;
+  lab.file('history.json', JSON.stringify({ faults, clients, sightings }));
 
   if (calls < MIN_CALLS) found.push(`only ${calls} calls were answered`);
   return { summary, violations: [...found, ...(await violations(world, FINAL))] };

@@ -3,6 +3,7 @@ import { gauges, METRICS } from '../lib/gauges.js';
 import { redisRelay } from '../lib/redis-relay.js';
 import { sentinelGroup } from '../lib/redis-topologies.js';
 import { times, waitFor } from '../lib/util.js';
+import { watchRedis } from './sightings.js';
 
 export const STREAM_CAP = 2;
 
@@ -45,6 +46,7 @@ export async function createWorld(lab, { idle, recover }) {
   world.edges = await times(2, (i) => startEdge(lab, `edge${i + 1}`, world));
   world.faults = [];
   world.clients = [];
+  world.sightings = watchRedis(world);
   return world;
 }
 

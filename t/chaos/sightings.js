@@ -1,0 +1,88 @@
+// Watches which backend sessions and edges Redis knows of, so that a loss can be traced to its fault.
+import { createHash } from 'node:crypto';
+import os from 'node:os';
+import { sleep } from '../lib/util.js';
+
+const PERIOD = 50;
+
+// See docs/storage.md.
+const [LIVE, DORMANT] = [1, 2];
+const [STATE, REVISION, BODY, STRINGS] = [1, 9, 45, 93];
+const FIRST_REVISION = 65536;
+
+/** A script, since keys and values must be of one moment. */
+const DUMP = `local found = {}
+  for _, key in ipairs(redis.call('KEYS', 'mcp:1:{workers}:[sob]:*')) do
+    found[#found + 1] = { key, redis.call('GET', key) }
+  end
+  return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges') }`;
+
+/** The name under which an edge lists itself. */
+function listedAs({ dir }) {
+  const host = os.hostname().toLowerCase();
+  const length = Buffer.alloc(4);
+  length.writeUInt32BE(host.length);
+  const hash = createHash('sha256').update('e').update(length).update(`${host}${dir}/nginx.conf`);
+  return hash.digest('hex').slice(0, 32);
+}
+
+function parse([key, value], _, dump) {
+  const orphan = key.includes(':o:');
+  const record = Buffer.from(value, 'latin1').subarray(orphan ? 1 : 0);
+  if (key.includes(':b:') || record.length < STRINGS) return [];
+
+  const state = record[STATE];
+  const rebuilt = record.readUInt32BE(REVISION) < FIRST_REVISION;
+  const original = !orphan && !rebuilt && [LIVE, DORMANT].includes(state);
+  const body = `:b:${record.toString('hex', BODY, BODY + 16)}`;
+  const at = STRINGS + 4 + record.readUInt32BE(STRINGS);
+  return {
+    id: record.toString('latin1', at + 4, at + 4 + record.readUInt32BE(at)),
+    deletable: orphan || state === LIVE,
+    original,
+    replayable: original && dump.some(([other]) => other.endsWith(body)),
+  };
+}
+
+function noteRecords({ deletable, original, replayable }, records, seen) {
+  for (const [kind, byId] of Object.entries({ deletable, original, replayable })) {
+    for (const sighting of Object.values(byId)) sighting.missed ??= Date.now();
+    for (const record of records) if (record[kind]) byId[record.id] = { seen };
+  }
+}
+
+/**
+ * Returns what stays up to date from now on. Three tables have, by backend session id, when Redis was
+ * last `seen` to hold a kind of record and, if it no longer does, when that was first `missed`:
+ * `deletable` leads to a DELETE, `original` was not rebuilt from the id, and `replayable` is an
+ * original whose initialize body is there too. `absences` has the same two times for each `edge` that
+ * dropped out of Redis's list, and when it was `back`.
+ */
+export function watchRedis(world) {
+  const sightings = { deletable: {}, original: {}, replayable: {}, absences: [] };
+  const listed = {};
+  let watching = true;
+  world.lab.closeFirst(() => (watching = false));
+
+  function noteEdge(edge, present, seen) {
+    const absence = sightings.absences.find((other) => other.edge === edge && !other.back);
+    if (present) listed[edge] = seen;
+    if (present && absence) absence.back = Date.now();
+    if (!present && !absence) {
+      sightings.absences.push({ edge, seen: listed[edge], missed: Date.now() });
+    }
+  }
+
+  async function look() {
+    const seen = Date.now();
+    const [dump, names] = await world.primary.command('EVAL', DUMP, 0).catch(() => []);
+    if (!dump) return;
+    noteRecords(sightings, dump.flatMap(parse), seen);
+    for (const edge of world.edges) noteEdge(edge.name, names.includes(listedAs(edge)), seen);
+  }
+
+  (async () => {
+    while (watching) await look().then(() => sleep(PERIOD));
+  })();
+  return sightings;
+}
