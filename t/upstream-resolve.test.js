@@ -209,4 +209,17 @@ if (nginxAtLeast('1.27.3')) {
     release();
     assert.equal((await waiting).session, backendId);
   });
+
+  test('after a restart without Redis, an id waits for DNS to name its server', async (lab) => {
+    const servers = await pair();
+    const { dns, edges } = await deploy(lab, undefined, servers, { secrets: [lab.secret()] });
+    const { session, backendId } = await placed(edges, servers);
+
+    const release = dns.hold();
+    await edges[0].restart();
+    const waiting = session.call();
+    setTimeout(release, 500);
+    const answer = await waiting;
+    assert.equal(answer.value?.session, backendId, answer.text);
+  });
 }

@@ -100,7 +100,12 @@ ngx_mcp_place_after_load(ngx_mcp_replay_t *replay)
     }
 
     if (!replay->shared && (!found || q->body.len == 0)) {
-        ngx_mcp_replay_end(replay, NGX_MCP_NOT_RECOVERABLE,
+        /* after a loss, another edge may yet write it back */
+
+        ngx_mcp_replay_end(replay,
+                           q->trust == NGX_MCP_UNSURE
+                               ? NGX_MCP_STORE_UNAVAILABLE
+                               : NGX_MCP_NOT_RECOVERABLE,
                            "its initialize body is no longer stored");
         return;
     }

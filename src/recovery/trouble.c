@@ -9,8 +9,8 @@
 /* Others may move the session while a request is on its way to it. */
 #define MAX_TROUBLES 8
 
-/* For an edge that has just been given a server to say so. */
-#define LISTING_DELAY 400
+/* For an edge that has just been given a server to say so, in its next sync. */
+#define LISTING_DELAY 800
 
 /* For this edge's own reload to bring the server. */
 #define LISTING_TIME 5000
@@ -129,6 +129,19 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     }
 }
 
+/* An id that named no server may name one that DNS has brought since. */
+static void
+look_again(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->record.server.len) {
+        reread(ctx);
+
+    } else {
+        ctx->troubles--;
+        ngx_mcp_resolve(ctx);
+    }
+}
+
 /*
  * Whether it is settled that no live edge lists the server. If not, the request
  * waits or has failed.
@@ -159,7 +172,7 @@ has_left(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
         ngx_mcp_fail(ctx, NGX_MCP_SERVER_UNLISTED);
 
     } else {
-        ngx_mcp_ctx_continue(ctx, reread, LISTING_POLL);
+        ngx_mcp_ctx_continue(ctx, look_again, LISTING_POLL);
     }
 
     return 0;
