@@ -169,7 +169,7 @@ export const median = (values) => values.toSorted((a, b) => a - b)[values.length
  * to the rounds: for each proxy, wrk's report and the CPU microseconds for each request.
  */
 export async function duel(proxies, words, options = {}) {
-  const { rounds = 5, seconds = 3 } = options;
+  const { rounds = 15, seconds = 2 } = options;
   const round = async () => {
     const before = proxies.map(cpuTime);
     const loads = proxies.map((proxy) => wrk(proxy, words(proxy), { ...options, seconds }));

@@ -38,8 +38,8 @@ start_over(ngx_mcp_ctx_t *ctx)
     ngx_mcp_session_discard(ctx, &ctx->response.issued);
     ngx_mcp_answer_reset(ctx);
 
-    ngx_mcp_reader_free(&ctx->response.reader);
-    ngx_mcp_writer_free(&ctx->writer);
+    ngx_mcp_reader_free(ctx->reader);
+    ngx_mcp_writer_free(ctx->writer);
     ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
 
     ctx->state = NGX_MCP_WAITING;
@@ -87,7 +87,7 @@ ngx_mcp_response_conclude(ngx_mcp_ctx_t *ctx)
         return;
     }
 
-    ngx_mcp_event_cancel(&ctx->event);
+    ngx_mcp_ctx_discontinue(ctx);
 
     if (ctx->state == NGX_MCP_RELAYING && response->released) {
         ngx_http_finalize_request(ctx->r, ngx_mcp_events_end(ctx));

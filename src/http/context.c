@@ -5,11 +5,17 @@
 #include "stream/listener.h"
 
 void
-ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
+ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx)
 {
     if (ctx->step) {
         ngx_mcp_event_cancel(&ctx->event);
     }
+}
+
+void
+ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_ctx_discontinue(ctx);
 
     if (ctx->query) {
         ngx_mcp_store_cancel(ctx->query);
@@ -33,8 +39,8 @@ finish(void *data)
     ctx->state = NGX_MCP_FINISHED;
 
     ngx_mcp_ctx_cancel(ctx);
-    if (ctx->buffers || ctx->stream) {
-        ngx_mcp_event_cancel(&ctx->writer.heartbeat);
+    if (ctx->writer) {
+        ngx_mcp_event_cancel(&ctx->writer->heartbeat);
     }
 
     if (ctx->up == NULL) {
@@ -58,9 +64,9 @@ release(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
 
-    if (ctx->buffers || ctx->stream) {
-        ngx_mcp_reader_free(&ctx->response.reader);
-        ngx_mcp_writer_free(&ctx->writer);
+    if (ctx->writer) {
+        ngx_mcp_reader_free(ctx->reader);
+        ngx_mcp_writer_free(ctx->writer);
     }
 
     if (ctx->stream) {
@@ -98,7 +104,7 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
         return ctx;
     }
 
-    ctx = ngx_pcalloc(r->pool, sizeof(ngx_mcp_ctx_t));
+    ctx = ngx_palloc(r->pool, sizeof(ngx_mcp_ctx_t));
     pool_cleanup = ngx_pool_cleanup_add(r->pool, 0);
     cleanup = ngx_http_cleanup_add(r, 0);
 
@@ -111,19 +117,42 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
     cleanup->handler = finish;
     cleanup->data = ctx;
 
+    ngx_memzero(ctx, offsetof(ngx_mcp_ctx_t, event));
+
     ctx->r = r;
     ctx->pool = r->pool;
-    ctx->writer.r = r;
 
     ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
 
     return ctx;
 }
 
+ngx_int_t
+ngx_mcp_ctx_buffer(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->writer) {
+        return NGX_OK;
+    }
+
+    ctx->reader = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_reader_t));
+    if (ctx->reader == NULL) {
+        return NGX_ERROR;
+    }
+
+    ctx->writer = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_writer_t));
+    if (ctx->writer == NULL) {
+        return NGX_ERROR;
+    }
+
+    ctx->writer->r = ctx->r;
+
+    return NGX_OK;
+}
+
 void
 ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_prefetch(ctx, offsetof(ngx_mcp_ctx_t, response.reader));
+    ngx_mcp_prefetch(ctx, offsetof(ngx_mcp_ctx_t, event));
 }
 
 ngx_mcp_query_t *
@@ -167,6 +196,10 @@ void
 ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, void (*step)(ngx_mcp_ctx_t *ctx),
                      ngx_msec_t     delay)
 {
+    if (ctx->step == NULL) {
+        ngx_memzero(&ctx->event, sizeof(ngx_event_t));
+    }
+
     ctx->step = step;
 
     ngx_mcp_event_init(&ctx->event, on_event, ctx, ctx->r->connection->log);

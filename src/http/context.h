@@ -43,24 +43,20 @@ typedef enum {
 
 /* One attempt's answer, while the module has a hand in it. */
 typedef struct {
-    ngx_str_t        issued;      /* a backend id that has no session yet */
-    size_t           hold_limit;  /* beyond it a held answer is let go */
-    unsigned         opening:1;   /* it may open a session */
-    unsigned         released:1;  /* its header has been sent */
-    unsigned         examined:1;  /* a held body has been looked at */
-    unsigned         answered:1;  /* a response to the call has come */
-    unsigned         resumable:1; /* an event had an id */
-    unsigned         storing:1;   /* it waits until its task is stored */
-    unsigned         refused:1;   /* the module has found it unfit */
-    unsigned         ended:1;     /* the upstream is done with it */
-    unsigned         broken:1;    /* and that was not its proper end */
-    ngx_mcp_reader_t reader;      /* the backend's bytes */
+    ngx_str_t issued;      /* a backend id that has no session yet */
+    size_t    hold_limit;  /* beyond it a held answer is let go */
+    unsigned  opening:1;   /* it may open a session */
+    unsigned  released:1;  /* its header has been sent */
+    unsigned  examined:1;  /* a held body has been looked at */
+    unsigned  answered:1;  /* a response to the call has come */
+    unsigned  resumable:1; /* an event had an id */
+    unsigned  storing:1;   /* it waits until its task is stored */
+    unsigned  refused:1;   /* the module has found it unfit */
+    unsigned  ended:1;     /* the upstream is done with it */
+    unsigned  broken:1;    /* and that was not its proper end */
 } ngx_mcp_response_t;
 
-/*
- * A call's cost is mostly cache misses. What every call reads comes first;
- * one whose answer passes as it is reads nothing from "response.reader" on.
- */
+/* A call costs mostly cache misses, so what few calls need is kept outside. */
 struct ngx_mcp_ctx_s {
     ngx_http_request_t *r;       /* the request */
     ngx_mcp_loc_conf_t *conf;    /* its location's */
@@ -79,11 +75,12 @@ struct ngx_mcp_ctx_s {
     unsigned legacy:1;    /* its session is one of HTTP+SSE */
     unsigned adopted:1;   /* "record" was rebuilt from the id */
     unsigned recovered:1; /* it has had its one recovery */
-    unsigned buffers:1;   /* the reader or the writer may hold something */
 
     void (*step)(ngx_mcp_ctx_t *ctx); /* what "event" does, once it is used */
 
-    ngx_mcp_query_t            *query;     /* made when the store is asked */
+    ngx_mcp_reader_t *reader; /* the backend's bytes, unless they just pass */
+    ngx_mcp_writer_t *writer; /* what the module sends; made with "reader" */
+    ngx_mcp_query_t  *query;  /* made when the store is asked */
     struct ngx_mcp_admission_s *admission; /* while room is sought */
     struct ngx_mcp_replay_s    *replay;    /* the recovery that it waits for */
     struct ngx_mcp_stream_s    *stream;    /* for a listening stream */
@@ -106,8 +103,9 @@ struct ngx_mcp_ctx_s {
     ngx_msec_t        troubled; /* since when its server is missing, or 0 */
 
     ngx_mcp_response_t response; /* see above */
-    ngx_mcp_writer_t   writer;   /* what the module sends */
-    ngx_event_t        event;    /* continues it outside of filters */
+
+    /* continues it outside of filters; not even zeroed until "step" is set */
+    ngx_event_t event;
 };
 
 #define ngx_mcp_log(level, ctx, format, ...)                                   \
@@ -121,6 +119,9 @@ ngx_mcp_ctx_t *ngx_mcp_ctx_find(ngx_http_request_t *r);
 /* That context, or a new one; NULL if memory is short. */
 ngx_mcp_ctx_t *ngx_mcp_ctx_get(ngx_http_request_t *r);
 
+/* Makes the reader and the writer, if they do not exist yet. */
+ngx_int_t ngx_mcp_ctx_buffer(ngx_mcp_ctx_t *ctx);
+
 /* Has the processor fetch what the end of a call reads, all at once. */
 void ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx);
 
@@ -131,6 +132,9 @@ ngx_mcp_query_t *ngx_mcp_ctx_query(ngx_mcp_ctx_t   *ctx,
 /* Takes a step after "delay", or from the posted events. */
 void ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, void (*step)(ngx_mcp_ctx_t *ctx),
                           ngx_msec_t     delay);
+
+/* Takes that step back. */
+void ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx);
 
 /* Stops whatever the request is waiting for. */
 void ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx);

@@ -12,7 +12,7 @@ settles_opening(ngx_mcp_ctx_t *ctx, ngx_mcp_event_t *event)
     ngx_str_t id;
 
     return ctx->response.answered
-           || ctx->writer.filling.bytes.len > NGX_MCP_MAX_MESSAGE
+           || ctx->writer->filling.bytes.len > NGX_MCP_MAX_MESSAGE
            || ngx_mcp_rpc_id(&event->fields.data, &id) == NGX_OK;
 }
 
@@ -54,7 +54,7 @@ ngx_mcp_events_take(ngx_mcp_ctx_t *ctx, ngx_mcp_event_t *event)
         return ngx_mcp_shared_event(ctx, event);
     }
 
-    ngx_mcp_writer_event(&ctx->writer, event);
+    ngx_mcp_writer_event(ctx->writer, event);
 
     return NGX_OK;
 }
@@ -84,7 +84,7 @@ ngx_int_t
 ngx_mcp_events_end(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t       error;
-    ngx_mcp_event_t rest = {.bytes = ngx_mcp_reader_rest(&ctx->response.reader),
+    ngx_mcp_event_t rest = {.bytes = ngx_mcp_reader_rest(ctx->reader),
                             .more = 1};
 
     ctx->state = NGX_MCP_PASSING;
@@ -93,12 +93,12 @@ ngx_mcp_events_end(ngx_mcp_ctx_t *ctx)
         && ngx_mcp_error_body(ctx, stream_failure(ctx), &error) == NGX_OK)
     {
         ctx->outcome = stream_failure(ctx);
-        ngx_mcp_writer_message(&ctx->writer, &error);
+        ngx_mcp_writer_message(ctx->writer, &error);
 
     } else if (rest.bytes.len && !ctx->shared) {
-        ngx_mcp_writer_event(&ctx->writer, &rest);
+        ngx_mcp_writer_event(ctx->writer, &rest);
     }
 
-    return ngx_mcp_writer_finish(&ctx->writer, ctx->kind != NGX_MCP_PLAIN
-                                                   || !ctx->response.broken);
+    return ngx_mcp_writer_finish(ctx->writer, ctx->kind != NGX_MCP_PLAIN
+                                                  || !ctx->response.broken);
 }

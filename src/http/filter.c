@@ -54,7 +54,15 @@ header_filter(ngx_http_request_t *r)
     ngx_mcp_use_prefetch(ctx->up, &ctx->use);
 
     ctx->state = ngx_mcp_response_begin(ctx);
-    ctx->buffers |= ctx->state != NGX_MCP_PASSING;
+
+    if (ctx->state != NGX_MCP_PASSING && ngx_mcp_ctx_buffer(ctx) != NGX_OK) {
+        ctx->state = NGX_MCP_PASSING;
+        return NGX_ERROR;
+    }
+
+    if (ctx->state == NGX_MCP_RELAYING) {
+        ngx_mcp_response_begin_events(ctx);
+    }
 
     if (ctx->state == NGX_MCP_PASSING
         || (ctx->state == NGX_MCP_RELAYING && !ctx->response.opening))
@@ -78,7 +86,7 @@ relay_taken(ngx_mcp_ctx_t *ctx)
     ngx_mcp_event_t event;
 
     while (ctx->state == NGX_MCP_RELAYING) {
-        rc = ngx_mcp_reader_next(&ctx->response.reader, &event);
+        rc = ngx_mcp_reader_next(ctx->reader, &event);
 
         if (rc == NGX_OK) {
             rc = ngx_mcp_events_take(ctx, &event);
@@ -99,18 +107,18 @@ relay(ngx_mcp_ctx_t *ctx)
     ngx_mcp_response_t *response = &ctx->response;
 
     if (!response->ended) {
-        if (!is_held(ctx) && ngx_mcp_writer_blocked(&ctx->writer)
-            && ngx_mcp_writer_flush(&ctx->writer) == NGX_ERROR)
+        if (!is_held(ctx) && ngx_mcp_writer_blocked(ctx->writer)
+            && ngx_mcp_writer_flush(ctx->writer) == NGX_ERROR)
         {
             return NGX_ERROR;
         }
 
-        if (response->storing || ngx_mcp_writer_blocked(&ctx->writer)) {
+        if (response->storing || ngx_mcp_writer_blocked(ctx->writer)) {
             return NGX_AGAIN;
         }
     }
 
-    if (ngx_mcp_reader_take(&response->reader, ctx->r->pool) != NGX_OK
+    if (ngx_mcp_reader_take(ctx->reader, ctx->r->pool) != NGX_OK
         || relay_taken(ctx) != NGX_OK)
     {
         return NGX_ERROR;
@@ -122,7 +130,7 @@ relay(ngx_mcp_ctx_t *ctx)
         return NGX_OK;
     }
 
-    return ngx_mcp_writer_flush(&ctx->writer);
+    return ngx_mcp_writer_flush(ctx->writer);
 }
 
 static ngx_int_t
@@ -130,15 +138,15 @@ hold(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_response_t *response = &ctx->response;
 
-    if (ngx_mcp_reader_take(&response->reader, ctx->r->pool) != NGX_OK) {
+    if (ngx_mcp_reader_take(ctx->reader, ctx->r->pool) != NGX_OK) {
         return NGX_ERROR;
     }
 
     if (ctx->state == NGX_MCP_DISCARDING) {
-        ngx_mcp_reader_free(&response->reader);
+        ngx_mcp_reader_free(ctx->reader);
 
     } else if (!response->ended
-               && response->reader.taken.bytes.len > response->hold_limit)
+               && ctx->reader->taken.bytes.len > response->hold_limit)
     {
         return ngx_mcp_held_overflow(ctx);
     }
@@ -218,7 +226,7 @@ body_filter(ngx_http_request_t *r, ngx_chain_t *in)
         }
     }
 
-    if (ngx_mcp_reader_queue(&ctx->response.reader, r->pool, in) != NGX_OK) {
+    if (ngx_mcp_reader_queue(ctx->reader, r->pool, in) != NGX_OK) {
         return NGX_ERROR;
     }
 

@@ -8,7 +8,7 @@
 static ngx_flag_t
 says_lost(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t body = ngx_mcp_reader_rest(&ctx->response.reader);
+    ngx_str_t body = ngx_mcp_reader_rest(ctx->reader);
 
     body.len = ngx_min(body.len, NGX_MCP_MAX_ERROR_BODY);
 
@@ -21,16 +21,16 @@ says_lost(ngx_mcp_ctx_t *ctx)
 ngx_int_t
 ngx_mcp_held_send(ngx_mcp_ctx_t *ctx, ngx_flag_t last)
 {
-    ngx_mcp_reader_t *reader = &ctx->response.reader;
+    ngx_mcp_reader_t *reader = ctx->reader;
 
     ctx->state = NGX_MCP_PASSING;
-    ctx->writer.filling = reader->taken;
+    ctx->writer->filling = reader->taken;
     ngx_memzero(&reader->taken, sizeof(ngx_mcp_buffer_t));
 
     if (last && ctx->r->headers_out.status != NGX_HTTP_NO_CONTENT) {
         ngx_http_clear_content_length(ctx->r);
         ctx->r->headers_out.content_length_n =
-            (off_t) ctx->writer.filling.bytes.len;
+            (off_t) ctx->writer->filling.bytes.len;
     }
 
     if (ngx_mcp_response_release_late(ctx) != NGX_OK) {
@@ -38,7 +38,7 @@ ngx_mcp_held_send(ngx_mcp_ctx_t *ctx, ngx_flag_t last)
     }
 
     return ctx->r->header_only ? NGX_OK
-                               : ngx_mcp_writer_finish(&ctx->writer, last);
+                               : ngx_mcp_writer_finish(ctx->writer, last);
 }
 
 ngx_int_t
@@ -63,7 +63,7 @@ void
 ngx_mcp_held_examine(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_response_t *response = &ctx->response;
-    ngx_str_t           body = ngx_mcp_reader_rest(&response->reader);
+    ngx_str_t           body = ngx_mcp_reader_rest(ctx->reader);
 
     response->examined = 1;
 
@@ -78,7 +78,7 @@ ngx_mcp_held_examine(ngx_mcp_ctx_t *ctx)
         ngx_mcp_response_refuse(ctx, NGX_MCP_TOO_LARGE);
 
     } else if (ctx->shared) {
-        if (ngx_mcp_shared_body(ctx, &response->reader.taken) != NGX_OK) {
+        if (ngx_mcp_shared_body(ctx, &ctx->reader->taken) != NGX_OK) {
             ngx_mcp_response_refuse(ctx, NGX_MCP_EDGE_FAILED);
         }
 

@@ -95,18 +95,17 @@ announce(ngx_mcp_ctx_t *ctx)
     ngx_mcp_facts_t *facts = &ctx->record.facts;
 
     if (ctx->kind == NGX_MCP_CALL && (facts->flags & NGX_MCP_ANNOUNCE)) {
-        ngx_mcp_writer_lists(&ctx->writer, facts->lists);
+        ngx_mcp_writer_lists(ctx->writer, facts->lists);
         ngx_mcp_change_flags(ctx->up, &ctx->use.key, 0, NGX_MCP_ANNOUNCE);
     }
 }
 
-static void
-begin_events(ngx_mcp_ctx_t *ctx)
+void
+ngx_mcp_response_begin_events(ngx_mcp_ctx_t *ctx)
 {
-    ctx->response.reader.limit =
-        reads_result(ctx) ? NGX_MCP_MAX_MESSAGE : WHOLE_ANSWER;
+    ctx->reader->limit = reads_result(ctx) ? NGX_MCP_MAX_MESSAGE : WHOLE_ANSWER;
 
-    ngx_mcp_writer_stream(&ctx->writer, ctx->conf->heartbeat);
+    ngx_mcp_writer_stream(ctx->writer, ctx->conf->heartbeat);
     announce(ctx);
 }
 
@@ -140,8 +139,6 @@ ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx)
     }
 
     if (ngx_mcp_response_is_events(r) && r->headers_out.status == NGX_HTTP_OK) {
-        begin_events(ctx);
-
         return NGX_MCP_RELAYING;
     }
 

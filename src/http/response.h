@@ -10,6 +10,9 @@
 /* Looks at the header, and returns the request's next state. */
 ngx_mcp_step_e ngx_mcp_response_begin(ngx_mcp_ctx_t *ctx);
 
+/* Readies the reader and the writer for an event stream. */
+void ngx_mcp_response_begin_events(ngx_mcp_ctx_t *ctx);
+
 /* Sends the header on, and returns as a header filter does. */
 ngx_int_t ngx_mcp_response_release(ngx_mcp_ctx_t *ctx);
 

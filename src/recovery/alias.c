@@ -124,7 +124,7 @@ ngx_mcp_shared_event(ngx_mcp_ctx_t *ctx, ngx_mcp_event_t *event)
     }
 
     if (rc != NGX_ERROR) {
-        ngx_mcp_writer_event(&ctx->writer, &changed);
+        ngx_mcp_writer_event(ctx->writer, &changed);
     }
 
     ngx_destroy_pool(pool);

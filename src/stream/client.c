@@ -51,7 +51,7 @@ send_header(ngx_mcp_stream_t *stream)
     r->headers_out.status = NGX_HTTP_OK;
     r->disable_not_modified = 1;
 
-    ngx_mcp_writer_stream(&stream->ctx->writer, stream->ctx->conf->heartbeat);
+    ngx_mcp_writer_stream(stream->ctx->writer, stream->ctx->conf->heartbeat);
 
     return ngx_http_send_header(r);
 }
@@ -82,7 +82,7 @@ add_retry(ngx_mcp_stream_t *stream, ngx_msec_t retry)
 {
     u_char            line[sizeof("retry: \n\n") + NGX_INT_T_LEN];
     ngx_str_t        *id = &stream->last_id.bytes;
-    ngx_mcp_writer_t *writer = &stream->ctx->writer;
+    ngx_mcp_writer_t *writer = stream->ctx->writer;
 
     if (stream->resumes && id->len) {
         ngx_mcp_writer_bytes(writer, (u_char *) "id: ", 4);
@@ -108,13 +108,13 @@ ngx_mcp_stream_close(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome,
         return;
     }
 
-    if (retry && !ctx->writer.mid_event) {
+    if (retry && !ctx->writer->mid_event) {
         add_retry(stream, retry);
     }
 
     ctx->outcome = outcome;
 
-    ngx_mcp_stream_abort(stream, ngx_mcp_writer_finish(&ctx->writer, 1));
+    ngx_mcp_stream_abort(stream, ngx_mcp_writer_finish(ctx->writer, 1));
 }
 
 void
@@ -129,7 +129,7 @@ ngx_mcp_stream_refuse(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome)
     }
 
     if (ngx_mcp_error_body(ctx, outcome, &error) == NGX_OK) {
-        ngx_mcp_writer_message(&ctx->writer, &error);
+        ngx_mcp_writer_message(ctx->writer, &error);
     }
 
     ngx_mcp_stream_close(stream, outcome, 0);

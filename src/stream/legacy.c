@@ -192,7 +192,7 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_event_t *event)
         return NGX_MCP_EDGE_FAILED;
     }
 
-    ngx_mcp_writer_event(&ctx->writer, &changed);
+    ngx_mcp_writer_event(ctx->writer, &changed);
 
     return 0;
 }

@@ -278,7 +278,7 @@ static void
 flush(ngx_mcp_stream_t *stream)
 {
     if (stream->opened
-        && ngx_mcp_writer_flush(&stream->ctx->writer) == NGX_ERROR) {
+        && ngx_mcp_writer_flush(stream->ctx->writer) == NGX_ERROR) {
         ngx_mcp_stream_abort(stream, NGX_ERROR);
     }
 }
@@ -376,7 +376,7 @@ ngx_mcp_listener_start(ngx_mcp_ctx_t *ctx)
     ngx_str_t           id = ngx_mcp_header_value(r, "Last-Event-ID");
     ngx_mcp_stream_t   *stream = ngx_pcalloc(r->pool, sizeof(ngx_mcp_stream_t));
 
-    if (stream == NULL
+    if (stream == NULL || ngx_mcp_ctx_buffer(ctx) != NGX_OK
         || ngx_mcp_buffer_append(&stream->last_id, id.data, id.len) != NGX_OK)
     {
         ngx_mcp_refuse(ctx, NGX_MCP_EDGE_FAILED);

@@ -94,7 +94,7 @@ relay_event(ngx_mcp_stream_t *stream, const ngx_mcp_event_t *event)
         return;
     }
 
-    ngx_mcp_writer_event(&ctx->writer, event);
+    ngx_mcp_writer_event(ctx->writer, event);
 
     if (data->len || event->piece) {
         stream->heard = ngx_current_msec;
@@ -124,7 +124,7 @@ after_end(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
-    if (ctx->legacy || stream->answered || ctx->writer.mid_event) {
+    if (ctx->legacy || stream->answered || ctx->writer->mid_event) {
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
 
     } else if (!stream->accepted) {
@@ -148,7 +148,7 @@ relay(ngx_mcp_stream_t *stream)
     ngx_int_t       rc = NGX_OK;
     ngx_mcp_event_t event;
 
-    if (ngx_mcp_writer_blocked(&stream->ctx->writer)) {
+    if (ngx_mcp_writer_blocked(stream->ctx->writer)) {
         return 0;
     }
 
@@ -249,7 +249,7 @@ ngx_mcp_relay_advance(ngx_mcp_stream_t *stream)
     if (ctx->legacy) {
         ngx_mcp_ticket_return(ctx->up, &ctx->route.ticket);
 
-    } else if (stream->opened && drained && !ctx->writer.mid_event) {
+    } else if (stream->opened && drained && !ctx->writer->mid_event) {
         mind_slot(stream);
     }
 }

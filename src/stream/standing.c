@@ -173,14 +173,14 @@ announce(ngx_mcp_stream_t *stream, const ngx_mcp_facts_t *facts)
 {
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
-    if (!stream->opened || ctx->writer.mid_event
+    if (!stream->opened || ctx->writer->mid_event
         || stream->standing.announced > facts->generation)
     {
         return;
     }
 
     stream->standing.announced = facts->generation + 1;
-    ngx_mcp_writer_lists(&ctx->writer, facts->lists);
+    ngx_mcp_writer_lists(ctx->writer, facts->lists);
 
     if (facts->flags & NGX_MCP_ANNOUNCE) {
         ngx_mcp_change_flags(ctx->up, &ctx->use.key, 0, NGX_MCP_ANNOUNCE);

@@ -197,7 +197,8 @@ ngx_mcp_writer_flush(ngx_mcp_writer_t *writer)
 ngx_int_t
 ngx_mcp_writer_finish(ngx_mcp_writer_t *writer, ngx_flag_t last)
 {
-    ngx_buf_t *b = ngx_alloc_buf(writer->r->pool);
+    ngx_buf_t *b =
+        writer->flushed ? ngx_alloc_buf(writer->r->pool) : &writer->buf;
 
     ngx_mcp_event_cancel(&writer->heartbeat);
 
