@@ -3,7 +3,7 @@ BUILD       ?= build
 NGINX_SRC   ?= /usr/share/nginx/src
 NGINX_FLAGS ?=
 NGINX       ?= $(or $(shell command -v nginx),/usr/sbin/nginx)
-CFLAGS      ?= -O2 -g
+CFLAGS      ?= -O2 -g -flto=auto -fno-plt
 
 NAME   := ngx_http_mcp_module
 OUT    := $(BUILD)

@@ -3,7 +3,7 @@
 
 #include <openssl/crypto.h>
 #include <openssl/err.h>
-#include <openssl/hmac.h>
+#include <openssl/evp.h>
 
 #define NGX_MCP_ID_VERSION 1
 #define NGX_MCP_ID_MAC_LEN 16
@@ -82,15 +82,43 @@ ngx_mcp_id_mac_field(const ngx_mcp_id_buffer_t *buffer)
     return buffer->raw.data + buffer->raw.len - NGX_MCP_ID_MAC_LEN;
 }
 
+/* One for the life of the process: HMAC() looks up and allocates each time. */
+static EVP_MAC_CTX *
+ngx_mcp_id_hmac(void)
+{
+    static EVP_MAC_CTX *hmac;
+
+    EVP_MAC         *kind;
+    const OSSL_PARAM params[] = {OSSL_PARAM_utf8_string("digest", "SHA256", 6),
+                                 OSSL_PARAM_END};
+
+    if (hmac) {
+        return hmac;
+    }
+
+    kind = EVP_MAC_fetch(NULL, "HMAC", NULL);
+    hmac = kind ? EVP_MAC_CTX_new(kind) : NULL;
+    EVP_MAC_free(kind);
+
+    if (hmac && !EVP_MAC_CTX_set_params(hmac, params)) {
+        EVP_MAC_CTX_free(hmac);
+        hmac = NULL;
+    }
+
+    return hmac;
+}
+
 static ngx_int_t
 ngx_mcp_id_mac(const ngx_mcp_key_t *key, const ngx_mcp_id_buffer_t *buffer,
                u_char *mac)
 {
-    u_char digest[EVP_MAX_MD_SIZE];
+    size_t       len = ngx_mcp_id_mac_field(buffer) - buffer->start;
+    u_char       digest[EVP_MAX_MD_SIZE];
+    EVP_MAC_CTX *hmac = ngx_mcp_id_hmac();
 
-    if (HMAC(EVP_sha256(), key->sign, sizeof(key->sign), buffer->start,
-             ngx_mcp_id_mac_field(buffer) - buffer->start, digest, NULL)
-        == NULL)
+    if (hmac == NULL || !EVP_MAC_init(hmac, key->sign, sizeof(key->sign), NULL)
+        || !EVP_MAC_update(hmac, buffer->start, len)
+        || !EVP_MAC_final(hmac, digest, &len, sizeof(digest)))
     {
         ERR_clear_error();
         return NGX_ERROR;
