@@ -13,7 +13,13 @@ const FIRST_TIMEOUT = 200;
 
 /** Asks for an empty answer every millisecond. Its function resolves to the slowest one's ms. */
 function probe(edge) {
-  const target = ['-s', repoPath('bench/lua/load.lua'), `http://${edge.address}/ping`, '--', 'ping'];
+  const target = [
+    '-s',
+    repoPath('bench/lua/load.lua'),
+    `http://${edge.address}/ping`,
+    '--',
+    'ping',
+  ];
   const args = ['-c', LOAD_CORE, 'wrk', '-t1', '-c1', '-d600s', ...target];
   const child = spawn('taskset', args, { stdio: ['ignore', 'pipe', 'inherit'] });
   const output = text(child.stdout);

@@ -20,7 +20,7 @@ export async function requireRouted(edge) {
 }
 
 /** Those inside scripts count too. */
-const commandsRun = async (redis) =>
+export const commandsRun = async (redis) =>
   Number(/total_commands_processed:(\d+)/.exec(await redis.command('INFO', 'stats'))[1]);
 
 /** Prints the module's CPU for each call over plain nginx's, and its Redis commands for each. */

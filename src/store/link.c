@@ -1,4 +1,4 @@
-#include "store/link.h"
+#include "store/put.h"
 #include "session/worker.h"
 
 #include "ngx_mcp_lua.h"
@@ -88,6 +88,8 @@ ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
 void
 ngx_mcp_store_close(ngx_mcp_upstream_t *up)
 {
+    ngx_mcp_put_flush(up);
+
     up->store->closed = 1;
 
     if (up->store->redis) {
@@ -305,6 +307,8 @@ ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
     if (op == NULL) {
         return NGX_DECLINED;
     }
+
+    ngx_mcp_put_flush(op->up);
 
     redis = op->up->store->redis;
     op->script = script;

@@ -40,6 +40,8 @@ struct ngx_mcp_store_s {
     ngx_flag_t       beating;     /* that is under way */
     ngx_flag_t       orphans_due; /* Redis has DELETEs to hand out */
     ngx_flag_t       closed;      /* the worker is exiting */
+    ngx_mcp_op_t    *batch;       /* records that are yet to be sent, or NULL */
+    ngx_event_t      flush;       /* sends them */
 };
 
 /* One run of a script. It outlives a query that is cancelled. */
@@ -108,12 +110,6 @@ void ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
 
 /* Under the lock: an entry's last use, as Redis is to note it. */
 int32_t ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
-
-/* Sends a record that the zone holds. NGX_OK if it was sent. */
-ngx_int_t ngx_mcp_store_send(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
-                             const ngx_mcp_record_t *record, int32_t offset,
-                             const ngx_str_t      *body,
-                             const ngx_mcp_hash_t *reservation);
 
 /* Where in a sync's reply the survey begins, and its servers. */
 #define NGX_MCP_SURVEY_AT 5

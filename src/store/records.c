@@ -1,12 +1,6 @@
 /* Writes records, to the zone and to Redis. */
 
-#include "store/link.h"
-
-typedef enum {
-    PUT_KEPT = 0,
-    PUT_WRITTEN,
-    PUT_OVER_BOUND
-} put_status_e;
+#include "store/put.h"
 
 int32_t
 ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
@@ -48,76 +42,6 @@ write_entry(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     }
 
     return entry;
-}
-
-static ngx_mcp_op_t *
-create_put(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q, ngx_mcp_op_pt handler,
-           const ngx_mcp_record_t *record)
-{
-    ngx_str_t     value;
-    ngx_mcp_op_t *op = ngx_mcp_op_create(up, q, handler, 3);
-
-    if (op == NULL) {
-        return NULL;
-    }
-
-    op->record.key = record->key;
-
-    if (ngx_mcp_record_encode(op->pool, record, &value) != NGX_OK
-        || ngx_mcp_record_decode(&value, &op->record) != NGX_OK)
-    {
-        op->failed = 1;
-        return op;
-    }
-
-    ngx_mcp_op_key(op, &record->key);
-    ngx_mcp_op_bytes(op, value.data, value.len);
-
-    return op;
-}
-
-static ngx_int_t
-run_put(ngx_mcp_op_t *op, const char *mode, int32_t offset,
-        const ngx_str_t *body, const ngx_mcp_hash_t *reservation)
-{
-    ngx_mcp_op_text(op, mode);
-    ngx_mcp_op_number(op, offset);
-    ngx_mcp_op_bytes(op, body ? body->data : NULL, body ? body->len : 0);
-    ngx_mcp_op_key(op, reservation);
-    ngx_mcp_op_number(op, NGX_MCP_MAX_TASKS);
-
-    return ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT);
-}
-
-static void
-on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
-{
-    if (reply
-        && ngx_mcp_reply_record(op->up, &reply->values[2], &op->record)
-               == NGX_OK)
-    {
-        /* Redis's record stands even against a rival with more revisions */
-
-        if (ngx_mcp_reply_number(reply, 1) == PUT_KEPT) {
-            ngx_mcp_cache_doubt(op->up, &op->record);
-        }
-
-        ngx_mcp_store_learn(op->up, &op->record, reply, 0);
-    }
-
-    ngx_mcp_query_done(op->query,
-                       reply && ngx_mcp_reply_number(reply, 1) == PUT_OVER_BOUND
-                           ? NGX_MCP_STORE_FULL
-                           : NGX_MCP_STORE_OK);
-}
-
-ngx_int_t
-ngx_mcp_store_send(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
-                   const ngx_mcp_record_t *record, int32_t offset,
-                   const ngx_str_t *body, const ngx_mcp_hash_t *reservation)
-{
-    return run_put(create_put(up, q, on_merge, record), "merge", offset, body,
-                   reservation);
 }
 
 static ngx_flag_t
@@ -203,17 +127,35 @@ ngx_mcp_store_put(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     ngx_mcp_zone_unlock(zone);
 
     if (rc == NGX_OK) {
-        (void) ngx_mcp_store_send(up, NULL, record, offset, body, reserved);
+        ngx_mcp_put_queue(up, &(ngx_mcp_put_t){.record = record,
+                                               .offset = offset,
+                                               .body = body,
+                                               .reservation = reserved});
     }
 
     return rc;
 }
 
+static void
+on_publish(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    if (reply) {
+        ngx_mcp_put_merged(op->up, &op->record, reply);
+    }
+
+    ngx_mcp_query_done(op->query, reply
+                                          && ngx_mcp_reply_number(reply, 1)
+                                                 == NGX_MCP_PUT_OVER_BOUND
+                                      ? NGX_MCP_STORE_FULL
+                                      : NGX_MCP_STORE_OK);
+}
+
 void
 ngx_mcp_store_publish(ngx_mcp_query_t *q)
 {
-    int32_t   offset;
-    ngx_int_t rc;
+    ngx_mcp_op_t *op;
+    int32_t       offset;
+    ngx_int_t     rc;
 
     ngx_mcp_zone_lock(ngx_mcp_zone(q->up));
     rc = merge_into_zone(q->up, &q->record, NULL, &offset);
@@ -221,10 +163,18 @@ ngx_mcp_store_publish(ngx_mcp_query_t *q)
 
     if (rc != NGX_OK) {
         ngx_mcp_query_done(q, NGX_MCP_STORE_FULL);
+        return;
+    }
 
-    } else if (ngx_mcp_store_send(q->up, q, &q->record, offset, NULL, NULL)
-               != NGX_OK)
-    {
+    op = ngx_mcp_op_create(q->up, q, on_publish, NGX_MCP_PUT_VALUES);
+
+    if (op) {
+        ngx_mcp_put_add(
+            op, &(ngx_mcp_put_t){.record = &q->record, .offset = offset},
+            &op->record);
+    }
+
+    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT) != NGX_OK) {
         ngx_mcp_query_done(q, NGX_MCP_STORE_OK);
     }
 }
@@ -295,7 +245,8 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     if (q) {
         ngx_mcp_query_answer(q, &op->record,
-                             ngx_mcp_reply_number(reply, 1) == PUT_WRITTEN
+                             ngx_mcp_reply_number(reply, 1)
+                                     == NGX_MCP_PUT_WRITTEN
                                  ? NGX_MCP_STORE_OK
                                  : NGX_MCP_STORE_CONFLICT);
     }
@@ -304,13 +255,15 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 void
 ngx_mcp_store_swap(ngx_mcp_query_t *q, ngx_flag_t strict)
 {
-    ngx_mcp_op_t *op = create_put(q->up, q, on_swap, &q->record);
+    ngx_mcp_op_t *op = ngx_mcp_op_create(q->up, q, on_swap, NGX_MCP_PUT_VALUES);
 
     if (op) {
         op->number = strict;
+        ngx_mcp_put_add(op, &(ngx_mcp_put_t){.record = &q->record, .swap = 1},
+                        &op->record);
     }
 
-    if (run_put(op, "swap", 0, NULL, NULL) != NGX_OK) {
+    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT) != NGX_OK) {
         swap_in_zone(q, strict);
     }
 }

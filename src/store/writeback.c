@@ -3,7 +3,7 @@
  * log, the cache is compared with Redis, a batch at a time.
  */
 
-#include "store/link.h"
+#include "store/put.h"
 #include "session/worker.h"
 #include "upstream/servers.h"
 
@@ -112,7 +112,9 @@ settle(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key, u_char verdict)
     rc = ngx_mcp_cache_read(op->up, op->pool, &record, &body);
 
     if (rc == NGX_MCP_CACHE_HIT || rc == NGX_MCP_CACHE_STALE) {
-        (void) ngx_mcp_store_send(op->up, NULL, &record, offset, &body, NULL);
+        ngx_mcp_put_queue(op->up, &(ngx_mcp_put_t){.record = &record,
+                                                   .offset = offset,
+                                                   .body = &body});
     }
 }
 

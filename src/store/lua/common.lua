@@ -101,10 +101,6 @@ function lib.on_backend(r)
   return r.state == LIVE and r.backend ~= '' and bit.band(r.flags, LEGACY) == 0
 end
 
-function lib.abandons(r)
-  return bit.band(r.flags, ABANDON) ~= 0
-end
-
 function lib.orphan_key(key, generation)
   return string.sub(key, 1, 24) .. string.format('%08x', generation)
 end
