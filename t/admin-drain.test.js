@@ -94,7 +94,7 @@ test('a drain with "move" empties a busy server through two edges with no failed
   await everywhere(edges, a, 'sessions', 0);
   await eventually(() => a.ledger.live(), []);
   await everywhere(edges, b, 'sessions', 16);
-  assert.equal((await upstreamStatus(edges[1])).live, 16);
+  await eventually(async () => (await upstreamStatus(edges[1])).live, 16);
 
   const reports = await Promise.all(runs.map((run) => run.finish()));
   const all = (field) => reports.flatMap((report) => report[field]);

@@ -177,7 +177,8 @@ if (nginxAtLeast('1.27.3')) {
     await resolveTo([]);
     const refusal = await request(edges[0], { body: initializeRequest() });
     await assertRefusal(refusal, 503, 'servers_down');
-    await assertNotFound(await session.call(), 'server_gone');
+    // So soon after a start, the name server may still be coming up.
+    await assertFailedCall(await session.post(toolCall('whoami', {}, 7)), 7, 'server_unlisted');
 
     await resolveTo(servers);
     assert.equal((await session.whoami()).session, backendId);

@@ -9,8 +9,8 @@
 /* Others may move the session while a request is on its way to it. */
 #define MAX_TROUBLES 8
 
-/* For an edge that has just been given a server to say so, in its next sync. */
-#define LISTING_DELAY 800
+/* For an edge that has just been given a server to say so. */
+#define LISTING_DELAY 400
 
 /* For this edge's own reload to bring the server. */
 #define LISTING_TIME 5000

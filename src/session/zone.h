@@ -95,7 +95,6 @@ typedef struct {
     ngx_flag_t down;      /* the last word from Redis was a failure */
     ngx_flag_t behind;    /* a write may have been lost since the last sync */
     ngx_flag_t survey;    /* the next sync is to ask about the servers */
-    ngx_flag_t quiet;     /* the last sync brought no news */
     ngx_flag_t scanning;  /* the cache is being compared with Redis */
     ngx_uint_t scan;      /* the next bucket to compare */
     ngx_msec_t scan_turn; /* until when one worker has the scan to itself */

@@ -10,12 +10,6 @@
 #define SYNC_PERIOD 200
 #define SURVEY_PERIOD 1000
 
-/* Added to the period after a sync that brought no news. */
-#define QUIET_DELAY 300
-
-/* From here on, that delay fits into the tenth by which reaping may be late. */
-#define LONG_IDLE 60000
-
 /* Another worker takes over from one that has had its turn this long. */
 #define TURN 2000
 
@@ -142,7 +136,6 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     link->sync_turn = 0;
-    link->quiet = !soon && reply->values[3].len + reply->values[4].len == 0;
 
     if (soon) {
         link->next_sync = ngx_current_msec;
@@ -166,31 +159,8 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 }
 
-/* Caps settle, and slots change hands, at the pace of the syncs. */
 static ngx_flag_t
-has_caps(ngx_mcp_srv_conf_t *conf)
-{
-    return conf->sessions_per_server != NGX_MCP_UNLIMITED
-           || conf->sessions_per_client != NGX_MCP_UNLIMITED
-           || conf->streams_per_server != NGX_MCP_UNLIMITED
-           || conf->streams_per_client != NGX_MCP_UNLIMITED;
-}
-
-static ngx_msec_int_t
-sync_delay(ngx_mcp_upstream_t *up, ngx_mcp_link_t *link)
-{
-    if (ngx_exiting) {
-        return EXITING_DELAY;
-    }
-
-    return link->quiet && !link->behind && !link->survey && !has_caps(up->conf)
-                   && ngx_mcp_idle_timeout(up) >= LONG_IDLE
-               ? QUIET_DELAY
-               : 0;
-}
-
-static ngx_flag_t
-is_due(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
+is_due(ngx_mcp_zone_t *zone)
 {
     ngx_mcp_link_t *link = &zone->link;
 
@@ -199,7 +169,8 @@ is_due(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
     return !(ngx_exiting && link->down)
            && (link->sync_turn == 0 || ngx_mcp_since(link->sync_turn) > 0)
            && (link->next_sync == 0
-               || ngx_mcp_since(link->next_sync) >= sync_delay(up, link))
+               || ngx_mcp_since(link->next_sync)
+                      >= (ngx_exiting ? EXITING_DELAY : 0))
            && !any_worker_failed(zone);
 }
 
@@ -302,7 +273,7 @@ ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
     ngx_mcp_zone_t *zone = ngx_mcp_zone(up);
 
     ngx_mcp_zone_lock(zone);
-    due = is_due(up, zone);
+    due = is_due(zone);
     ngx_mcp_zone_unlock(zone);
 
     op = due ? ngx_mcp_op_create(up, NULL, on_sync, NGX_MCP_SURVEY_AT) : NULL;
@@ -317,7 +288,7 @@ ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
 
     ngx_mcp_zone_lock(zone);
 
-    due = op->data && is_due(up, zone);
+    due = op->data && is_due(zone);
 
     if (due) {
         begin_sync(op, flags, &touches);

@@ -183,29 +183,53 @@ ngx_mcp_server_drain(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     return figures(up, name, NULL).drain;
 }
 
+#if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
+
+/* After a start, a name server's refusal or failure may yet pass. */
+#define DNS_PATIENCE 30000
+
+static ngx_flag_t
+has_address(ngx_http_upstream_rr_peers_t *peers, ngx_http_upstream_host_t *host)
+{
+    ngx_http_upstream_rr_peer_t *peer = peers->peer;
+
+    while (peer && peer->host != host) {
+        peer = peer->next;
+    }
+
+    return peer != NULL;
+}
+
 /* After a start, a "server ... resolve" has no address until DNS answers. */
 static ngx_flag_t
 awaits_dns(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t awaits = 0;
-
-#if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
+    ngx_flag_t young = ngx_mcp_since(ngx_mcp_zone(up)->born) < DNS_PATIENCE;
     ngx_http_upstream_rr_peer_t  *name;
     ngx_http_upstream_rr_peers_t *peers;
 
     for (peers = up->uscf->peer.data; peers; peers = peers->next) {
         ngx_http_upstream_rr_peers_rlock(peers);
 
+        /* "valid" is 0 before the first answer, and after a timeout */
+
         for (name = peers->resolve; name; name = name->next) {
-            awaits |= name->host->valid == 0;
+            awaits |= (young || name->host->valid == 0)
+                      && !has_address(peers, name->host);
         }
 
         ngx_http_upstream_rr_peers_unlock(peers);
     }
-#endif
 
     return awaits;
 }
+
+#else
+
+#define awaits_dns(up) 0
+
+#endif
 
 ngx_flag_t
 ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up, const ngx_str_t *name)
