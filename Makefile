@@ -5,6 +5,9 @@ NGINX_FLAGS ?=
 NGINX       ?= $(or $(shell command -v nginx),/usr/sbin/nginx)
 CFLAGS      ?= -O2 -g -flto=auto -fno-plt
 
+# nginx reads its inherited sockets from a variable of this name.
+unexport NGINX
+
 NAME   := ngx_http_mcp_module
 OUT    := $(BUILD)
 MODULE := $(OUT)/$(NAME).so

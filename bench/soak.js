@@ -13,7 +13,7 @@ const descriptors = (pid) => fs.readdirSync(`/proc/${pid}/fd`).length;
 
 /** Every third session is abandoned, and every fifth is lost by its server and recovered. */
 async function oneSession(edges, lost, number) {
-  const session = await initialize(edges);
+  const session = await initialize(edges, { headers: { 'x-user': `user${number % CLIENTS}` } });
   const stream = await session.listen();
   const { session: backendId } = await session.whoami();
   if (number % 5 === 0) lost.add(backendId);
@@ -41,7 +41,7 @@ await run({
       affinity: 'size=4m',
       upstream: `mcp_idle_timeout 5s; mcp_recover on keep=20s;
         mcp_max_streams per_server=4 per_client=1000; mcp_max_sessions per_client=100000;`,
-      location: 'mcp_heartbeat 100ms; access_log off;',
+      location: 'mcp_owner $http_x_user; mcp_heartbeat 100ms; access_log off;',
       server: 'location = /metrics { mcp_metrics; }',
     });
     const pids = edges.flatMap((edge) => edge.workers());
