@@ -10,6 +10,7 @@ import {
   assertRefusal,
   initialize,
   initializeRequest,
+  nginxAtLeast,
   request,
   rpc,
   Session,
@@ -328,7 +329,8 @@ async function pending(edge, message, headers) {
   };
 }
 
-const FEW = { connections: CONNECTIONS, keepalive: 0 };
+// From 1.29.7 on, nginx keeps connections to a server unless it is told not to.
+const FEW = { connections: CONNECTIONS, keepalive: nginxAtLeast('1.29.7') ? '0' : 0 };
 
 test('with no connection left, a call fails cleanly and its session stays', async (lab) => {
   const server = await lab.scripted();
