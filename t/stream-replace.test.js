@@ -1,5 +1,6 @@
 // A session's new GET: replacing the older one, or resuming a call.
 import { assert, connect, initialize, shared, test, toolCall, waitFor } from './lib/harness.js';
+import { redisRelay } from './lib/redis-relay.js';
 import {
   beats,
   ended,
@@ -40,6 +41,30 @@ for (const [what, upstream] of [
     }
   });
 }
+
+test('a GET that began without Redis is not sent away for good by an older one', async (lab) => {
+  const servers = [await scriptedGets(lab)];
+  const redis = await lab.redis();
+  const relay = await redisRelay(lab, redis);
+  const [edge] = await lab.edges(1, { servers, redis: `${redis.url} timeout=5s` });
+  const [cutOff] = await lab.edges(1, { servers, redis: `${relay.url} timeout=5s` });
+  const session = await initialize(edge);
+  await session.whoami({ via: cutOff });
+
+  relay.cut();
+  await cutOff.waitForLog('is down');
+  let older = await session.listen();
+  for (let i = 0; i < 2; i++) {
+    const newer = await session.listen();
+    await ended(older, 'stream_replaced');
+    older = newer;
+  }
+  older.close();
+
+  const stream = await session.listen({ via: cutOff });
+  relay.mend();
+  assert.notEqual(await ended(stream, 'stream_replaced'), FOR_GOOD);
+});
 
 onBothStores('a GET with a new token replaces after a 409', async (lab, start) => {
   const server = await worker();

@@ -43,6 +43,7 @@ on_change(ngx_mcp_change_t *change)
 
     if (change->edit == edit_claim) {
         standing->number = facts->listener;
+        standing->unsure = ngx_mcp_store_down(stream->ctx->up) != 0;
 
     } else {
         standing->dozed = ngx_current_msec;
@@ -150,6 +151,7 @@ ngx_mcp_standing_begin(ngx_mcp_stream_t *stream)
     }
 
     standing->known = 1;
+    standing->unsure = ctx->adopted || ngx_mcp_store_down(ctx->up);
     standing->succeeds = facts->listener != 0;
     standing->number = facts->listener;
     standing->announced =
@@ -207,9 +209,12 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_facts_t *facts)
         return;
 
     } else if (is_replaced(stream, facts)) {
+        /* without Redis, a GET may have got a lower number than an older one */
+
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_REPLACED,
-                             stream->resumes ? NGX_MCP_RETRY_SOON
-                                             : NGX_MCP_RETRY_LATE);
+                             stream->resumes || standing->unsure
+                                 ? NGX_MCP_RETRY_SOON
+                                 : NGX_MCP_RETRY_LATE);
 
     } else if (facts->generation > standing->generation
                || (facts->state == NGX_MCP_DORMANT && stream->source)

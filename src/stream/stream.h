@@ -51,6 +51,7 @@ typedef struct {
     ngx_mcp_claim_e   claim;      /* the widest that it has made */
     unsigned          known:1;    /* the above have been set */
     unsigned          succeeds:1; /* the session has had a GET before */
+    unsigned          unsure:1;   /* Redis had no part in "number" */
 } ngx_mcp_standing_t;
 
 struct ngx_mcp_stream_s {
