@@ -13,6 +13,9 @@ const REPORTING = 2000;
 /** From Redis's decision to reap a session until its server has the DELETE, or it is sighted. */
 const REAPING = 250;
 
+/** From the end of a handshake until an edge has answered the client's GET. */
+const FIRST_GET = 250;
+
 /** A request that waits in vain is excused only by a kill within this time. */
 const SLOWEST_ANSWER = 5000;
 
@@ -126,6 +129,11 @@ export function useUnreported(world, { edge, worker, time }, end) {
   );
 }
 
+/** The official client does not try again if its first GET fails, and then holds no stream. */
+const firstGetCut = ({ faults }, { steps: [open] }, requests) =>
+  !requests.some(({ method }) => method === 'GET') &&
+  faults.some((fault) => fault.killed && overlaps(fault, open.end, open.end + FIRST_GET));
+
 /** Why a client's step may have failed, or undefined. */
 export function excuseFailure(world, client, step) {
   const { faults, recover, idle } = world;
@@ -155,7 +163,7 @@ export function excuseFailure(world, client, step) {
     return !(reaped && notWaitedFor(world, request.edge, reaped.time));
   });
   const unused = step.end - (lastUse?.start ?? client.steps[0].start);
-  const due = unused >= idle && !client.holdsStream;
+  const due = unused >= idle && (!client.holdsStream || firstGetCut(world, client, requests));
 
   if (!recover) return due && 'the session was idle';
 
