@@ -20,7 +20,7 @@ async function opened(world) {
   const client = await Client.open(world, 'planted');
   const { server, session: id } = (await client.call()).result;
   const [home, other] =
-    world.servers[0].name === server ? world.servers : world.servers.toReversed();
+    world.servers[0].name === server ? world.servers : [...world.servers].reverse();
   return { client, atHome: new Session(home, { id }), atOther: new Session(other, { id }) };
 }
 
@@ -148,12 +148,20 @@ test('a lost record is excused only if no edge could save it', async (lab, t) =>
   const { deletable, replayable } = world.sightings;
   let client, id;
 
-  async function open(edges) {
-    for (const edge of edges) await waitFor(async () => (await gauges(edge))('store_up'));
-    client = await Client.open(world, 'planted', { edges });
+  async function open([opener, reader = opener]) {
+    const recorded = (since = Date.now()) =>
+      waitFor(() => replayable[id]?.seen > since, 'its record');
+
+    for (const edge of [opener, reader]) {
+      await waitFor(async () => (await gauges(edge))('store_up'));
+    }
+
+    // The reader gets the fourth request: before Redis has the record, it would rebuild one.
+    client = await Client.open(world, 'planted', { edges: [opener, opener, opener, reader] });
     id = (await client.call()).result.session;
-    const now = Date.now();
-    await waitFor(() => replayable[id]?.seen > now, 'its record');
+    await recorded();
+    await client.call();
+    await recorded();
     return () => deletable[id];
   }
 
