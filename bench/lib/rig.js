@@ -162,7 +162,7 @@ export async function openSessions(proxy, count) {
   await wrk(proxy, ['open', proxy.ids, count], { seconds: 900 });
 }
 
-export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+export const median = (values) => [...values].sort((a, b) => a - b)[values.length >> 1];
 
 /**
  * Loads two proxies at the same moment, round after round, after one round to warm up. Resolves

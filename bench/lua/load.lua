@@ -54,6 +54,8 @@ function modes.call(file, bytes, pause)
   local width = string.find(ids, '\n', 1, true)
   local count = #ids / width
   local call = message('POST', string.format(CALL, string.rep('x', tonumber(bytes))))
+  -- or each round would call the same few of many sessions
+  math.randomseed(os.time())
   request = function()
     local at = math.random(0, count - 1) * width
     return call(string.sub(ids, at + 1, at + width - 1))
