@@ -9,64 +9,28 @@
 static void check_client(ngx_mcp_admission_t *a);
 
 static void
+advance(ngx_mcp_admission_t *a, ngx_mcp_eviction_e eviction)
+{
+    a->eviction = eviction;
+    a->since = ngx_current_msec;
+
+    ngx_add_timer(&a->timer, 1);
+}
+
+static void
 on_evicting(ngx_mcp_query_t *q)
 {
     ngx_mcp_admission_t *a = q->data;
 
-    if (q->result != NGX_MCP_STORE_CONFLICT
-        || ngx_mcp_since(a->since) > EVICTION_TIME)
-    {
-        a->evictions += q->result == NGX_MCP_STORE_CONFLICT ? MAX_EVICTIONS : 0;
-        a->evicted = 1;
-        a->since = ngx_current_msec;
-    }
+    if (q->result != NGX_MCP_STORE_CONFLICT) {
+        advance(a, NGX_MCP_EVICTION_OVER);
 
-    ngx_add_timer(&a->timer, a->evicted ? 1 : EVICTION_POLL);
-}
+    } else if (ngx_mcp_since(a->since) > EVICTION_TIME) {
+        a->evictions = MAX_EVICTIONS;
+        advance(a, NGX_MCP_EVICTION_OVER);
 
-static void
-on_timer(ngx_event_t *ev)
-{
-    ngx_mcp_admission_t *a = ev->data;
-    ngx_connection_t    *c = a->connection;
-
-    if (!a->evicted) {
-        a->query.handler = on_evicting;
-        ngx_mcp_store_evicting(&a->query);
-        return;
-    }
-
-    if (a->refusal == NGX_MCP_SERVERS_FULL
-        && !ngx_mcp_store_surveyed(a->query.up, a->since)
-        && ngx_mcp_since(a->since) < EVICTION_TIME)
-    {
-        ngx_add_timer(ev, EVICTION_POLL);
-        return;
-    }
-
-    check_client(a);
-
-    if (c) {
-        ngx_http_run_posted_requests(c);
-    }
-}
-
-static void
-search(ngx_mcp_admission_t *a)
-{
-    ngx_mcp_store_evict(&a->query, a->servers ? NULL : &a->client, a->servers);
-}
-
-static void
-on_search_timer(ngx_event_t *ev)
-{
-    ngx_mcp_admission_t *a = ev->data;
-    ngx_connection_t    *c = a->connection;
-
-    search(a);
-
-    if (c) {
-        ngx_http_run_posted_requests(c);
+    } else {
+        ngx_add_timer(&a->timer, EVICTION_POLL);
     }
 }
 
@@ -75,24 +39,59 @@ on_evict(ngx_mcp_query_t *q)
 {
     ngx_mcp_admission_t *a = q->data;
 
-    if (q->result == NGX_MCP_STORE_CONFLICT
-        && ngx_mcp_since(a->since) < EVICTION_TIME)
+    if (q->result == NGX_MCP_STORE_OK) {
+        advance(a, NGX_MCP_EVICTION_BEGUN);
+
+    } else if (q->result == NGX_MCP_STORE_CONFLICT
+               && ngx_mcp_since(a->since) < EVICTION_TIME)
     {
-        a->timer.handler = on_search_timer;
         ngx_add_timer(&a->timer, 1);
-        return;
-    }
 
-    if (q->result != NGX_MCP_STORE_OK) {
+    } else {
         a->handler(a, a->refusal);
-        return;
     }
+}
 
-    a->evicted = 0;
-    a->since = ngx_current_msec;
-    a->timer.handler = on_timer;
+static void
+evict(ngx_mcp_admission_t *a)
+{
+    switch (a->eviction) {
 
-    ngx_add_timer(&a->timer, 1);
+    case NGX_MCP_EVICTION_SOUGHT:
+        a->query.handler = on_evict;
+        ngx_mcp_store_evict(&a->query, a->servers ? NULL : &a->client,
+                            a->servers);
+        break;
+
+    case NGX_MCP_EVICTION_BEGUN:
+        a->query.handler = on_evicting;
+        ngx_mcp_store_evicting(&a->query);
+        break;
+
+    case NGX_MCP_EVICTION_OVER:
+        if (a->refusal == NGX_MCP_SERVERS_FULL
+            && !ngx_mcp_store_surveyed(a->query.up, a->since)
+            && ngx_mcp_since(a->since) < EVICTION_TIME)
+        {
+            ngx_add_timer(&a->timer, EVICTION_POLL);
+
+        } else {
+            check_client(a);
+        }
+    }
+}
+
+static void
+on_timer(ngx_event_t *ev)
+{
+    ngx_mcp_admission_t *a = ev->data;
+    ngx_connection_t    *c = a->connection;
+
+    evict(a);
+
+    if (c) {
+        ngx_http_run_posted_requests(c);
+    }
 }
 
 static void
@@ -106,11 +105,11 @@ make_room(ngx_mcp_admission_t *a, ngx_mcp_outcome_e refusal,
 
     a->refusal = refusal;
     a->servers = servers;
+    a->eviction = NGX_MCP_EVICTION_SOUGHT;
     a->since = ngx_current_msec;
-    a->query.handler = on_evict;
     a->query.number = 0;
 
-    search(a);
+    evict(a);
 }
 
 static void

@@ -1,5 +1,4 @@
-/* Finds room for one more session: in the zone, with its client, on a server.
- */
+/* Finds room for a session: in the zone, with its client, on a server. */
 
 #ifndef NGX_MCP_ADMISSION_H
 #define NGX_MCP_ADMISSION_H
@@ -8,6 +7,12 @@
 #include "upstream/servers.h"
 
 typedef struct ngx_mcp_admission_s ngx_mcp_admission_t;
+
+typedef enum {
+    NGX_MCP_EVICTION_SOUGHT = 0, /* no victim has been found yet */
+    NGX_MCP_EVICTION_BEGUN,      /* the victim is being ended */
+    NGX_MCP_EVICTION_OVER        /* the counts are awaited */
+} ngx_mcp_eviction_e;
 
 /* The owner zeroes it and sets the first five fields. */
 struct ngx_mcp_admission_s {
@@ -22,9 +27,9 @@ struct ngx_mcp_admission_s {
     ngx_event_t       timer;   /* paces the wait for an eviction */
     ngx_mcp_outcome_e refusal; /* the answer if eviction does not help */
     ngx_array_t *servers; /* where a victim is sought; NULL: with the client */
-    ngx_uint_t   evictions; /* begun so far */
-    ngx_msec_t   since;     /* when the last one began, or was over */
-    ngx_flag_t   evicted;   /* it is over; the counts are awaited */
+    ngx_uint_t   evictions;      /* begun so far */
+    ngx_mcp_eviction_e eviction; /* how far the last one is */
+    ngx_msec_t         since;    /* when it got there */
 };
 
 /* "client" is NULL for a session that its client has already. */
