@@ -14,6 +14,9 @@ ngx_mcp_outcome_e ngx_mcp_inspect_check(ngx_mcp_ctx_t *ctx);
 /* The precontent-phase handler. */
 ngx_int_t ngx_mcp_handler(ngx_http_request_t *r);
 
+/* Rebuilds ctx->record from ctx->id; its server is "" if none is listed. */
+ngx_int_t ngx_mcp_adopt(ngx_mcp_ctx_t *ctx);
+
 /*
  * Each of the following takes the request over: it ends up forwarded, failed
  * or, if it is a stream, with its listener.

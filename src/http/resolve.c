@@ -165,6 +165,14 @@ adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     return ngx_mcp_record_copy(ctx->pool, record, record);
 }
 
+ngx_int_t
+ngx_mcp_adopt(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_id_t id;
+
+    return verify(ctx, &id) ? NGX_ERROR : adopt(ctx, &id);
+}
+
 /* Its write may be on its way, or have been lost with this edge's last run. */
 static ngx_flag_t
 may_be_unwritten(ngx_mcp_upstream_t *up, int64_t age)

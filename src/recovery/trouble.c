@@ -129,19 +129,6 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     }
 }
 
-/* An id that named no server may name one that DNS has brought since. */
-static void
-look_again(ngx_mcp_ctx_t *ctx)
-{
-    if (ctx->record.server.len) {
-        reread(ctx);
-
-    } else {
-        ctx->troubles--;
-        ngx_mcp_resolve(ctx);
-    }
-}
-
 /*
  * Whether it is settled that no live edge lists the server. If not, the request
  * waits or has failed.
@@ -172,7 +159,7 @@ has_left(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
         ngx_mcp_fail(ctx, NGX_MCP_SERVER_UNLISTED);
 
     } else {
-        ngx_mcp_ctx_continue(ctx, look_again, LISTING_POLL);
+        ngx_mcp_ctx_continue(ctx, reread, LISTING_POLL);
     }
 
     return 0;
@@ -193,7 +180,12 @@ on_reread(ngx_mcp_query_t *q)
     ngx_flag_t     changed = 0;
     ngx_mcp_ctx_t *ctx = q->data;
 
-    if (q->result == NGX_MCP_STORE_ERROR) {
+    /* an id that named no server may name one that DNS has brought since */
+
+    if (q->result == NGX_MCP_STORE_ERROR
+        || (ctx->adopted && ctx->record.server.len == 0
+            && ngx_mcp_adopt(ctx) != NGX_OK))
+    {
         ngx_mcp_trouble_fail(ctx, NGX_MCP_EDGE_FAILED);
         return;
     }
