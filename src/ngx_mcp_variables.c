@@ -41,7 +41,7 @@ label_of_header(ngx_http_request_t *r)
         return id;
     }
 
-    ngx_mcp_hash(&key, NGX_MCP_HASH_SESSION, &id, NULL);
+    ngx_mcp_session_key(&key, &id);
 
     return label_of(r->pool, &key);
 }

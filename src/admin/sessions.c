@@ -53,7 +53,7 @@ load_session(ngx_mcp_call_t *call, ngx_mcp_query_pt handler)
     ngx_mcp_query_t *q = &call->query;
 
     if (id.len && key.len == 0) {
-        ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_SESSION, &id, NULL);
+        ngx_mcp_session_key(&q->record.key, &id);
 
     } else if (id.len || ngx_mcp_log_key(&key, &q->record.key) != NGX_OK) {
         ngx_mcp_call_reject(call,

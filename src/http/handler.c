@@ -132,7 +132,7 @@ route_without_session(ngx_mcp_ctx_t *ctx)
             ngx_mcp_forward(ctx);
 
         } else {
-            ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+            ngx_mcp_session_key(&ctx->use.key, &ctx->id);
             enter_session(ctx);
         }
 
@@ -250,7 +250,7 @@ read_id(ngx_mcp_ctx_t *ctx)
     if (ctx->header) {
         ctx->id = ctx->header->value;
 
-        ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+        ngx_mcp_session_key(&ctx->use.key, &ctx->id);
         ngx_mcp_bucket_prefetch(ngx_mcp_zone(ctx->up), &ctx->use.key);
     }
 }

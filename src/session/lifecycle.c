@@ -148,11 +148,36 @@ body_to_store(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
     return NULL;
 }
 
+static ngx_int_t
+first_record(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
+             const ngx_str_t *response)
+{
+    ngx_str_t         version = ngx_string("");
+    ngx_mcp_record_t *record = &ctx->record;
+
+    ngx_mcp_session_describe(ctx, record);
+
+    record->facts.revision = NGX_MCP_FIRST_REVISION;
+    record->facts.listener = ngx_mcp_shared_generation(ctx);
+    record->server = ctx->route.server;
+    record->backend_id = *backend_id;
+
+    if (response) {
+        record->facts.lists = ngx_mcp_initialize_lists(response);
+        version = ngx_mcp_initialize_version(ctx->pool, response);
+    }
+
+    if (complete(ctx, record, &version) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_record_copy(ctx->pool, record, record);
+}
+
 ngx_mcp_outcome_e
 ngx_mcp_session_open(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
                      const ngx_str_t *response)
 {
-    ngx_str_t         version = ngx_string("");
     ngx_mcp_record_t *record = &ctx->record;
 
     if (backend_id->len && !ngx_mcp_backend_id_valid(backend_id)) {
@@ -172,24 +197,10 @@ ngx_mcp_session_open(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
         return NGX_MCP_EDGE_FAILED;
     }
 
-    ngx_mcp_hash(&ctx->use.key, NGX_MCP_HASH_SESSION, &ctx->id, NULL);
+    ngx_mcp_session_key(&ctx->use.key, &ctx->id);
     ctx->keyed = 1;
 
-    ngx_mcp_session_describe(ctx, record);
-
-    record->facts.revision = NGX_MCP_FIRST_REVISION;
-    record->facts.listener = ngx_mcp_shared_generation(ctx);
-    record->server = ctx->route.server;
-    record->backend_id = *backend_id;
-
-    if (response) {
-        record->facts.lists = ngx_mcp_initialize_lists(response);
-        version = ngx_mcp_initialize_version(ctx->pool, response);
-    }
-
-    if (complete(ctx, record, &version) != NGX_OK
-        || ngx_mcp_record_copy(ctx->pool, record, record) != NGX_OK)
-    {
+    if (first_record(ctx, backend_id, response) != NGX_OK) {
         return NGX_MCP_EDGE_FAILED;
     }
 
@@ -335,10 +346,10 @@ void
 ngx_mcp_session_distrust(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_log(NGX_LOG_WARN, ctx,
-                "mcp leaves the session as it is: the request's \"%s\" is not "
-                "the one that the backend last accepted; where tokens rotate, "
-                "set \"mcp_owner\"",
-                "Authorization");
+                "mcp leaves the session on \"%V\" as it is: the request's "
+                "\"Authorization\" is not the one that the backend last "
+                "accepted; where tokens rotate, set \"mcp_owner\"",
+                &ctx->record.server);
 
     ngx_mcp_fail(ctx, ctx->trouble == NGX_MCP_TROUBLE_UNREACHABLE
                           ? NGX_MCP_SERVER_UNREACHABLE

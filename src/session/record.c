@@ -1,4 +1,5 @@
 #include "session/record.h"
+#include "ngx_mcp_text.h"
 
 #define VERSION 1
 #define NUMBERS 6
@@ -10,14 +11,6 @@
         &(r)->server, &(r)->backend_id, &(r)->origin, &(r)->sealed,            \
             &(r)->restore                                                      \
     }
-
-static u_char *
-write_number(u_char *p, size_t n)
-{
-    uint32_t net = htonl((uint32_t) n);
-
-    return ngx_cpymem(p, &net, 4);
-}
 
 static uint32_t
 read_number(u_char **p)
@@ -46,12 +39,12 @@ write_facts(u_char *p, const ngx_mcp_facts_t *facts)
     *p++ = facts->reason;
     *p++ = facts->lists;
 
-    p = write_number(p, facts->generation);
-    p = write_number(p, facts->revision);
-    p = write_number(p, facts->ttl);
-    p = write_number(p, facts->created);
-    p = write_number(p, facts->listener);
-    p = write_number(p, facts->conflict);
+    p = ngx_mcp_number_append(p, facts->generation);
+    p = ngx_mcp_number_append(p, facts->revision);
+    p = ngx_mcp_number_append(p, facts->ttl);
+    p = ngx_mcp_number_append(p, facts->created);
+    p = ngx_mcp_number_append(p, facts->listener);
+    p = ngx_mcp_number_append(p, facts->conflict);
 
     p = ngx_cpymem(p, &facts->client, NGX_MCP_HASH_LEN);
     p = ngx_cpymem(p, &facts->body, NGX_MCP_HASH_LEN);
@@ -108,11 +101,8 @@ ngx_mcp_record_encode(ngx_pool_t *pool, const ngx_mcp_record_t *record,
     p = write_facts(value->data, &record->facts);
 
     for (i = 0; i < NGX_MCP_RECORD_STRINGS; i++) {
-        p = write_number(p, s[i]->len);
-
-        if (s[i]->len) {
-            p = ngx_cpymem(p, s[i]->data, s[i]->len);
-        }
+        p = ngx_mcp_number_append(p, (uint32_t) s[i]->len);
+        p = ngx_mcp_str_append(p, s[i]);
     }
 
     return NGX_OK;
@@ -236,5 +226,6 @@ ngx_mcp_orphan_key(ngx_mcp_hash_t *orphan, const ngx_mcp_hash_t *key,
 {
     *orphan = *key;
 
-    write_number(orphan->bytes + NGX_MCP_HASH_LEN - 4, generation);
+    (void) ngx_mcp_number_append(orphan->bytes + NGX_MCP_HASH_LEN - 4,
+                                 generation);
 }

@@ -32,6 +32,9 @@
 #define NGX_MCP_HASH_EDGE 'e'
 #define NGX_MCP_HASH_CALL 'i'
 
+#define ngx_mcp_session_key(key, id)                                           \
+    ngx_mcp_hash(key, NGX_MCP_HASH_SESSION, id, NULL)
+
 /* Workers' clocks differ by a few milliseconds, so this may be negative. */
 #define ngx_mcp_since(then) ((ngx_msec_int_t) (ngx_current_msec - (then)))
 

@@ -101,6 +101,7 @@ open_batch(ngx_mcp_upstream_t *up)
 void
 ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
 {
+    ngx_array_t      *copies;
     ngx_mcp_record_t *copy;
     ngx_mcp_op_t     *op = up->store->batch ? up->store->batch : open_batch(up);
 
@@ -108,7 +109,8 @@ ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
         return;
     }
 
-    copy = op->data ? ngx_array_push(op->data) : NULL;
+    copies = op->data;
+    copy = copies ? ngx_array_push(copies) : NULL;
 
     if (copy) {
         ngx_mcp_put_add(op, put, copy);
@@ -118,7 +120,7 @@ ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
         op->failed = 1;
     }
 
-    if (op->failed || op->least / NGX_MCP_PUT_VALUES == MAX_BATCH) {
+    if (copy == NULL || op->failed || copies->nelts == MAX_BATCH) {
         ngx_mcp_put_flush(up);
     }
 }

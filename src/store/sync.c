@@ -4,6 +4,7 @@
  */
 
 #include "store/link.h"
+#include "ngx_mcp_text.h"
 #include "session/worker.h"
 #include "upstream/servers.h"
 
@@ -27,7 +28,6 @@ static ngx_flag_t
 take_touches(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_str_t *touches)
 {
     u_char          *p = touches->data;
-    uint32_t         net;
     ngx_flag_t       renew;
     ngx_uint_t       n;
     ngx_mcp_entry_t *entry;
@@ -47,10 +47,9 @@ take_touches(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_str_t *touches)
             entry->renewed = ngx_mcp_hour();
         }
 
-        net = htonl((uint32_t) ngx_mcp_entry_offset(up, entry));
-
         p = ngx_hex_dump(p, entry->node.key.bytes, NGX_MCP_HASH_LEN);
-        p = ngx_cpymem(p, &net, 4);
+        p = ngx_mcp_number_append(p,
+                                  (uint32_t) ngx_mcp_entry_offset(up, entry));
         *p++ = (u_char) renew;
     }
 

@@ -4,6 +4,7 @@
  */
 
 #include "store/put.h"
+#include "ngx_mcp_text.h"
 #include "session/worker.h"
 #include "upstream/servers.h"
 
@@ -16,14 +17,6 @@
 
 /* Leaves Redis and the event loop time for calls. */
 #define PAUSE 1
-
-static u_char *
-pack_number(u_char *p, uint32_t n)
-{
-    n = htonl(n);
-
-    return ngx_cpymem(p, &n, 4);
-}
 
 static void
 add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
@@ -46,9 +39,10 @@ add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
 
     p = ngx_hex_dump(start, key->bytes, NGX_MCP_HASH_LEN);
     *p++ = view.facts.state;
-    p = pack_number(p, view.facts.generation);
-    p = pack_number(p, view.facts.revision);
-    p = pack_number(p, (uint32_t) ngx_mcp_entry_offset(op->up, entry));
+    p = ngx_mcp_number_append(p, view.facts.generation);
+    p = ngx_mcp_number_append(p, view.facts.revision);
+    p = ngx_mcp_number_append(p,
+                              (uint32_t) ngx_mcp_entry_offset(op->up, entry));
 
     ngx_mcp_op_bytes(op, start, PACKED_LEN);
     ngx_sprintf(p, "%V%V", &view.server, &view.backend_id);
