@@ -1,20 +1,12 @@
 // The status page of mcp_admin, in Chromium. With MCP_KEEP, each test leaves a screenshot.
-import { execSync } from 'node:child_process';
 import path from 'node:path';
-import { after } from 'node:test';
-import { chromium } from 'playwright-core';
 import { OWNER, adminEdges, api, as, eventually, serverStatus, stores } from './lib/admin.js';
+import { browser } from './lib/browser.js';
 import { assert, assertNotFound, initialize, request, shared, test, times } from './lib/harness.js';
 
 const MARKUP = '<img src=x onerror="document.title=1"></td><b>';
 
 const workers = shared((lab) => times(2, () => lab.typescript()));
-
-const browser = await chromium.launch({
-  executablePath: execSync('command -v chromium', { encoding: 'utf8' }).trim(),
-  args: ['--disable-gpu', '--disable-quic'],
-});
-after(() => browser.close());
 
 /** Opens a page. Its `problems` collects exceptions, and what the browser blocked or missed. */
 async function visit(lab, url) {
@@ -88,7 +80,7 @@ test('it shows servers, sessions, streams and endings, and markup as text', asyn
   );
 });
 
-test("it pages, moves a server's sessions and ends an owner's", async (lab) => {
+test("it pages, ends an owner's sessions, and marks a server as moving", async (lab) => {
   const servers = await times(2, () => lab.scripted());
   const upstream = 'mcp_recover on;';
   const [edge] = await adminEdges(lab, 1, { servers, upstream, location: OWNER });

@@ -20,11 +20,11 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { allDeletes } from './lib/idle.js';
 
 const workers = shared((lab) => times(2, () => lab.typescript()));
 
 const labelOf = async (session) => (await session.initializeAnswer.logged()).mcp_session;
-const deletes = (servers) => servers.flatMap(({ ledger }) => ledger.deletes()).length;
 const pick = (object, ...names) => names.map((name) => object[name]);
 
 const known = (edge, { id }) =>
@@ -94,10 +94,7 @@ for (const [store, start] of Object.entries(stores)) {
     assertError(await send(edges[0], 'end', { key: '1'.repeat(32) }), 404, 'unknown_session');
 
     await bystander.whoami();
-    await eventually(
-      () => servers.flatMap(({ ledger }) => ledger.deletes()).map(({ session }) => session),
-      [backendId],
-    );
+    await eventually(() => allDeletes(servers).map(({ session }) => session), [backendId]);
     assert.equal(edges.at(-1).errorLog(`mcp admin ended`).length, 1);
     assert.deepEqual(edges.at(-1).errorLog(doomed.id), []);
   });
@@ -109,10 +106,16 @@ for (const [store, start] of Object.entries(stores)) {
     const sessions = await times(170, (i) => initialize(edges[0], as(i < 140 ? 'zoe' : 'bob')), 8);
     await eventually(async () => (await upstreamStatus(far)).live, 170);
     const labels = (list) => [...new Set(list.flat().map(({ label }) => label))].sort();
-    const created = edges[0].accessLog({ mcp_outcome: 'created' });
+    const created = () => edges[0].accessLog({ mcp_outcome: 'created' });
+    await eventually(() => created().length, 170);
 
     const all = await pages((cursor) => api(far, `sessions&limit=20&cursor=${cursor}`));
-    assert.deepEqual(labels(all), created.map((entry) => entry.mcp_session).sort());
+    assert.deepEqual(
+      labels(all),
+      created()
+        .map((entry) => entry.mcp_session)
+        .sort(),
+    );
     assert.ok(all.length > 4 && all.every((page) => page.length < 40));
     assert.ok(all.slice(0, -1).every((page) => page.length >= 20));
     assert.ok(!sessions.some(({ id }) => JSON.stringify(all).includes(id)));
@@ -125,7 +128,7 @@ for (const [store, start] of Object.entries(stores)) {
     assert.deepEqual(labels(await owned('bob')), labels((await api(far, 'sessions')).sessions));
     await assertNotFound(await sessions[0].call('whoami', {}, { via: far }), 'session_revoked');
     await sessions[169].whoami();
-    await eventually(() => server.requests.filter(({ method }) => method === 'DELETE').length, 140);
+    await eventually(() => server.deletes().length, 140);
     await eventually(async () => (await upstreamStatus(edges[0])).live, 30);
     assert.equal((await upstreamStatus(edges[0])).endings.length, 50);
   });
@@ -142,11 +145,11 @@ for (const [store, start] of Object.entries(stores)) {
     assert.match((await look()).explanation, /mcp_idle_timeout.*brings it back/);
     const [listed] = (await api(edges.at(-1), 'sessions')).sessions;
     assert.deepEqual(pick(listed, 'label', 'state'), [await labelOf(session), 'dormant']);
-    await eventually(() => deletes(servers), 1);
+    await eventually(() => allDeletes(servers).length, 1);
 
     assert.deepEqual(await api(edges[0], 'end_owner', { owner: 'ann' }), { ended: 1 });
     await assertNotFound(await session.call('whoami', {}, { via: edges[0] }), 'session_revoked');
-    assert.equal(deletes(servers), 1);
+    assert.equal(allDeletes(servers).length, 1);
   });
 }
 

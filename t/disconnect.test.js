@@ -12,11 +12,11 @@ import {
   waitFor,
 } from './lib/harness.js';
 import { begin, WAYS } from './lib/leaving.js';
+import { sayLost } from './lib/recovery.js';
 import { redisRelay } from './lib/redis-relay.js';
+import { stored } from './lib/stored.js';
 
 const TEXT = 'x'.repeat(100_000);
-
-const sayLost = (exchange) => exchange.reply(404, 'Session not found');
 
 /** One edge, whose Redis and whose server can each be made to wait. */
 class Stage {
@@ -196,11 +196,7 @@ async function lostSession(stage) {
   const session = await initialize(stage.edge);
   await session.post(rpc('logging/setLevel', { level: 'debug' }));
   await session.post(rpc('resources/subscribe', { uri: 'test://a' }));
-  const stored = async (key) => (await stage.redis.command('GET', key)).includes('test://a');
-  await waitFor(async () => {
-    const keys = await stage.redis.keys('*:s:*');
-    return (await Promise.all(keys.map(stored))).includes(true);
-  }, 'the subscription to be stored');
+  await stored(stage.edge.lab, 'debug', 'test://a');
   stage.live.clear();
   return session;
 }

@@ -10,6 +10,7 @@ import {
   waitFor,
 } from './lib/harness.js';
 import { changedLists, LISTS_CHANGED, onBothStores, placed } from './lib/recovery.js';
+import { endsStored } from './lib/stored.js';
 
 const typescript = shared((lab) => lab.typescript());
 
@@ -51,15 +52,16 @@ onBothStores('official clients that listen never notice', async (lab, start) => 
   await waitFor(() => server.ledger.live().length === 0);
 });
 
-onBothStores("a client's DELETE is final, awake or dormant", async (_, start) => {
+onBothStores("a client's DELETE is final, awake or dormant", async (lab, start) => {
   const server = await typescript();
   const edges = await start({ servers: [server], upstream: IDLE });
   const dormant = await placed(edges, [server]);
   await freed(server, dormant.backendId);
   const awake = await placed(edges, [server]);
 
-  for (const { session, backendId } of [awake, dormant]) {
+  for (const [i, { session, backendId }] of [awake, dormant].entries()) {
     assert.equal((await session.delete()).status, 200);
+    await endsStored(lab, i + 1);
     for (const via of edges) {
       await assertNotFound(await session.call('whoami', {}, { via }), 'session_deleted');
     }

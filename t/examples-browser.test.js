@@ -1,7 +1,5 @@
 // examples/cors, from pages in Chromium.
-import { execSync } from 'node:child_process';
-import { after } from 'node:test';
-import { chromium } from 'playwright-core';
+import { browser } from './lib/browser.js';
 import { httpServer, startExample } from './lib/examples.js';
 import {
   assert,
@@ -17,12 +15,6 @@ import {
 } from './lib/harness.js';
 
 const workers = shared((lab) => times(2, () => lab.typescript({ json: true })));
-
-const browser = await chromium.launch({
-  executablePath: execSync('command -v chromium', { encoding: 'utf8' }).trim(),
-  args: ['--disable-gpu', '--disable-quic'],
-});
-after(() => browser.close());
 
 const site = (lab) =>
   httpServer(lab, (req, res) => res.setHeader('Content-Type', 'text/html').end('<title>a</title>'));

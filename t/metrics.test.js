@@ -37,6 +37,12 @@ for (const [store, start] of Object.entries(stores)) {
     await times(2, (i) => sessions[5 + i].delete());
     await sessions[0].with({ id: 'nonsense' }).call('whoami');
 
+    // A request is counted and logged after it has been answered.
+    const sent = 7 * 2 + 3 + 2 + 1;
+    const entries = () => edges.flatMap((edge) => edge.accessLog({ request_uri: '/mcp' }));
+    await eventually(() => total(edges, 'requests_total'), sent);
+    await eventually(() => entries().length, sent);
+
     for (const edge of edges) {
       for (const { address, ledger } of servers) {
         await eventually(
@@ -59,7 +65,7 @@ for (const [store, start] of Object.entries(stores)) {
         assert.equal(value, logged, labels.outcome);
       }
     }
-    assert.equal(await total(edges, 'requests_total'), 7 * 2 + 3 + 2 + 1);
+    assert.equal(await total(edges, 'requests_total'), sent, 'scrapes are not counted');
     assert.equal(await valueOn(edges[0], 'zone_sessions'), 5);
   });
 
@@ -127,7 +133,7 @@ test("the store's state and latency follow Redis", async (lab) => {
   const buckets = samples.filter(({ labels }) => labels.le).map((sample) => sample.value);
   assert.deepEqual(
     buckets,
-    buckets.toSorted((a, b) => a - b),
+    [...buckets].sort((a, b) => a - b),
   );
   assert.equal(buckets.at(-1), value('store_latency_seconds_count'));
   const mean = value('store_latency_seconds_sum') / buckets.at(-1);

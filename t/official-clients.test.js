@@ -10,7 +10,8 @@ for (const sdk of ['typescript', 'python']) {
     for (const edge of edges) {
       const routed = edge.accessLog({ mcp_outcome: 'routed' });
       assert.equal(new Set(routed.map((entry) => entry.pid)).size, 2);
-      assert.equal(new Set(routed.map((entry) => entry.mcp_session)).size > SESSIONS / 2, true);
+      const sessions = new Set(routed.map((entry) => entry.mcp_session)).size;
+      assert.ok(sessions > SESSIONS / 2, `${edge.name} routed only ${sessions} sessions`);
     }
   });
 

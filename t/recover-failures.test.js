@@ -21,6 +21,7 @@ import {
   sayLost,
   startEdges,
 } from './lib/recovery.js';
+import { endsStored, stored } from './lib/stored.js';
 
 const call = (session, options) => session.post(toolCall('whoami', {}, 'call-7'), options);
 
@@ -121,6 +122,7 @@ onBothStores('a subscription that is now refused is left out', async (lab, start
   const session = await initialize(edges);
   const uris = ['forbidden', 'unknown', 'fine'];
   for (const uri of uris) await session.post(rpc('resources/subscribe', { uri }));
+  await stored(lab, ...uris);
 
   loseSessions(server, (exchange) => {
     const { id, params } = exchange.message;
@@ -156,6 +158,7 @@ onBothStores('a DELETE during the handshake is final', async (lab, start) => {
   const waiting = call(session, { via: edges[0] });
   const replay = await waitFor(() => received(server, 'initialize')[1]);
   assert.equal((await session.delete({ via: edges.at(-1) })).status, 200);
+  await endsStored(lab);
 
   replay.open('late');
   await assertNotFound(await waiting, 'session_deleted');

@@ -25,9 +25,10 @@ onBothStores('its sessions are replayed a few at a time, over the others', async
   lab.closeFirst(() => agent.destroy());
 
   const open = async (i) => {
-    const answer = await request(edges[i % edges.length], { body: initializeRequest(), agent });
+    const via = edges[i % edges.length];
+    const answer = await request(via, { body: initializeRequest(), agent });
     assert.equal(answer.status, 200);
-    return new Session(edges, { id: answer.sessionId, agent, via: edges.at(-(i % edges.length)) });
+    return new Session(edges, { id: answer.sessionId, agent, via });
   };
   const sessions = await times(SESSIONS, open, 32);
   agent.destroy();

@@ -5,6 +5,7 @@ import {
   initialize,
   notification,
   PROTOCOL_VERSION,
+  range,
   rpc,
   shared,
   test,
@@ -21,6 +22,7 @@ import {
   received,
   startEdges,
 } from './lib/recovery.js';
+import { stored, unstored } from './lib/stored.js';
 
 const typescript = shared((lab) => lab.typescript());
 
@@ -33,6 +35,7 @@ onBothStores('the handshake and settings are replayed as the caller', async (lab
   const session = await initialize(edges, { params, token: 'old', headers: { 'x-user': 'a' } });
   await session.post(rpc('logging/setLevel', { level: 'debug' }));
   await subscribe(session, 'file:///"é"\\\n');
+  await stored(lab, 'debug', 'file:///');
 
   loseSessions(server);
   const before = server.requests.length;
@@ -57,16 +60,22 @@ onBothStores('the handshake and settings are replayed as the caller', async (lab
   }
 });
 
-onBothStores('the last log level and open subscriptions come back', async (_, start) => {
+onBothStores('the last log level and open subscriptions come back', async (lab, start) => {
   const server = await typescript();
   const session = await initialize(await start({ servers: [server] }));
 
-  for (const level of ['debug', 'warning', 'no such level']) {
+  for (const level of ['debug', 'warning']) {
     await session.post(rpc('logging/setLevel', { level }));
+    await stored(lab, level);
   }
-  await times(6, (i) => subscribe(session, `file:///${i}`));
-  await subscribe(session, 'file:///0');
-  await session.post(rpc('resources/unsubscribe', { uri: 'file:///3' }));
+  await session.post(rpc('logging/setLevel', { level: 'no such level' }));
+
+  const uris = range(6).map((i) => `file:///${i}`);
+  await Promise.all(uris.map((uri) => subscribe(session, uri)));
+  await stored(lab, ...uris);
+  await subscribe(session, uris[0]);
+  await session.post(rpc('resources/unsubscribe', { uri: uris[3] }));
+  await unstored(lab, uris[3]);
 
   for (let round = 0; round < 2; round++) {
     await server.control('forget');
@@ -74,25 +83,31 @@ onBothStores('the last log level and open subscriptions come back', async (_, st
     assert.deepEqual([level, client.name], ['warning', 'raw']);
     assert.deepEqual(
       subscriptions.sort(),
-      [0, 1, 2, 4, 5].map((i) => `file:///${i}`),
+      uris.filter((uri) => uri !== uris[3]),
     );
   }
 });
 
-onBothStores('subscriptions past 32 KiB work, but do not come back', async (_, start) => {
+onBothStores('subscriptions past 32 KiB work, but do not come back', async (lab, start) => {
   const server = await typescript();
   const edges = await start({ servers: [server] });
   const session = await initialize(edges);
-  const uris = await times(5, (i) => `file:///${i}`.padEnd(8000, 'x'));
+  const uris = range(5).map((i) => `file:///${i}`.padEnd(8000, 'x'));
+  const kept = uris.slice(0, 4);
 
-  for (const uri of uris) await subscribe(session, uri);
+  for (const uri of kept) {
+    await subscribe(session, uri);
+    await stored(lab, uri);
+  }
+  await subscribe(session, uris[4]);
   await logged(edges, 'more than 32 KiB of subscriptions');
   await session.post(rpc('logging/setLevel', { level: 'error' }));
+  await stored(lab, 'error');
   assert.deepEqual((await session.call('state')).value.subscriptions, uris);
 
   await server.control('forget');
   const { level, subscriptions } = (await session.call('state')).value;
-  assert.deepEqual([level, subscriptions], ['error', uris.slice(0, 4)]);
+  assert.deepEqual([level, subscriptions], ['error', kept]);
 });
 
 onBothStores('one handshake serves all concurrent requests', async (_, start) => {
@@ -175,7 +190,7 @@ onBothStores("a client's stream stays open while its server dies", async (lab, s
   const servers = await times(2, () => lab.typescript());
   const peer = await connect(await start({ servers }));
   const { server } = await peer.call();
-  const [home, other] = servers[0].name === server ? servers : servers.toReversed();
+  const [home, other] = servers[0].name === server ? servers : [...servers].reverse();
   await waitFor(() => home.ledger.streams().open === 1);
 
   await home.kill();

@@ -15,6 +15,7 @@ import {
 import { Process } from './lib/process.js';
 import { loseSessions, onBothStores, placed, received, sayLost } from './lib/recovery.js';
 import { Service } from './lib/service.js';
+import { endsStored } from './lib/stored.js';
 
 for (const kind of ['typescript', 'python']) {
   onBothStores(`the call after a restart of a ${kind} server succeeds`, async (lab, start) => {
@@ -176,6 +177,7 @@ onBothStores('a DELETE of a lost session ends it without a replay', async (lab, 
 
   loseSessions(server);
   assert.equal((await session.delete()).status, 200);
+  await endsStored(lab);
   await assertNotFound(await session.call(), 'session_deleted');
   assert.equal(received(server, 'initialize').length, 1);
 });

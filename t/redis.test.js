@@ -3,16 +3,11 @@ import {
   assertCleanRun,
   assertNotFound,
   initialize,
-  shared,
   test,
   times,
   waitFor,
 } from './lib/harness.js';
-
-const UP = 'mcp store "workers" is up';
-const DOWN = 'mcp store "workers" is down: ';
-
-const workers = shared((lab) => times(2, () => lab.typescript()));
+import { DOWN, UP, workers } from './lib/redis-traffic.js';
 
 /** An end made on one edge reaches the other, which only the store can tell. */
 async function assertShared(edges, servers) {
@@ -73,11 +68,10 @@ test('keys have the namespace and an expiry, and hold no id or token', async (la
     affinity: 'name=shop',
     location: 'mcp_remember_headers Authorization;',
   });
-  const empty = (await redis.keys()).length;
   const sessions = await times(5, () => initialize(edge, { token: 'a-private-token' }));
   await sessions[0].delete();
   await sessions[1].listen();
-  await waitFor(async () => (await redis.keys()).length >= empty + 5);
+  await waitFor(async () => (await redis.keys('*:s:*')).length === 5, 'the records');
 
   for (const key of await redis.keys()) {
     const [ttl, dump] = await redis.pipeline([

@@ -82,8 +82,8 @@ test('an initialize with any session header starts a new session', async (lab) =
   }
   const initializes = server.ledger.requests({ rpc: 'initialize' });
   assert.deepEqual(
-    initializes.filter((seen) => 'session' in seen),
-    [],
+    initializes.map((seen) => seen.session),
+    Array(6).fill(undefined),
   );
 });
 

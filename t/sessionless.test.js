@@ -1,4 +1,5 @@
 // Clients and servers without sessions, alone and on one endpoint with those that have them.
+import { PROBING } from './lib/generations.js';
 import {
   assert,
   assertCleanRun,
@@ -25,7 +26,7 @@ const pools = {
 const clients = [
   { sdk: 'typescript' },
   { sdk: 'python' },
-  { sdk: 'typescript2', clientOptions: { versionNegotiation: { mode: 'auto' } } },
+  { sdk: 'typescript2', clientOptions: PROBING },
 ];
 
 for (const [name, pool] of Object.entries(pools)) {

@@ -23,7 +23,8 @@ test('a user with the documented ACL can route, cap, reap and recover', async (l
   const server = await lab.scripted();
   const edges = await lab.edges(2, {
     servers: [server],
-    redis: `redis://mcp@${redis.address}/2 password_file=${lab.file('password', 'PASSWORD')}`,
+    redis: `redis://mcp@${redis.address}/2 password_file=${lab.file('password', 'PASSWORD')}
+      timeout=5s`,
     upstream: `mcp_idle_timeout 1s; mcp_recover on; mcp_max_sessions per_client=5 evict;
       mcp_max_streams per_server=1 per_client=1;`,
   });
@@ -38,7 +39,8 @@ test('a user with the documented ACL can route, cap, reap and recover', async (l
 test('Redis hears of use ahead of time, by a twentieth of the idle timeout', async (lab) => {
   const redis = await lab.redis();
   const servers = [await lab.scripted()];
-  const edges = await lab.edges(1, { servers, redis, upstream: 'mcp_idle_timeout 2000s;' });
+  const upstream = 'mcp_idle_timeout 2000s;';
+  const edges = await lab.edges(1, { servers, redis: redis.patient, upstream });
   const before = Date.now();
   await initialize(edges);
   const seen = () => redis.command('ZRANGE', 'mcp:1:{workers}:seen', 0, 0, 'WITHSCORES');

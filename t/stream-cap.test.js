@@ -1,14 +1,6 @@
-// mcp_max_streams per_server with overflow=refuse, and unbuffered event streams.
-import {
-  assert,
-  assertCleanRun,
-  initialize,
-  shared,
-  test,
-  times,
-  toolCall,
-  waitFor,
-} from './lib/harness.js';
+// mcp_max_streams per_server with overflow=refuse.
+import { assert, assertCleanRun, initialize, shared, test, times, waitFor } from './lib/harness.js';
+import { onBothStores, twoEdges } from './lib/streams.js';
 
 const cap = (limit) => `mcp_max_streams per_server=${limit} overflow=refuse;`;
 
@@ -22,52 +14,43 @@ async function workers() {
 
 const withStatus = (answers, status) => answers.filter((answer) => answer.status === status);
 
-const topologies = {
-  'one edge': (lab, options) => lab.edges(1, { workers: 2, ...options }),
-  'two edges': async (lab, options) => {
-    const redis = `${(await lab.redis()).url} timeout=5s`;
-    return lab.edges(2, { workers: 2, redis, ...options });
-  },
-};
+onBothStores('of 40 GETs at once, each server gets exactly its 3', async (_, start) => {
+  const servers = await workers();
+  const edges = await start({ servers, upstream: cap(3) });
+  const sessions = await times(40, () => initialize(edges), 4);
+  const listenAll = () => times(40, (i) => sessions[i].listen({ via: edges[i % edges.length] }));
 
-for (const [name, startEdges] of Object.entries(topologies)) {
-  test(`${name}: of 40 GETs at once, each server gets exactly its 3`, async (lab) => {
-    const servers = await workers();
-    const edges = await startEdges(lab, { servers, upstream: cap(3) });
-    const sessions = await times(40, () => initialize(edges), 4);
-    const listenAll = () => times(40, (i) => sessions[i].listen({ via: edges[i % edges.length] }));
+  const streams = await listenAll();
+  assert.equal(withStatus(streams, 200).length, 6);
+  assert.equal(withStatus(streams, 405).length, 34);
+  assert.equal((await withStatus(streams, 405)[0].logged()).mcp_outcome, 'stream_refused');
+  for (const { ledger } of servers) {
+    await waitFor(() => ledger.streams().total >= 3);
+    assert.deepEqual(ledger.streams(), { open: 3, peak: 3, total: 3 });
+    assert.equal(ledger.requests({ method: 'GET' }).length, 3);
+  }
+  await times(40, (i) => sessions[i].whoami(), 4);
+});
 
-    const streams = await listenAll();
-    assert.equal(withStatus(streams, 200).length, 6);
-    assert.equal(withStatus(streams, 405).length, 34);
-    assert.equal((await withStatus(streams, 405)[0].logged()).mcp_outcome, 'stream_refused');
-    for (const { ledger } of servers) {
-      assert.deepEqual(ledger.streams(), { open: 3, peak: 3, total: 3 });
-      assert.equal(ledger.requests({ method: 'GET' }).length, 3);
-    }
-    await times(40, (i) => sessions[i].whoami(), 4);
-  });
+onBothStores('a slot returns when its client leaves or its session ends', async (_, start) => {
+  const [server] = await workers();
+  const edges = await start({ servers: [server], upstream: cap(1) });
+  const [first, second, third] = await times(3, () => initialize(edges));
+  const granted = (session, via) =>
+    waitFor(async () => withStatus([await session.listen({ via })], 200)[0], 'a free slot');
 
-  test(`${name}: a slot returns when its client leaves or its session ends`, async (lab) => {
-    const [server] = await workers();
-    const edges = await startEdges(lab, { servers: [server], upstream: cap(1) });
-    const [first, second, third] = await times(3, () => initialize(edges));
-    const granted = (session, via) =>
-      waitFor(async () => withStatus([await session.listen({ via })], 200)[0], 'a free slot');
-
-    const stream = await granted(first, edges[0]);
-    assert.equal((await second.listen({ via: edges.at(-1) })).status, 405);
-    stream.close();
-    await granted(second, edges.at(-1));
-    assert.equal((await third.listen({ via: edges[0] })).status, 405);
-    await second.delete();
-    await granted(third, edges[0]);
-  });
-}
+  const stream = await granted(first, edges[0]);
+  assert.equal((await second.listen({ via: edges.at(-1) })).status, 405);
+  stream.close();
+  await granted(second, edges.at(-1));
+  assert.equal((await third.listen({ via: edges[0] })).status, 405);
+  await second.delete();
+  await granted(third, edges[0]);
+});
 
 test('official clients over the cap go on calling', async (lab) => {
   const servers = await workers();
-  const edges = await topologies['two edges'](lab, { servers, upstream: cap(2) });
+  const edges = await twoEdges(lab, { servers, upstream: cap(2) });
   const runs = ['typescript', 'python'].map((sdk) =>
     lab.load(edges, { sdk, sessions: 10, hold: 'idle' }),
   );
@@ -98,22 +81,3 @@ test('a GET that the backend refuses holds no slot', async (lab) => {
   server.handler = (exchange) => exchange.normal();
   assert.equal((await next.listen()).status, 200);
 });
-
-for (const http2 of [false, true]) {
-  test(`event streams are never buffered (HTTP/${http2 ? 2 : 1.1})`, async (lab) => {
-    // Unlike the TypeScript and Python servers, this one sends no X-Accel-Buffering.
-    const server = await lab.scripted((x) => (x.rpc === 'tools/call' ? x.stream() : x.normal()));
-    const location = 'proxy_buffering on; proxy_buffer_size 8k;';
-    const edge = await lab.edge({ servers: [server], location });
-    const session = await initialize(edge, { http2 });
-
-    for (const options of [{ body: toolCall() }, { headers: { accept: 'text/event-stream' } }]) {
-      const stream = await session.open(options);
-      for (const method of ['first', 'second']) {
-        server.requests.at(-1).event({ jsonrpc: '2.0', method });
-        await stream.waitForMessage(method);
-      }
-      assert.equal(stream.state, 'open');
-    }
-  });
-}

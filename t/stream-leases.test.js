@@ -1,12 +1,10 @@
 // Slots come back, whatever becomes of their holders.
 import { assert, shared, test, times, waitFor } from './lib/harness.js';
-import { beats, Listener, onBothStores, twoEdges } from './lib/streams.js';
+import { attached, beats, Listener, onBothStores, twoEdges } from './lib/streams.js';
 
 const worker = shared((lab) => lab.typescript());
 
 const upstream = 'mcp_max_streams per_server=1;';
-
-const attached = (listeners) => listeners.filter((listener) => listener.attached);
 
 onBothStores('the cap clears after clients vanish', async (lab, start) => {
   const server = await worker();

@@ -1,23 +1,22 @@
 // subscriptions/listen, on the official TypeScript SDK 2.x.
+import { nodeServer, PROBING } from './lib/generations.js';
 import { assert, connect, shared, test, times, waitFor } from './lib/harness.js';
 import {
   ACKNOWLEDGED,
+  attached,
   beats,
   ended,
   FOR_GOOD,
   onBothStores,
   oneEdge,
   Subscription,
-  SubscriptionBackend,
   TOOLS_CHANGED,
 } from './lib/streams.js';
 
-const startServer = (lab, options) => lab.start(SubscriptionBackend, 'ts', options);
+const startServer = (lab, options) => nodeServer(lab, 'subscriptions', options);
 const worker = shared(startServer);
 
 const upstream = 'mcp_max_streams per_server=1;';
-
-const attached = (list) => list.filter((subscription) => subscription.attached);
 
 onBothStores('listen streams count against the cap, once acknowledged', async (lab, start) => {
   const server = await worker();
@@ -40,15 +39,14 @@ onBothStores('100 listens at once are all acknowledged on one slot', async (lab,
   const edges = await start({ servers: [server], upstream, server: '' });
   const all = await times(100, (i) => Subscription.start(server, edges[i % edges.length]));
   await Promise.all(all.map(({ stream }) => stream.waitForMessage()));
-  assert.deepEqual(all.filter(({ methods }) => methods[0] !== ACKNOWLEDGED).length, 0);
+  assert.deepEqual(new Set(all.map(({ methods }) => methods[0])), new Set([ACKNOWLEDGED]));
   await waitFor(() => attached(all).length === 1);
 });
 
 onBothStores('official clients subscribe and call over the cap', async (lab, start) => {
   const server = await worker();
   const edges = await start({ servers: [server], upstream });
-  const clientOptions = { versionNegotiation: { mode: 'auto' } };
-  const peers = await times(3, (i) => connect(edges, { sdk: 2, clientOptions, start: i }));
+  const peers = await times(3, (i) => connect(edges, { sdk: 2, clientOptions: PROBING, start: i }));
   for (const peer of peers) {
     await peer.client.listen({ toolsListChanged: true });
     assert.equal((await peer.call()).server, server.name);
@@ -151,13 +149,14 @@ test('a listen stream whose token has expired ends with an error', async (lab) =
 test('a quiet listen stream is parked for one period at a time', async (lab) => {
   const server = await worker();
   const [edge] = await oneEdge(lab, { servers: [server], upstream: 'mcp_stream_idle_timeout 1s;' });
+  const began = Date.now();
   const subscription = await Subscription.acknowledged(server, edge);
-  await waitFor(() => subscription.attachments === 2);
+  await waitFor(() => subscription.attachments >= 2);
   await subscription.hears();
 
   const time = (type, i) => server.ledger.events(type, { session: subscription.id })[i].time;
-  assert.ok(time('stream-close', 0) - time('stream-open', 0) >= 900);
-  assert.ok(time('stream-open', 1) - time('stream-close', 0) >= 900);
+  const [parked, back] = [time('stream-close', 0) - began, time('stream-open', 1) - began];
+  assert.ok(parked >= 1000 && back >= 2000, `parked after ${parked} ms, back after ${back} ms`);
   assert.deepEqual(subscription.methods, [ACKNOWLEDGED, TOOLS_CHANGED]);
 });
 

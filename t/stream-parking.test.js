@@ -1,6 +1,7 @@
 // Streams over a cap are parked, and attached when a slot frees.
 import { assert, initialize, shared, test, times, toolCall, waitFor } from './lib/harness.js';
 import {
+  attached,
   beats,
   ended,
   FOR_GOOD,
@@ -12,8 +13,6 @@ import {
 } from './lib/streams.js';
 
 const worker = shared((lab) => lab.typescript());
-
-const attached = (listeners) => listeners.filter((listener) => listener.attached);
 
 onBothStores('a parked stream is attached later, within one answer', async (lab, start) => {
   const server = await worker();

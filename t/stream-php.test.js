@@ -1,15 +1,15 @@
 // Listening clients and a pool of two PHP-FPM workers, started from examples/php-fpm.
 import fs from 'node:fs';
 import path from 'node:path';
+import { phpFpmBinary } from './lib/backends.js';
 import { Edge } from './lib/edge.js';
+import { runExample } from './lib/examples.js';
 import { assert, connect, initialize, request, test } from './lib/harness.js';
-import { nginxBinary, nginxEnv } from './lib/nginx-conf.js';
-import { Process, searchPath } from './lib/process.js';
+import { loadModule } from './lib/nginx-conf.js';
+import { Process } from './lib/process.js';
 import { Service } from './lib/service.js';
 import { beats, Listener, oneEdge, twoEdges } from './lib/streams.js';
 import { readText, repoPath, sleep, times, waitFor } from './lib/util.js';
-
-const root = process.getuid() === 0;
 
 /** Copies the example into a service's directory, with these replacements in one of its files. */
 function install({ dir }, name, replacements) {
@@ -26,35 +26,28 @@ function install({ dir }, name, replacements) {
 
 class ExamplePool extends Service {
   spawn() {
-    const binary = searchPath
-      .split(':')
-      .flatMap((dir) => (fs.existsSync(dir) ? fs.readdirSync(dir) : []))
-      .find((name) => /^php-fpm[\d.]*$/.test(name));
     install(this, 'php-fpm.conf', [['127.0.0.1:9000', this.address]]);
     const args = ['-R', '-d', `sys_temp_dir=${this.dir}`, '-p', this.dir, '-y', 'php-fpm.conf'];
-    return new Process(binary ?? 'php-fpm', args, { log: this.log, cwd: this.dir });
+    return new Process(phpFpmBinary(), args, { log: this.log, cwd: this.dir });
   }
 }
 
 class ExampleEdge extends Edge {
   spawn() {
     const { pool, redis, plain } = this.options;
-    const module = process.env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
     const withRedis = () => [
-      ['# mcp_redis redis://127.0.0.1:6379', `mcp_redis ${redis.url} timeout=5s`],
+      ['# mcp_redis redis://127.0.0.1:6379', `mcp_redis ${redis.patient}`],
       ['# mcp_secret_file /etc/nginx/mcp.secret', `mcp_secret_file ${this.lab.secret()}`],
     ];
     install(this, 'nginx.conf', [
-      [/^load_module .*/m, module && !plain ? `load_module ${path.resolve(module)};` : ''],
+      [/^load_module .*/m, plain ? '' : loadModule],
       ['127.0.0.1:8080', this.address],
       ['127.0.0.1:9000', pool.address],
       ...(redis ? withRedis() : []),
       ...(plain ? [[/^ *mcp[ _].*;$| \$mcp_\w+/gm, '']] : []),
       ...(plain ? [['fastcgi_pass', 'fastcgi_buffering off; fastcgi_pass']] : []),
     ]);
-    const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${root ? 'user root;' : ''}`;
-    const args = ['-p', this.dir, '-c', 'nginx.conf', '-e', 'stderr', '-g', main];
-    return new Process(nginxBinary, args, { log: this.log, env: nginxEnv });
+    return runExample(this);
   }
 }
 

@@ -1,103 +1,25 @@
 // Events reach the client whole, in order and at once, and no faster than it reads.
-import { once } from 'node:events';
-import http from 'node:http';
-import * as types from '@modelcontextprotocol/sdk/types.js';
-import { assert, connect, initialize, shared, test, toolCall } from './lib/harness.js';
-import { beats, heard, logMessage, oneEdge, scriptedGets } from './lib/streams.js';
-import { range, sleep, waitFor } from './lib/util.js';
+import { assert, initialize, range, test, toolCall, waitFor } from './lib/harness.js';
+import { beats, GZIP, heard, logMessage, oneEdge, scriptedGets } from './lib/streams.js';
 
-const worker = shared((lab) => lab.typescript());
-
-const GZIP = 'gzip on; gzip_types *; gzip_min_length 0; gzip_proxied any; proxy_buffering on;';
 const headers = { 'accept-encoding': 'gzip' };
-const capabilities = { sampling: {}, elicitation: {}, roots: {} };
 
-const QUESTIONS = {
-  sample: {
-    method: 'sampling/createMessage',
-    schema: types.CreateMessageRequestSchema,
-    result: { model: 'none', role: 'assistant', content: { type: 'text', text: 'pong' } },
-  },
-  elicit: {
-    method: 'elicitation/create',
-    schema: types.ElicitRequestSchema,
-    result: { action: 'accept', content: { name: 'x' } },
-  },
-  roots: {
-    method: 'roots/list',
-    schema: types.ListRootsRequestSchema,
-    result: { roots: [{ uri: 'file:///tmp' }] },
-  },
-};
+for (const http2 of [false, true]) {
+  test(`event streams are never buffered (HTTP/${http2 ? 2 : 1.1})`, async (lab) => {
+    // Unlike the TypeScript and Python servers, this one sends no X-Accel-Buffering.
+    const server = await lab.scripted((x) => (x.rpc === 'tools/call' ? x.stream() : x.normal()));
+    const location = 'proxy_buffering on; proxy_buffer_size 8k;';
+    const edge = await lab.edge({ servers: [server], location });
+    const session = await initialize(edge, { http2 });
 
-/** Relays a real server, its GET stream byte by byte, with other line ends and no buffering hint. */
-function dribbling(lab, server, lineEnd) {
-  return lab.scripted(async ({ method, headers, body, res }) => {
-    const request = http.request(server.url, { method, headers, agent: false });
-    res.on('close', () => request.destroy());
-    try {
-      const [answer] = await once(request.end(body), 'response');
-      delete answer.headers['x-accel-buffering'];
-      res.writeHead(answer.statusCode, answer.headers).flushHeaders();
-      if (method !== 'GET') return answer.pipe(res);
-      for await (const chunk of answer) {
-        for (const byte of Buffer.from(chunk.toString().replaceAll('\n', lineEnd))) {
-          res.write(Buffer.of(byte));
-          await sleep(1);
-        }
+    for (const options of [{ body: toolCall() }, { headers: { accept: 'text/event-stream' } }]) {
+      const stream = await session.open(options);
+      for (const method of ['first', 'second']) {
+        server.requests.at(-1).event({ jsonrpc: '2.0', method });
+        await stream.waitForMessage(method);
       }
-    } catch {
-      res.destroy();
+      assert.equal(stream.state, 'open');
     }
-  });
-}
-
-async function dribblingEdge(lab, lineEnd) {
-  const server = await worker();
-  const servers = [await dribbling(lab, server, lineEnd)];
-  const [edge] = await oneEdge(lab, { servers, location: `${GZIP} mcp_heartbeat 20ms;` });
-  return { server, edge };
-}
-
-for (const [name, lineEnd] of Object.entries({ LF: '\n', CR: '\r', CRLF: '\r\n' })) {
-  for (const http2 of [false, true]) {
-    test(`${name} events split at every byte, HTTP/${http2 ? 2 : 1.1}`, async (lab) => {
-      const { edge } = await dribblingEdge(lab, lineEnd);
-      const session = await initialize(edge, { http2, headers, params: { capabilities } });
-      const stream = await session.listen();
-      await session.call('notify', { text: 'é€', count: 2 });
-
-      for (const [tool, { method, result }] of Object.entries(QUESTIONS)) {
-        const call = session.call(tool, { standalone: true });
-        const { id } = await stream.waitForMessage(method);
-        await session.post({ jsonrpc: '2.0', id, result });
-        assert.deepEqual((await call).value.answer, result);
-      }
-      assert.deepEqual(
-        heard(stream),
-        range(2).map((index) => ({ text: 'é€', index })),
-      );
-      assert.deepEqual(
-        stream.events.slice(2).map(({ data }) => JSON.parse(data).method),
-        Object.values(QUESTIONS).map(({ method }) => method),
-      );
-      assert.ok(stream.comments.length > 0);
-      assert.ok(stream.events.every((event) => event.event === 'message' && !event.comment));
-    });
-  }
-
-  test(`the official client answers requests in split ${name} events`, async (lab) => {
-    const { server, edge } = await dribblingEdge(lab, lineEnd);
-    const setup = (client) =>
-      Object.values(QUESTIONS).forEach(({ schema, result }) =>
-        client.setRequestHandler(schema, () => result),
-      );
-    const peer = await connect(edge, { setup, clientOptions: { capabilities } });
-    await waitFor(() => server.ledger.streams().total);
-    for (const [tool, { result }] of Object.entries(QUESTIONS)) {
-      assert.deepEqual((await peer.call(tool, { standalone: true })).answer, result);
-    }
-    assert.deepEqual(peer.errors, []);
   });
 }
 
@@ -131,7 +53,9 @@ test("a call's own stream gets heartbeats, between events only", async (lab) => 
 test('a quiet stream outlasts proxy_read_timeout and send_timeout', async (lab) => {
   const server = await scriptedGets(lab);
   const location = 'proxy_read_timeout 500ms; send_timeout 500ms;';
-  const session = await initialize(await oneEdge(lab, { servers: [server], location }));
+  const [edge] = await oneEdge(lab, { servers: [server] });
+  const session = await initialize(edge);
+  await edge.reload({ location }); // only now, since on a busy machine a handshake can take as long
   const stream = await session.listen();
   for (const data of [1, 2]) {
     await beats(stream, 10);

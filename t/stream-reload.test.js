@@ -1,17 +1,10 @@
 // Streams at a reload or a graceful stop.
+import { nodeServer } from './lib/generations.js';
 import { assert, connect, shared, test, times, toolCall, waitFor } from './lib/harness.js';
-import {
-  beats,
-  ended,
-  Listener,
-  onBothStores,
-  oneEdge,
-  Subscription,
-  SubscriptionBackend,
-} from './lib/streams.js';
+import { beats, ended, Listener, onBothStores, oneEdge, Subscription } from './lib/streams.js';
 
 const worker = shared((lab) => lab.typescript({ eventStore: true }));
-const sessionless = shared((lab) => lab.start(SubscriptionBackend, 'ts'));
+const sessionless = shared((lab) => nodeServer(lab, 'subscriptions'));
 
 const upstream = 'mcp_max_streams per_server=2;';
 

@@ -46,7 +46,7 @@ test('a GET that began without Redis is not sent away for good by an older one',
   const servers = [await scriptedGets(lab)];
   const redis = await lab.redis();
   const relay = await redisRelay(lab, redis);
-  const [edge] = await lab.edges(1, { servers, redis: `${redis.url} timeout=5s` });
+  const [edge] = await lab.edges(1, { servers, redis: redis.patient });
   const [cutOff] = await lab.edges(1, { servers, redis: `${relay.url} timeout=5s` });
   const session = await initialize(edge);
   await session.whoami({ via: cutOff });
@@ -63,7 +63,8 @@ test('a GET that began without Redis is not sent away for good by an older one',
 
   const stream = await session.listen({ via: cutOff });
   relay.mend();
-  assert.notEqual(await ended(stream, 'stream_replaced'), FOR_GOOD);
+  const retry = await ended(stream, 'stream_replaced');
+  assert.ok(retry > 0 && retry <= 1000, `retry: ${retry}`);
 });
 
 onBothStores('a GET with a new token replaces after a 409', async (lab, start) => {

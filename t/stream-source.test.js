@@ -1,5 +1,14 @@
 // The client's stream outlives whatever the backend does to its own side.
-import { assert, assertNotFound, connect, initialize, shared, test } from './lib/harness.js';
+import {
+  assert,
+  assertNotFound,
+  connect,
+  initialize,
+  shared,
+  test,
+  times,
+  waitFor,
+} from './lib/harness.js';
 import {
   beats,
   ended,
@@ -11,7 +20,6 @@ import {
   oneEdge,
   scriptedGets,
 } from './lib/streams.js';
-import { times } from './lib/util.js';
 
 const worker = shared((lab) => lab.typescript({ tokens: ['good'] }));
 
@@ -33,7 +41,7 @@ onBothStores('a stream that the server ends is attached again', async (lab, star
   for (const round of [1, 2, 3]) {
     await listener.hears(round);
     await server.control('closeStreams', { session: listener.id });
-    await listener.untilParked();
+    await waitFor(() => listener.attachments > round, 'the next attachment');
   }
   assert.deepEqual(heard(listener.stream), [1, 2, 3]);
 });
@@ -67,7 +75,8 @@ test('a server that closes each GET at once is asked ever less often', async (la
   const edges = await oneEdge(lab, { servers: [server] });
   const clients = await times(6, () => connect(edges));
   const sessions = () => [...new Set(server.gets.map(({ session }) => session))];
-  await server.get(6 * 5);
+  const count = (id) => server.gets.filter(({ session }) => session === id).length;
+  await waitFor(() => sessions().filter((id) => count(id) >= 5).length === 6, 'five GETs of each');
 
   const gaps = sessions().map((id) => {
     const moments = server.gets.filter(({ session }) => session === id).map(({ time }) => time);

@@ -5,9 +5,9 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { readdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { test } from 'node:test';
-import { fileURLToPath } from 'node:url';
+import { repoPath } from './lib/util.js';
 
-const root = fileURLToPath(new URL('..', import.meta.url));
+const root = repoPath('.');
 
 // The programs bring their own sanitizers, which must report to stderr.
 const env = { ...process.env, LD_PRELOAD: '', ASAN_OPTIONS: '', UBSAN_OPTIONS: '' };

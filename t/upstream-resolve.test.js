@@ -43,7 +43,7 @@ async function deploy(lab, redis, servers, options) {
   const dns = await nameServer(lab, hosts(servers));
   const edges = await adminEdges(lab, redis ? 2 : 1, {
     ...resolving(dns, servers[0].port),
-    redis: redis && `${redis.url} timeout=5s`,
+    redis: redis?.patient,
     ...options,
   });
 

@@ -114,7 +114,7 @@ test('a sessionless request is described by its _meta', async (lab) => {
 });
 
 test('every edge describes a session alike, and no two sessions alike', async (lab) => {
-  const redis = `${(await lab.redis()).url} timeout=5s`;
+  const redis = (await lab.redis()).patient;
   const [first, second] = await lab.edges(2, { servers: [await worker()], redis, log });
   const [ann, bob] = await times(2, (i) => initialize(first, { params: named(`client ${i}`) }));
   const describe = async (session, via) => variables(await session.call('echo', {}, { via }));

@@ -36,7 +36,7 @@ async function start(lab, { redis, ...options } = {}) {
   const [edge] = await lab.edges(1, {
     servers: [server],
     affinity: 'size=256k',
-    redis: redis && `${redis.url} timeout=5s`,
+    redis: redis?.patient,
     server: `${METRICS} proxy_buffer_size 8k; proxy_buffers 8 8k;`,
     ...options,
   });

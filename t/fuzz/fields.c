@@ -1,5 +1,4 @@
-/* The fields that can be read rebuild the same bytes, and can all be removed.
- */
+/* The fields that are read rebuild the same bytes, and can all be removed. */
 
 #include "fuzz.h"
 #include "session/fields.h"

@@ -16,7 +16,7 @@ export const adminEdges = (lab, count, { server = '', ...options }) =>
 export const stores = {
   'shared memory': (lab, options) => adminEdges(lab, 1, options),
   'Redis, two edges': async (lab, options) =>
-    adminEdges(lab, 2, { redis: `${(await lab.redis()).url} timeout=5s`, ...options }),
+    adminEdges(lab, 2, { redis: (await lab.redis()).patient, ...options }),
 };
 
 /** A GET or, with a body, a POST. Resolves to the Answer, with its `json`. */

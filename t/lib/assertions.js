@@ -14,6 +14,13 @@ export function assertRefusal(answer, status, outcome) {
   return assertOutcome(answer, outcome);
 }
 
+/** An initialize that a limit refused. */
+export async function assertTurnedAway(answer, status, outcome) {
+  await assertRefusal(answer, status, outcome);
+  assert.ok(Number(answer.headers['retry-after']) > 0);
+  assert.equal(answer.sessionId, undefined);
+}
+
 /** The module's one 404. */
 export async function assertNotFound(answer, outcome) {
   const entry = await assertRefusal(answer, 404, outcome);

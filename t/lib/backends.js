@@ -40,11 +40,12 @@ export class Backend extends Service {
 
 export class TypeScriptBackend extends Backend {
   spawn() {
-    const script = repoPath(`t/servers/typescript${this.options.sdk ?? 1}.js`);
+    const { sdk = 1, program = `typescript${sdk}` } = this.options;
+    const script = repoPath(`t/servers/${program}.js`);
     return new Process(process.execPath, [script, this.settings], { log: this.log, ipc: true });
   }
 
-  /** Runs one of the `controls` of t/servers/typescript1.js, without any HTTP request. */
+  /** Runs one of the program's `controls`, without any HTTP request. */
   async control(action, args = {}) {
     const { child } = this.process;
     this.previous = Promise.resolve(this.previous).then(() => {
@@ -65,7 +66,7 @@ export class PythonBackend extends Backend {
 }
 
 /** Debian's name for the program carries the PHP version. */
-function phpFpmBinary() {
+export function phpFpmBinary() {
   const names = searchPath
     .split(':')
     .flatMap((dir) => (fs.existsSync(dir) ? fs.readdirSync(dir) : []));
@@ -76,7 +77,7 @@ export class PhpBackend extends Backend {
   /** For an edge's `pass` option. */
   get pass() {
     return `fastcgi_pass workers;
-      fastcgi_param SCRIPT_FILENAME ${this.options.script ?? repoPath('t/servers/mcp.php')};
+      fastcgi_param SCRIPT_FILENAME ${repoPath('t/servers/mcp.php')};
       fastcgi_param REQUEST_METHOD $request_method;
       fastcgi_param REQUEST_URI $request_uri;
       fastcgi_param QUERY_STRING $query_string;

@@ -4,7 +4,7 @@ import fs from 'node:fs';
 import http from 'node:http';
 import path from 'node:path';
 import { Edge } from './edge.js';
-import { nginxBinary, nginxEnv } from './nginx-conf.js';
+import { loadModule, nginxBinary, nginxEnv } from './nginx-conf.js';
 import { Process } from './process.js';
 import { freePort, listen, readLines, readText, repoPath, waitFor } from './util.js';
 
@@ -20,6 +20,14 @@ function replaceEach(text, changes) {
   return text.replace(any, (from) => changes[from]);
 }
 
+/** Runs the nginx.conf in an edge's directory, adding only what the harness needs. */
+export function runExample({ dir, log }) {
+  const user = process.getuid() === 0 ? 'user root;' : '';
+  const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${user}`;
+  const args = ['-p', dir, '-c', 'nginx.conf', '-e', 'stderr', '-g', main];
+  return new Process(nginxBinary, args, { log, env: nginxEnv });
+}
+
 class ExampleEdge extends Edge {
   /** The second listener of the examples that have one, as a target for requests. */
   get admin() {
@@ -28,11 +36,9 @@ class ExampleEdge extends Edge {
 
   spawn() {
     const { example, servers, changes } = this.options;
-    const module = process.env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
     const original = readText(repoPath(`examples/${example}/nginx.conf`));
     const text = replaceEach(original, {
-      'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;':
-        module && `load_module ${path.resolve(module)};`,
+      'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;': loadModule,
       'http {': `http { ${TEMPORARY.map((name) => `${name}_temp_path ${name};`).join(' ')}`,
       '127.0.0.1:8080': this.address,
       ...(original.includes(':8081') && { '127.0.0.1:8081': `127.0.0.1:${this.http2Port}` }),
@@ -42,10 +48,7 @@ class ExampleEdge extends Edge {
     fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
     fs.copyFileSync(this.lab.secret(), path.join(this.dir, 'mcp.secret'));
 
-    const user = process.getuid() === 0 ? 'user root;' : '';
-    const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${user}`;
-    const args = ['-p', this.dir, '-c', 'nginx.conf', '-e', 'stderr', '-g', main];
-    return new Process(nginxBinary, args, { log: this.log, env: nginxEnv });
+    return runExample(this);
   }
 
   /** Waits for a line of the access log, which is in the example's own format. */

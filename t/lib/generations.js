@@ -4,13 +4,6 @@ import { open, request, rpc, toolCall } from './client.js';
 import { Process } from './process.js';
 import { repoPath, rotate, waitFor } from './util.js';
 
-class NodeProgram extends TypeScriptBackend {
-  spawn() {
-    const script = repoPath(`t/servers/${this.options.program}.js`);
-    return new Process(process.execPath, [script, this.settings], { log: this.log, ipc: true });
-  }
-}
-
 class PythonVariant extends Backend {
   spawn() {
     const args = [repoPath('t/servers/python_variants.py'), this.settings];
@@ -18,9 +11,9 @@ class PythonVariant extends Backend {
   }
 }
 
-/** Starts t/servers/legacy.js, tasks.js or conformance.js. */
+/** Starts t/servers/legacy.js, subscriptions.js, tasks.js or conformance.js. */
 export const nodeServer = (lab, program, options) =>
-  lab.start(NodeProgram, program, { ...options, program });
+  lab.start(TypeScriptBackend, program, { ...options, program });
 
 /** Starts t/servers/python_variants.py, which keeps no ledger. */
 export const pythonServer = (lab, variant, options) =>
@@ -49,6 +42,31 @@ export function sessionless(method, params = {}, { headers, ...options } = {}) {
     ...options,
   };
 }
+
+/** Three of t/servers/tasks.js, one for each way of answering. */
+export const taskServers = (lab) =>
+  Promise.all(
+    ['json', 'sse', 'auto'].map((responseMode) =>
+      nodeServer(lab, 'tasks', { handler: { responseMode } }),
+    ),
+  );
+
+export const workCall = (args, options) =>
+  sessionless('tools/call', { name: 'work', arguments: args }, options);
+
+export const createTask = async (edge, args = {}, options = {}) =>
+  (await request(edge, workCall(args, options))).message.result.taskId;
+
+export const pollTask = (edge, taskId, options) =>
+  request(edge, sessionless('tasks/get', { taskId }, options));
+
+/** A backend whose results are the tool's arguments over those of a new task. */
+export const scriptedTasks = (lab) =>
+  lab.scripted((exchange) => {
+    const { arguments: args, taskId } = exchange.message.params;
+    const created = { resultType: 'task', taskId: args?.id, ttlMs: null, ...args };
+    exchange.result(args ? created : { resultType: 'complete', taskId });
+  });
 
 /** Sends the GET of the HTTP+SSE transport; resolves at the headers. */
 export const legacyGet = (edge, options = {}) =>

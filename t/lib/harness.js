@@ -6,7 +6,7 @@ export { default as assert } from 'node:assert/strict';
 export * from './assertions.js';
 export * from './client.js';
 export { nginxAtLeast, proxyPass } from './nginx-conf.js';
-export { alternatingFetch, connect } from './official.js';
+export { connect } from './official.js';
 export { freePort, range, repoPath, rotate, sleep, times, waitFor } from './util.js';
 
 const fileLab = new Lab();

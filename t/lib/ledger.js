@@ -59,6 +59,13 @@ export class Ledger {
     return [...live];
   }
 
+  /** The most sessions that were open at one time. */
+  peak() {
+    const closes = this.events('close').map(({ time }) => time);
+    const held = ({ time }, i) => i + 1 - closes.filter((closed) => closed <= time).length;
+    return Math.max(...this.events('open').map(held));
+  }
+
   /** GET streams that were answered 200: { open, peak, total }. */
   streams() {
     const counts = { open: 0, peak: 0, total: 0 };

@@ -11,6 +11,9 @@ export const nginxBinary = env.MCP_NGINX?.includes('/')
 
 const modulePath = env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
 
+/** Empty for a static build. */
+export const loadModule = modulePath && `load_module "${path.resolve(modulePath)}";`;
+
 /** nginx does not free everything at exit, and a module repeats symbols of the binary. */
 export const nginxEnv = {
   PATH: searchPath,
@@ -86,7 +89,7 @@ export function nginxConf(edge) {
   const { workers = 1, connections = 2048, main = '', http = '', plain } = edge.options;
   const { config = standardSite } = edge.options;
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
-  return `${modulePath && !plain ? `load_module "${path.resolve(modulePath)}";` : ''}
+  return `${plain ? '' : loadModule}
 ${process.getuid() === 0 ? 'user root;' : ''}
 daemon off;
 pid nginx.pid;

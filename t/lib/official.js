@@ -9,7 +9,7 @@ function createPool() {
 }
 
 /** A fetch that sends each request to the next target, and lists what failed in `.failures`. */
-export function alternatingFetch(targets, start = 0) {
+function alternatingFetch(targets, start = 0) {
   const next = rotate(targets, start);
   const dispatcher = createPool();
   const alternating = async (input, init = {}) => {

@@ -5,21 +5,16 @@ export const LISTS_CHANGED = ['prompts', 'resources', 'tools'].map(
   (list) => `notifications/${list}/list_changed`,
 );
 
-// Some runs have thousands of sessions, under sanitizers.
-const PATIENT = { timeout: 240_000 };
-
 /** Starts one edge, or two with Redis. Recovery is on unless `upstream` turns it off. */
 export const startEdges = (lab, redis, { http = '', ...options }) =>
   lab.edges(redis ? 2 : 1, { workers: 2, redis, http: `mcp_recover on; ${http}`, ...options });
 
 /** Registers a test for each store. Its body gets the lab and `start(options)` for the edges. */
 export function onBothStores(name, body) {
-  test(`${name} (shared memory)`, PATIENT, (lab) =>
-    body(lab, (options) => startEdges(lab, undefined, options)),
-  );
-  test(`${name} (Redis, two edges)`, PATIENT, (lab) =>
-    body(lab, async (options) => startEdges(lab, await lab.redis(), options)),
-  );
+  test(`${name} (shared memory)`, (lab) =>
+    body(lab, (options) => startEdges(lab, undefined, options)));
+  test(`${name} (Redis, two edges)`, (lab) =>
+    body(lab, async (options) => startEdges(lab, (await lab.redis()).patient, options)));
 }
 
 export const reloadAll = (edges, changes) => Promise.all(edges.map((edge) => edge.reload(changes)));

@@ -42,6 +42,11 @@ export class Redis extends Service {
     return this.socket ? this.address : `redis://${this.address}`;
   }
 
+  /** The arguments of mcp_redis for a test in which a busy machine must not look like an outage. */
+  get patient() {
+    return `${this.url} timeout=5s`;
+  }
+
   spawn() {
     const { binary = process.env.MCP_REDIS || 'redis-server', args = [] } = this.options;
     const { password, config = '' } = this.options;

@@ -1,13 +1,15 @@
 // What the tests of listening streams have in common.
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
-import { TypeScriptBackend } from './backends.js';
 import { initialize, notification, open, parseEvents, rpc } from './client.js';
 import { test } from './harness.js';
-import { Process } from './process.js';
-import { repoPath, waitFor } from './util.js';
+import { waitFor } from './util.js';
 
 export const HEARTBEAT = 'mcp_heartbeat 100ms;';
+
+/** Directives that would hold events back, if the module let them. */
+export const GZIP =
+  'gzip on; gzip_types *; gzip_min_length 0; gzip_proxied any; proxy_buffering on;';
 
 /** The `retry:` of a stream that its client should not reopen. */
 export const FOR_GOOD = 300_000;
@@ -15,10 +17,9 @@ export const FOR_GOOD = 300_000;
 export const oneEdge = (lab, options) =>
   lab.edges(1, { workers: 2, server: HEARTBEAT, ...options });
 
-/** The long timeout keeps a busy machine from looking like an outage. */
 export async function twoEdges(lab, { redis, ...options }) {
-  const url = `${(redis ?? (await lab.redis())).url} timeout=5s`;
-  return lab.edges(2, { workers: 2, server: HEARTBEAT, redis: url, ...options });
+  const { patient } = redis ?? (await lab.redis());
+  return lab.edges(2, { workers: 2, server: HEARTBEAT, redis: patient, ...options });
 }
 
 /** Declares a test for each store. The body gets the lab and a function that starts the edges. */
@@ -50,6 +51,8 @@ export const heard = (stream) =>
   stream.messages
     .filter(({ method }) => method === 'notifications/message')
     .map(({ params }) => params.data);
+
+export const attached = (subscribers) => subscribers.filter((one) => one.attached);
 
 /** A stream's owner, as an official server sees it. */
 class Subscriber {
@@ -98,14 +101,6 @@ export class Listener extends Subscriber {
     await this.untilAttached();
     await this.notify(data);
     await this.stream.waitForMessage(({ params }) => params?.data === data);
-  }
-}
-
-/** The official 2.x server of t/servers/subscriptions.js. */
-export class SubscriptionBackend extends TypeScriptBackend {
-  spawn() {
-    const args = [repoPath('t/servers/subscriptions.js'), this.settings];
-    return new Process(process.execPath, args, { log: this.log, ipc: true });
   }
 }
 

@@ -17,6 +17,4 @@ function createServer() {
   return server;
 }
 
-const handler = createMcpHandler(createServer, settings.handler);
-
-serve(toNodeHandler(handler), { toolsChanged: () => handler.notify.toolsChanged() });
+serve(toNodeHandler(createMcpHandler(createServer)));
