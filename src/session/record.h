@@ -42,9 +42,11 @@ typedef enum {
 #define NGX_MCP_LIST_PROMPTS 0x02
 #define NGX_MCP_LIST_RESOURCES 0x04
 
-/* Lower revisions are of records rebuilt from an id, which lose to any other.
- */
+/* A record rebuilt from an id has a lower one, and so loses to any other. */
 #define NGX_MCP_FIRST_REVISION 0x10000
+
+#define ngx_mcp_facts_rebuilt(facts)                                           \
+    ((facts)->revision < NGX_MCP_FIRST_REVISION)
 
 /* The part of a record that has a fixed size. */
 typedef struct {

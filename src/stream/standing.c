@@ -44,6 +44,7 @@ on_change(ngx_mcp_change_t *change)
     if (change->edit == edit_claim) {
         standing->number = facts->listener;
         standing->unsure = ngx_mcp_store_down(stream->ctx->up) != 0;
+        standing->rebuilt = ngx_mcp_facts_rebuilt(facts);
 
     } else {
         standing->dozed = ngx_current_msec;
@@ -152,6 +153,7 @@ ngx_mcp_standing_begin(ngx_mcp_stream_t *stream)
 
     standing->known = 1;
     standing->unsure = ctx->adopted || ngx_mcp_store_down(ctx->up);
+    standing->rebuilt = ngx_mcp_facts_rebuilt(facts);
     standing->succeeds = facts->listener != 0;
     standing->number = facts->listener;
     standing->announced =
@@ -197,6 +199,14 @@ is_replaced(ngx_mcp_stream_t *stream, const ngx_mcp_facts_t *facts)
                   > stream->standing.number;
 }
 
+/* A number that did not come from the real record may be below an older one. */
+static ngx_flag_t
+may_be_newest(const ngx_mcp_standing_t *standing, const ngx_mcp_facts_t *facts)
+{
+    return standing->unsure
+           || (standing->rebuilt && !ngx_mcp_facts_rebuilt(facts));
+}
+
 static void
 follow(ngx_mcp_stream_t *stream, const ngx_mcp_facts_t *facts)
 {
@@ -209,10 +219,8 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_facts_t *facts)
         return;
 
     } else if (is_replaced(stream, facts)) {
-        /* without Redis, a GET may have got a lower number than an older one */
-
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_REPLACED,
-                             stream->resumes || standing->unsure
+                             stream->resumes || may_be_newest(standing, facts)
                                  ? NGX_MCP_RETRY_SOON
                                  : NGX_MCP_RETRY_LATE);
 

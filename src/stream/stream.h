@@ -52,6 +52,7 @@ typedef struct {
     unsigned          known:1;    /* the above have been set */
     unsigned          succeeds:1; /* the session has had a GET before */
     unsigned          unsure:1;   /* Redis had no part in "number" */
+    unsigned          rebuilt:1;  /* nor had the real record */
 } ngx_mcp_standing_t;
 
 struct ngx_mcp_stream_s {
