@@ -81,7 +81,7 @@ give_up(ngx_mcp_ctx_t *ctx, ngx_flag_t recovers)
 static ngx_flag_t
 is_in_doubt(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q, ngx_flag_t deletes)
 {
-    ngx_flag_t rebuilt = ctx->record.facts.revision < NGX_MCP_FIRST_REVISION;
+    ngx_flag_t rebuilt = ngx_mcp_facts_rebuilt(&ctx->record.facts);
     ngx_flag_t bodiless = !deletes && q->body.len == 0
                           && !ngx_mcp_hash_empty(&ctx->record.facts.body);
 
@@ -129,6 +129,13 @@ decide(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     }
 }
 
+static ngx_flag_t
+is_missing(ngx_mcp_ctx_t *ctx)
+{
+    return ngx_mcp_server_listing(ctx->up, &ctx->record.server)
+           == NGX_MCP_SERVER_MISSING;
+}
+
 /*
  * Whether it is settled that no live edge lists the server. If not, the request
  * waits or has failed.
@@ -149,8 +156,11 @@ has_left(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 
     known = ngx_mcp_store_surveyed(ctx->up, ctx->troubled + LISTING_DELAY);
 
+    /* is_missing() comes last: another worker may just have heard from DNS */
+
     if (known && !(ctx->adopted && q->trust == NGX_MCP_UNSURE)
-        && !ngx_mcp_server_listed_elsewhere(ctx->up, &ctx->record.server))
+        && !ngx_mcp_server_listed_elsewhere(ctx->up, &ctx->record.server)
+        && is_missing(ctx))
     {
         return 1;
     }
@@ -197,10 +207,7 @@ on_reread(ngx_mcp_query_t *q)
     }
 
     if (changed
-        || (ctx->trouble == NGX_MCP_TROUBLE_MISSING
-            && ngx_mcp_server_listing(ctx->up, &ctx->record.server)
-                   != NGX_MCP_SERVER_MISSING))
-    {
+        || (ctx->trouble == NGX_MCP_TROUBLE_MISSING && !is_missing(ctx))) {
         (void) ngx_mcp_use_vouch(ctx->up, &ctx->use);
         ngx_mcp_dispatch(ctx);
 

@@ -185,7 +185,7 @@ ngx_mcp_server_drain(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 
 #if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
 
-/* After a start, a name server's refusal or failure may yet pass. */
+/* After a start, a name that does not exist may yet appear. */
 #define DNS_PATIENCE 30000
 
 static ngx_flag_t
@@ -212,7 +212,7 @@ awaits_dns(ngx_mcp_upstream_t *up)
     for (peers = up->uscf->peer.data; peers; peers = peers->next) {
         ngx_http_upstream_rr_peers_rlock(peers);
 
-        /* "valid" is 0 before the first answer, and after a timeout */
+        /* "valid" is 0 until DNS has given addresses or "no such name" */
 
         for (name = peers->resolve; name; name = name->next) {
             awaits |= (young || name->host->valid == 0)
