@@ -1,7 +1,8 @@
 // Runs nginx with three servers and six clients on the official TypeScript SDK, with no Redis.
-// Every line that it prints is checked against what the servers recorded.
+// Every line that it prints is checked against what the servers and nginx recorded.
 import assert from 'node:assert/strict';
 import path from 'node:path';
+import { gauges, METRICS } from '../t/lib/gauges.js';
 import { Lab } from '../t/lib/lab.js';
 import { connect } from '../t/lib/official.js';
 import { times, waitFor } from '../t/lib/util.js';
@@ -17,7 +18,11 @@ const say = (text) => console.log(`   ${text}`);
 
 async function start(lab) {
   const workers = await times(3, (i) => lab.typescript({ name: `worker-${'abc'[i]}` }));
-  const edge = await lab.edge({ servers: workers, upstream: settings('2s').join('\n    ') });
+  const edge = await lab.edge({
+    servers: workers,
+    upstream: settings('2s').join('\n    '),
+    server: METRICS,
+  });
   console.log(`nginx listens on ${edge.address}, in front of\n`);
   say('upstream workers {');
   workers.forEach(({ address, name }) => say(`    server ${address};  # ${name}`));
@@ -40,7 +45,7 @@ async function showRouting(edge, workers) {
   return clients;
 }
 
-async function showStreamCap(clients, workers) {
+async function showStreamCap(edge, clients, workers) {
   heading('2. The stream cap holds. Every client listens, but a worker carries only one stream:');
   const listens = ({ fetch }) => fetch.requests.some((r) => r.method === 'GET' && r.status === 200);
   await waitFor(() => clients.every(listens), 'every client to listen');
@@ -54,7 +59,9 @@ async function showStreamCap(clients, workers) {
     assert.equal(peak, 1);
     held += open;
   }
-  say(`${clients.length} streams are open; the workers hold ${held} and nginx parks the rest`);
+  const parked = (await gauges(edge))('streams_parked');
+  assert.equal(held + parked, clients.length);
+  say(`${clients.length} streams are open; the workers hold ${held} and nginx parks ${parked}`);
 }
 
 async function showIdleTimeout(client) {
@@ -93,7 +100,7 @@ async function stayUp(edge, workers) {
 async function run(lab) {
   const { workers, edge } = await start(lab);
   const clients = await showRouting(edge, workers);
-  await showStreamCap(clients, workers);
+  await showStreamCap(edge, clients, workers);
   await showIdleTimeout(clients[5]);
   await showRecovery(clients[0]);
   await Promise.all(clients.slice(0, 5).map((client) => client.close()));
@@ -107,7 +114,7 @@ const interrupted = new Promise((resolve) => {
 const lab = new Lab();
 const problems = [];
 await Promise.race([run(lab), interrupted]).catch((error) => problems.push(error.message));
-problems.push(...(await lab.stop()));
+problems.push(...(await lab.stop()).map((fault) => `nginx logged a fault: ${fault}`));
 if (problems.length) console.error(`\nThe demo failed: ${problems.join('\n')}\n${lab.logTails()}`);
 lab.remove();
 process.exit(problems.length ? 1 : 0);

@@ -26,6 +26,7 @@ export -f run_file
 # shellcheck disable=SC2016 # the inner shell expands it
 printf '%s\0' "$@" | xargs -0 -n 1 -P 2 bash -c 'run_file "$1"' run-tests
 
+fault='nginx logged a fault|Sanitizer|runtime error:'
 failed=()
 unsteady=()
 
@@ -33,7 +34,7 @@ for file; do
     log=$logs/${file##*/}
     [ -e "$log.failed" ] || continue
 
-    if [ -n "${SECOND_TRY-}" ] && ! grep -q 'nginx logged a fault' "$log.out"; then
+    if [ -n "${SECOND_TRY-}" ] && ! grep -qE "$fault" "$log.out"; then
         run_file "$file"
     fi
 

@@ -55,7 +55,7 @@ setup_demo() {
 setup_test() {
     setup_demo
     need_packages ca-certificates curl openssl procps python3-venv php-fpm \
-        redis-server clang libclang-rt-dev
+        redis-server uwsgi-core clang libclang-rt-dev
     need_program chromium chromium
     promtool_program
     t/setup-python.sh

@@ -1,6 +1,7 @@
 // Draining a server through mcp_admin, with and without moving its sessions.
-import { api, eventually, serverStatus, stores, upstreamStatus } from './lib/admin.js';
-import { assert, initialize, shared, test, times, waitFor } from './lib/harness.js';
+import { api, serverStatus, stores, upstreamStatus } from './lib/admin.js';
+import { assert, eventually, initialize, shared, test, times, waitFor } from './lib/harness.js';
+import { REDIS } from './lib/stores.js';
 
 const workers = shared((lab) => times(2, () => lab.typescript()));
 
@@ -82,7 +83,7 @@ for (const [store, start] of Object.entries(stores)) {
 
 test('a drain with "move" empties a busy server through two edges with no failed call', async (lab) => {
   const [a, b] = await workers();
-  const edges = await stores['Redis, two edges'](lab, { servers: [a, b], upstream });
+  const edges = await stores[REDIS](lab, { servers: [a, b], upstream });
   const runs = ['typescript', 'python'].map((sdk) =>
     lab.load(edges, { sdk, sessions: 8, hold: 'calling' }),
   );

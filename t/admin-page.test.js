@@ -1,8 +1,18 @@
 // The status page of mcp_admin, in Chromium. With MCP_KEEP, each test leaves a screenshot.
 import path from 'node:path';
-import { OWNER, adminEdges, api, as, eventually, serverStatus, stores } from './lib/admin.js';
+import { OWNER, adminEdges, api, as, serverStatus, stores } from './lib/admin.js';
 import { browser } from './lib/browser.js';
-import { assert, assertNotFound, initialize, request, shared, test, times } from './lib/harness.js';
+import {
+  assert,
+  assertNotFound,
+  eventually,
+  initialize,
+  request,
+  shared,
+  test,
+  times,
+} from './lib/harness.js';
+import { REDIS } from './lib/stores.js';
 
 const MARKUP = '<img src=x onerror="document.title=1"></td><b>';
 
@@ -33,7 +43,7 @@ const press = (scope, name) => scope.getByRole('button', { name, exact: true }).
 test('it shows servers, sessions, streams and endings, and markup as text', async (lab) => {
   const servers = await workers();
   const upstream = 'mcp_recover on; mcp_max_streams per_server=2;';
-  const edges = await stores['Redis, two edges'](lab, { servers, upstream, location: OWNER });
+  const edges = await stores[REDIS](lab, { servers, upstream, location: OWNER });
   const names = [MARKUP, 'editor', 'notebook', 'agent', 'editor', 'agent', 'shell', 'agent'];
   const open = (i) =>
     initialize(edges[0], {

@@ -1,7 +1,7 @@
 // What mcp_admin refuses, and the forms of a request that it accepts.
 import net from 'node:net';
-import { adminEdges, api, assertError, eventually, send, serverStatus } from './lib/admin.js';
-import { assert, initialize, request, test, times } from './lib/harness.js';
+import { adminEdges, api, assertError, send, serverStatus } from './lib/admin.js';
+import { assert, eventually, initialize, request, test, times } from './lib/harness.js';
 
 async function start(lab, options) {
   const backend = await lab.scripted();

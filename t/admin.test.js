@@ -5,7 +5,6 @@ import {
   api,
   as,
   assertError,
-  eventually,
   send,
   stores,
   upstreamStatus,
@@ -13,6 +12,7 @@ import {
 import {
   assert,
   assertNotFound,
+  eventually,
   initialize,
   proxyPass,
   shared,

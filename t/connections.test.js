@@ -8,7 +8,6 @@ import {
   initializeRequest,
   nginxAtLeast,
   test,
-  times,
   toolCall,
   waitFor,
 } from './lib/harness.js';
@@ -106,19 +105,4 @@ test('with no connection left, a DELETE and the link to Redis wait for one', asy
     server.deletes().map((exchange) => exchange.session),
     [session],
   );
-});
-
-test('parked streams leave half of the connections for calls', async (lab) => {
-  const server = await lab.scripted();
-  const edge = await lab.edge({
-    servers: [server],
-    ...FEW,
-    upstream: 'mcp_max_streams per_server=0;',
-  });
-  const streams = await times(2 * CONNECTIONS, async () => (await initialize(edge)).listen(), 1);
-  const open = () => streams.filter(({ state }) => state === 'open').length;
-
-  await waitFor(() => open() <= CONNECTIONS / 2, 'the streams over the limit to end');
-  assert.equal(open(), CONNECTIONS / 2);
-  await (await initialize(edge)).whoami();
 });

@@ -30,7 +30,7 @@ test('the demo shows its four scenes and cleans up', async (lab) => {
   const { demo, output, files } = startDemo(lab, '');
   assert.equal(await demo.exited, 0);
   assert.equal(output().match(/client \d +(worker-\w)( \1){4}$/gm).length, 6);
-  assert.match(output(), /6 streams are open; the workers hold 3/);
+  assert.match(output(), /6 streams are open; the workers hold 3 and nginx parks 3/);
   assert.match(output(), /worker-\w got a DELETE from nginx/);
   assert.match(output(), /kill -9 (worker-\w)\n.*next call is answered by (?!\1)worker-\w/);
   await assertCleanedUp(output, files);

@@ -85,7 +85,7 @@ function scene(name, options, play) {
       });
     }
     await (await initialize(stage.edge)).whoami();
-    assert.ok(await stage.edge.stop(15_000), 'nginx did not exit');
+    assert.ok(await stage.edge.stop(), 'nginx did not exit');
   });
 }
 

@@ -14,7 +14,7 @@ import { endsStored } from './lib/stored.js';
 
 const typescript = shared((lab) => lab.typescript());
 
-const IDLE = 'mcp_idle_timeout 1s;';
+const IDLE = 'mcp_idle_timeout 2s;';
 
 const freed = (server, session) => waitFor(() => server.ledger.events('close', { session })[0]);
 

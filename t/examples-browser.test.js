@@ -1,6 +1,6 @@
 // examples/cors, from pages in Chromium.
 import { browser } from './lib/browser.js';
-import { httpServer, startExample } from './lib/examples.js';
+import { startExample } from './lib/examples.js';
 import {
   assert,
   initialize,
@@ -13,6 +13,7 @@ import {
   times,
   toolCall,
 } from './lib/harness.js';
+import { httpServer } from './lib/http-server.js';
 
 const workers = shared((lab) => times(2, () => lab.typescript({ json: true })));
 

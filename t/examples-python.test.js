@@ -1,7 +1,7 @@
 // The examples that are there for the Python SDK's servers and client.
 import path from 'node:path';
 import { pythonBinary } from './lib/backends.js';
-import { httpServer, startExample } from './lib/examples.js';
+import { startExample } from './lib/examples.js';
 import {
   assert,
   assertCleanRun,
@@ -16,6 +16,7 @@ import {
   toolCall,
   waitFor,
 } from './lib/harness.js';
+import { httpServer } from './lib/http-server.js';
 import { Process } from './lib/process.js';
 import { Service } from './lib/service.js';
 

@@ -1,12 +1,13 @@
 // The examples that route. examples/php-fpm is in stream-php.test.js.
 import fs from 'node:fs';
-import { api, eventually, scrape } from './lib/admin.js';
+import { api } from './lib/admin.js';
 import { startExample } from './lib/examples.js';
 import { nodeServer } from './lib/generations.js';
 import {
   assert,
   assertCleanRun,
   connect,
+  eventually,
   initialize,
   initializeRequest,
   repoPath,
@@ -17,6 +18,7 @@ import {
   toolCall,
   waitFor,
 } from './lib/harness.js';
+import { scrape } from './lib/prometheus.js';
 import { sentinelGroup, takesOver } from './lib/redis-topologies.js';
 import { readText } from './lib/util.js';
 

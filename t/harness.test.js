@@ -14,6 +14,21 @@ test('a dead worker is a fault unless the test killed it', async (lab) => {
   assert.match((await inner.stop()).join(), /exited on signal 9/);
 });
 
+test('an nginx that does not exit is a fault', async (lab) => {
+  const inner = new Lab();
+  lab.closeFirst(() => inner.stop().then(() => inner.remove()));
+  const server = await lab.scripted();
+  const edge = await inner.edge({ plain: true, servers: [server] });
+  const session = await initialize(edge);
+  await new Promise((resolve) => {
+    server.handler = resolve;
+    session.call().catch(() => {});
+  });
+
+  assert.equal(await edge.stop(100), false);
+  assert.deepEqual(edge.faults(), ['it did not exit at SIGQUIT']);
+});
+
 test('reload resolves once the new configuration serves, and rejects a wrong one', async (lab) => {
   const [first, second] = await times(2, () => lab.scripted());
   const edge = await lab.edge({ plain: true, servers: [first], workers: 2 });

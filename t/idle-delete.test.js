@@ -10,7 +10,7 @@ const guarded = shared((lab) => lab.python({ users }));
 
 test('25 abandoned sessions get one DELETE each on a server that wants a token', async (lab) => {
   const server = await guarded();
-  const redis = await lab.redis();
+  const redis = (await lab.redis()).patient;
   const options = { servers: [server], redis, workers: 2, http: 'mcp_idle_timeout 2s;', location };
   const edges = await lab.edges(2, options);
   await times(25, (i) => initialize(edges, { token: i % 2 ? 'alice-1' : 'bob-1' }), 5);
@@ -24,7 +24,7 @@ test('25 abandoned sessions get one DELETE each on a server that wants a token',
 
 test('it carries the headers that the backend last accepted, and no others', async (lab) => {
   const server = await guarded();
-  const options = { servers: [server], redis: await lab.redis(), location };
+  const options = { servers: [server], redis: (await lab.redis()).patient, location };
   const edges = await lab.edges(2, { ...options, http: 'mcp_idle_timeout 2s;' });
   const headers = { 'x-tenant': 'blue', cookie: 'private' };
   const session = await initialize(edges[0], { token: 'alice-1', headers });
@@ -106,7 +106,7 @@ test('it is sent for a session from before a reload', async (lab) => {
 
 test('with Redis, it is sent for a session from before a restart', async (lab) => {
   const server = await lab.scripted();
-  const options = { servers: [server], redis: await lab.redis(), location };
+  const options = { servers: [server], redis: (await lab.redis()).patient, location };
   const [edge] = await lab.edges(1, { ...options, http: 'mcp_idle_timeout 2s;' });
   await initialize(edge, { token: 'kept' });
   await edge.restart();

@@ -12,6 +12,7 @@ import {
   waitFor,
 } from './lib/harness.js';
 import { allDeletes, assertDeletedOnce, reaperRounds } from './lib/idle.js';
+import { bothStores } from './lib/stores.js';
 
 const http = 'mcp_idle_timeout 1s;';
 const workers = shared((lab) => Promise.all([lab.typescript(), lab.python()]));
@@ -19,13 +20,9 @@ const workers = shared((lab) => Promise.all([lab.typescript(), lab.python()]));
 const opened = (servers) => servers.flatMap(({ ledger }) => ledger.opened());
 const allClosed = (servers) => servers.every(({ ledger }) => ledger.live().length === 0);
 
-const topologies = {
-  'one edge': (lab, options) => lab.edges(1, { workers: 2, ...options }),
-  'two edges': async (lab, options) =>
-    lab.edges(2, { workers: 2, redis: await lab.redis(), ...options }),
-};
+const stores = bothStores((options) => ({ workers: 2, ...options }));
 
-for (const [name, startEdges] of Object.entries(topologies)) {
+for (const [name, startEdges] of Object.entries(stores)) {
   test(`${name}: 25 abandoned sessions get one DELETE each, never early`, async (lab) => {
     const servers = await workers();
     const edges = await startEdges(lab, { servers, http: 'mcp_idle_timeout 2s;' });

@@ -1,5 +1,4 @@
 // mcp_inspect and mcp_error: nginx's own policy modules, applied to what the body says.
-import { httpServer } from './lib/examples.js';
 import {
   assert,
   assertFailedCall,
@@ -16,6 +15,7 @@ import {
   toolCall,
   waitFor,
 } from './lib/harness.js';
+import { httpServer } from './lib/http-server.js';
 
 const worker = shared((lab) => lab.typescript());
 

@@ -14,16 +14,11 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { bothStores } from './lib/stores.js';
 
 const workers = shared((lab) => times(3, () => nodeServer(lab, 'legacy')));
 
-const stores = {
-  'two edges with Redis': async (lab, options) =>
-    lab.edges(2, { ...options, redis: await lab.redis() }),
-  'one edge without Redis': (lab, options) => lab.edges(1, options),
-};
-
-for (const [name, start] of Object.entries(stores)) {
+for (const [name, start] of Object.entries(bothStores())) {
   test(`official clients stay with their stream's server on ${name}`, async (lab) => {
     const servers = await workers();
     const edges = await start(lab, { servers, workers: 2 });

@@ -31,7 +31,7 @@ const ROOMY = `client_max_body_size 0; large_client_header_buffers 4 256k;
 function capped(name, options, body) {
   test(name, async (lab) => {
     const server = await lab.scripted();
-    const redis = options.redis && `${(await lab.redis()).url} timeout=5s`;
+    const redis = options.redis && (await lab.redis()).patient;
     const [edge] = await lab.edges(1, { servers: [server], server: ROOMY, ...options, redis });
     await request(edge, { body: rpc('ping') });
     const before = usage(edge.workers()[0]);

@@ -1,7 +1,8 @@
 // mcp_metrics: its format, and that each figure follows what happens.
-import { OWNER, adminEdges, api, as, eventually, promtool, scrape, stores } from './lib/admin.js';
+import { OWNER, adminEdges, api, as, stores } from './lib/admin.js';
 import {
   assert,
+  eventually,
   initialize,
   proxyPass,
   request,
@@ -10,6 +11,7 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { promtool, scrape } from './lib/prometheus.js';
 
 const workers = shared((lab) => times(2, () => lab.typescript()));
 

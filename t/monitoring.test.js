@@ -1,7 +1,8 @@
 // The example dashboard, the example alerts and docs/metrics.md, against a real scrape.
 import fs from 'node:fs';
-import { adminEdges, promtool, scrape } from './lib/admin.js';
+import { adminEdges } from './lib/admin.js';
 import { assert, repoPath, shared, test } from './lib/harness.js';
+import { promtool, scrape } from './lib/prometheus.js';
 
 const read = (file) => fs.readFileSync(repoPath(file), 'utf8');
 const matches = (text, pattern) => [...text.matchAll(pattern)].map((match) => match.slice(1));

@@ -11,7 +11,6 @@ import {
   waitFor,
 } from './lib/harness.js';
 import {
-  eventually,
   logged,
   logLines,
   loseSessions,
@@ -19,7 +18,8 @@ import {
   placed,
   received,
   sayLost,
-  startEdges,
+  twoEdges,
+  untilServed,
 } from './lib/recovery.js';
 import { endsStored, stored } from './lib/stored.js';
 
@@ -57,7 +57,7 @@ for (const [name, [refuse, reason]] of Object.entries(refusals)) {
     await waitFor(() => server.deletes().some((request) => request.session === 'stray'));
 
     loseSessions(server);
-    assert.equal((await eventually(session)).server, server.name);
+    assert.equal((await untilServed(session)).server, server.name);
   });
 }
 
@@ -143,7 +143,7 @@ onBothStores('while no server is up calls fail cleanly, then succeed', async (la
   await assertFailedCall(await call(session), 'call-7', 'recovery_failed');
   loseSessions(server);
   await server.start();
-  assert.notEqual((await eventually(session)).session, backendId);
+  assert.notEqual((await untilServed(session)).session, backendId);
 });
 
 onBothStores('a DELETE during the handshake is final', async (lab, start) => {
@@ -214,7 +214,7 @@ onBothStores("one client's initialize bodies take 1/16 of the zone", async (lab,
 
 test('while Redis is down nothing is recovered, and calls fail cleanly', async (lab) => {
   const [server, redis] = await Promise.all([lab.scripted(), lab.redis()]);
-  const edges = await startEdges(lab, redis, { servers: [server] });
+  const edges = await twoEdges(lab, { servers: [server], redis });
   const { session, backendId } = await placed(edges, [server]);
 
   await redis.kill();
@@ -225,5 +225,5 @@ test('while Redis is down nothing is recovered, and calls fail cleanly', async (
   assert.equal(received(server, 'initialize').length, 1);
 
   await redis.start();
-  assert.notEqual((await eventually(session)).session, backendId);
+  assert.notEqual((await untilServed(session)).session, backendId);
 });

@@ -4,14 +4,14 @@ import {
   assertFailedCall,
   assertNotFound,
   initialize,
-  nginxAtLeast,
+  needsNginx,
   shared,
   test,
   times,
   toolCall,
   waitFor,
 } from './lib/harness.js';
-import { marking, onBothStores, placed, reloadAll, startEdges } from './lib/recovery.js';
+import { marking, onBothStores, placed, reloadAll, twoEdges } from './lib/recovery.js';
 
 const pair = shared((lab) => times(2, () => lab.typescript()));
 
@@ -76,7 +76,7 @@ onBothStores('without recovery, a session on a down server is not found', async 
 
 test('a server has left only when no live edge lists it', async (lab) => {
   const servers = await pair();
-  const edges = await startEdges(lab, await lab.redis(), { servers });
+  const edges = await twoEdges(lab, { servers });
   const { session, backendId, others } = await placed(edges, servers);
   const [ahead, behind] = edges;
 
@@ -92,8 +92,10 @@ test('a server has left only when no live edge lists it', async (lab) => {
   assert.equal((await waiting).server, others[0].name);
 });
 
-if (nginxAtLeast('1.29.6')) {
-  onBothStores('a draining server keeps its sessions and gets no others', async (_, start) => {
+onBothStores(
+  'a draining server keeps its sessions and gets no others',
+  needsNginx('1.29.6'),
+  async (_, start) => {
     const servers = await pair();
     const edges = await start({ servers, upstream: 'mcp_max_sessions per_server=100;' });
     const { session, backendId, home, others } = await placed(edges, servers);
@@ -105,5 +107,5 @@ if (nginxAtLeast('1.29.6')) {
     await home.control('forget');
     assert.equal((await session.whoami()).server, others[0].name);
     assert.deepEqual(home.ledger.opened(), [backendId]);
-  });
-}
+  },
+);

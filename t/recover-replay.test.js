@@ -20,7 +20,7 @@ import {
   onBothStores,
   placed,
   received,
-  startEdges,
+  twoEdges,
 } from './lib/recovery.js';
 import { stored, unstored } from './lib/stored.js';
 
@@ -221,12 +221,12 @@ onBothStores("the old session's Last-Event-ID does not reach the new one", async
 test('an edge that starts later recovers a session that it never saw', async (lab) => {
   const server = await typescript();
   const redis = await lab.redis();
-  const first = await startEdges(lab, redis, { servers: [server] });
+  const first = await twoEdges(lab, { servers: [server], redis });
   const { session } = await placed(first, [server]);
   await subscribe(session, 'file:///a');
   await Promise.all(first.map((edge) => edge.stop()));
 
   await server.control('forget');
-  const [via] = await startEdges(lab, redis, { servers: [server] });
+  const [via] = await twoEdges(lab, { servers: [server], redis });
   assert.deepEqual((await session.call('state', {}, { via })).value.subscriptions, ['file:///a']);
 });

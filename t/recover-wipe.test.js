@@ -1,6 +1,6 @@
 // Redis loses its data while a session is being recovered.
 import { assertFailedCall, initialize, test, toolCall, waitFor } from './lib/harness.js';
-import { eventually, loseSessions } from './lib/recovery.js';
+import { loseSessions, untilServed } from './lib/recovery.js';
 import { redisRelay } from './lib/redis-relay.js';
 
 test('a wipe in the middle of a recovery is no reason for a 404', async (lab) => {
@@ -24,5 +24,5 @@ test('a wipe in the middle of a recovery is no reason for a 404', async (lab) =>
   await assertFailedCall(await call, 7, 'store_unavailable');
 
   opener.thaw();
-  await eventually(session, { via });
+  await untilServed(session, { via });
 });

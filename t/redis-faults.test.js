@@ -1,6 +1,8 @@
+import { nameServer } from './lib/dns.js';
 import {
   assert,
   assertFailedCall,
+  assertOutcome,
   assertRefusal,
   freePort,
   initialize,
@@ -11,7 +13,7 @@ import {
   toolCall,
   waitFor,
 } from './lib/harness.js';
-import { errorsSent, info, nameServer, scriptsRun } from './lib/redis-topologies.js';
+import { errorsSent, info, scriptsRun } from './lib/redis-topologies.js';
 import {
   allDown,
   allUp,
@@ -93,7 +95,9 @@ test('a frozen Redis makes one request wait, not each', async (lab) => {
   const traffic = await startTraffic(lab, [edges[0]]);
 
   redis.freeze();
-  for (const session of strangers) await session.whoami({ via: edges[1] });
+  for (const session of strangers) {
+    await assertOutcome(await session.call('whoami', {}, { via: edges[1] }), 'routed');
+  }
   await allDown(edges, `${redis.address}: timed out after 2000ms`);
   const waited = edges[1].accessLog((entry) => Number(entry.request_time) > 1.5);
   assert.ok(waited.length <= 1, JSON.stringify(waited));
@@ -106,11 +110,11 @@ test('a frozen Redis makes one request wait, not each', async (lab) => {
 });
 
 test('a worker that stalls does not blame Redis', async (lab) => {
-  const { redis, edges } = await setUp(lab, { timeout: 'timeout=2s' });
+  const { redis, edges } = await setUp(lab, { timeout: 'timeout=5s' });
   const session = await initialize(edges[0]);
 
   // The pause holds the scripts, and so keeps their replies due, for longer than the timeout.
-  await redis.command('CLIENT', 'PAUSE', 3000, 'WRITE');
+  await redis.command('CLIENT', 'PAUSE', 7000, 'WRITE');
   const call = session.whoami({ via: edges[1] });
   await waitFor(async () => (await info(redis, 'blocked_clients')) === '2', 'two held scripts');
   edges.forEach((edge) => edge.freeze());

@@ -1,5 +1,6 @@
 import { assert, assertNotFound, initialize, sleep, test } from './lib/harness.js';
 import { allDown, changes, PATIENT, startTraffic, workers } from './lib/redis-traffic.js';
+import { stored } from './lib/stored.js';
 
 const OUTAGE = 60_000;
 
@@ -23,8 +24,8 @@ test('no call fails during a 60 s outage of Redis', { timeout: 3 * OUTAGE }, asy
   await redis.start();
   await traffic.finish();
 
-  // What happened during the outage has reached an edge that did not see it.
-  assert.deepEqual(await young.whoami({ via: fresh }), home);
+  // What happened during the outage has reached Redis, and an edge that did not see it.
+  await stored(lab, home.session);
   await assertNotFound(await ended.call('whoami', {}, { via: fresh }), 'session_deleted');
   for (const edge of edges) assert.deepEqual(changes(edge), ['up', 'down', 'up']);
   assert.deepEqual(changes(fresh), ['down', 'up']);

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process';
 import { assert, initialize, test, waitFor } from './lib/harness.js';
 import { scriptsRun, tlsRedis } from './lib/redis-topologies.js';
 import {
@@ -57,7 +58,22 @@ for (const [name, [names, host, http]] of Object.entries(accepted)) {
   });
 }
 
+/** The path of a list in which a self-signed certificate revokes itself. */
+function revoke(lab, { cert, key }) {
+  const config = `[ca]\ndefault_ca = own\n[own]\ndatabase = ${lab.file('index', '')}\n`;
+  const signer = ['-config', lab.file('ca.conf', config), '-cert', cert, '-keyfile', key];
+  const ca = (...args) =>
+    execFileSync('openssl', ['ca', ...signer, '-md', 'sha256', ...args], { stdio: 'pipe' });
+  ca('-revoke', cert);
+  return lab.file('revoked.pem', ca('-gencrl', '-crldays', '2'));
+}
+
 const refused = {
+  'certificate revoked': [
+    'IP:127.0.0.1',
+    '127.0.0.1',
+    (c, lab) => `${trust(c)} mcp_redis_ssl_crl ${revoke(lab, c)};`,
+  ],
   'self-signed certificate': ['IP:127.0.0.1', '127.0.0.1', () => ''],
   'IP address mismatch': ['DNS:localhost,IP:127.0.0.2', '127.0.0.1', trust],
   'hostname mismatch': ['DNS:a.test,IP:127.0.0.1', 'localhost', trust],
@@ -69,7 +85,11 @@ for (const [cause, [names, host, http]] of Object.entries(refused)) {
     const redis = await tlsRedis(lab, certificate);
     const password = `password_file=${lab.file('password', 'secret')}`;
     const url = `rediss://${host}:${redis.tlsPort} ${password} ${PATIENT}`;
-    const edge = await lab.edge({ servers: await workers(), redis: url, http: http(certificate) });
+    const edge = await lab.edge({
+      servers: await workers(),
+      redis: url,
+      http: http(certificate, lab),
+    });
 
     await allDown([edge], `${host}:${redis.tlsPort}: certificate refused \\(${cause}\\)`);
     await (await initialize(edge)).whoami();

@@ -8,6 +8,7 @@ import {
   waitFor,
 } from './lib/harness.js';
 import { DOWN, UP, workers } from './lib/redis-traffic.js';
+import { endsStored, stored } from './lib/stored.js';
 
 /** An end made on one edge reaches the other, which only the store can tell. */
 async function assertShared(edges, servers) {
@@ -135,16 +136,17 @@ for (const [fault, begin, end] of [
     assert.deepEqual(await old.whoami({ via: await lab.edge(options) }), home);
     assertCleanRun(await lab.load(edges, { sessions: 10 }).finish(), 10);
     const [young, ended] = await times(2, () => initialize(edges[0]));
+    const youngHome = await young.whoami();
     await ended.delete();
     await times(2, (i) => edges[i].waitForLog(DOWN, downs[i] + 1));
     assert.deepEqual(logged(DOWN), [downs[0] + 1, downs[1] + 1]);
 
     await redis[end]();
     await times(2, (i) => edges[i].waitForLog(UP, ups[i] + 1));
+    await endsStored(lab);
+    await stored(lab, home.session, youngHome.session);
     const [via] = await lab.edges(1, options);
-    assert.deepEqual(await old.whoami({ via }), home);
-    await young.whoami({ via });
-    assert.equal((await ended.call('whoami', {}, { via })).status, 404);
+    await assertNotFound(await ended.call('whoami', {}, { via }), 'session_deleted');
   });
 }
 

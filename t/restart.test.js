@@ -17,7 +17,8 @@ for (const sdk of ['typescript', 'python']) {
 }
 
 test('with Redis, a deleted session stays deleted across a restart', async (lab) => {
-  const [edge] = await lab.edges(1, { servers: await fleet(), redis: await lab.redis() });
+  const redis = (await lab.redis()).patient;
+  const [edge] = await lab.edges(1, { servers: await fleet(), redis });
   const session = await initialize(edge);
   await session.delete();
   await edge.restart();

@@ -174,9 +174,12 @@ test('proxy_next_upstream moves a request of a session nowhere', async (lab) => 
 test("one session's slow call does not lock the others out", async (lab) => {
   const [a, b] = await workers();
   const servers = [a, b].map(({ address }) => `${address} max_fails=1 fail_timeout=1h`);
-  const edge = await lab.edge({ servers, location: 'proxy_read_timeout 1s;' });
+  const server = `location /hasty { mcp workers; proxy_read_timeout 200ms; ${proxyPass('http://workers/mcp')} }`;
+  const edge = await lab.edge({ servers, server });
   const opened = await openSessions(edge, 4);
-  const slow = await opened[0].session.post(toolCall('block', { tag: 'never' }, 5));
+  const slow = await opened[0].session.post(toolCall('block', { tag: 'never' }, 5), {
+    path: '/hasty',
+  });
   await assertFailedCall(slow, 5, 'server_timeout');
 
   await assertAtHome(opened);
@@ -199,7 +202,7 @@ for (const [change, listing] of [
 
 test('a server has left only when no live edge lists it', async (lab) => {
   const [a, b] = await workers();
-  const redis = await lab.redis();
+  const redis = (await lab.redis()).patient;
   const [knows] = await lab.edges(1, { servers: [a], redis });
   const [lags] = await lab.edges(1, { servers: [b], redis });
   const session = await initialize(knows);

@@ -1,21 +1,22 @@
 // mcp_max_sessions without "evict".
 import { as } from './lib/admin.js';
+import { gauges, METRICS } from './lib/gauges.js';
 import {
   assert,
   assertFailedCall,
   assertTurnedAway,
+  eventually,
   initialize,
   initializeRequest,
   request,
   rpc,
   Session,
   shared,
-  sleep,
   test,
   times,
   waitFor,
 } from './lib/harness.js';
-import { loseSessions, onBothStores, placed, startEdges } from './lib/recovery.js';
+import { loseSessions, onBothStores, placed, twoEdges } from './lib/recovery.js';
 
 const pair = shared((lab) => times(2, () => lab.typescript()));
 
@@ -41,14 +42,16 @@ onBothStores('per_server is exact on one edge, and a DELETE makes room', async (
   assert.equal((await knock(edge)).status, 503);
 });
 
-test('per_server settles across edges within 2 s', async (lab) => {
+test('per_server settles across edges', async (lab) => {
   const server = await lab.scripted();
-  const options = { servers: [server], upstream: cap('per_server=4') };
-  const edges = await startEdges(lab, (await lab.redis()).patient, options);
+  const options = { servers: [server], upstream: cap('per_server=4'), server: METRICS };
+  const edges = await twoEdges(lab, options);
   const sessions = await times(4, (i) => initialize(edges[i % 2]));
 
-  await sleep(2000);
-  for (const edge of edges) await assertTurnedAway(await knock(edge), 503, 'servers_full');
+  for (const edge of edges) {
+    await eventually(async () => (await gauges(edge))('sessions'), 4);
+    await assertTurnedAway(await knock(edge), 503, 'servers_full');
+  }
   await sessions[0].delete();
   await waitFor(async () => (await knock(edges[1])).status === 200);
 });
@@ -101,7 +104,7 @@ for (const affinity of ['', 'shared']) {
     `a dormant ${affinity || 'ordinary'} session wakes within the cap`,
     async (lab, start) => {
       const server = await lab.scripted();
-      const upstream = `${cap('per_client=1', 'on')} mcp_idle_timeout 1s;`;
+      const upstream = `${cap('per_client=1', 'on')} mcp_idle_timeout 3s;`;
       const [edge] = await start({ servers: [server], affinity, upstream });
       const dormant = await initialize(edge);
       const awake = dormant.with({ id: await waitFor(async () => (await knock(edge)).sessionId) });

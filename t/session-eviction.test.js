@@ -14,7 +14,7 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
-import { onBothStores, received, startEdges } from './lib/recovery.js';
+import { onBothStores, oneEdge, received } from './lib/recovery.js';
 
 const worker = shared((lab) => lab.typescript());
 
@@ -102,7 +102,7 @@ onBothStores("evict takes the client's own longest-idle session", async (lab, st
 
 test("evict finds the client's session behind thousands of other clients'", async (lab) => {
   const server = await lab.scripted();
-  const [edge] = await startEdges(lab, undefined, {
+  const [edge] = await oneEdge(lab, {
     servers: [server],
     upstream: cap('per_client=1 evict'),
     location: 'mcp_owner $http_x_user;',

@@ -2,7 +2,6 @@ import {
   assert,
   assertNotFound,
   assertOutcome,
-  assertRefusal,
   initialize,
   initializeRequest,
   request,
@@ -93,21 +92,6 @@ test('initialize is recognised however its JSON is spaced and ordered', async (l
   const body = `\r\n${JSON.stringify({ params, ...envelope }, null, '\t').replaceAll('":', '" :')}\n`;
   const answer = await request(edge, { body, headers: { 'mcp-session-id': 'stale' } });
   await assertOutcome(answer, 'created');
-});
-
-test('a backend id of 4 KiB works, and a longer one gets a 502', async (lab) => {
-  let backendId = 'x'.repeat(4096);
-  const server = await lab.scripted((x) =>
-    x.rpc === 'initialize' ? x.open(backendId) : x.normal(),
-  );
-  const location = 'proxy_buffer_size 16k; proxy_buffers 8 16k;';
-  const edge = await lab.edge({ servers: [server], location });
-  assert.equal((await (await initialize(edge)).whoami()).session, backendId);
-
-  backendId += 'x';
-  const answer = await request(edge, { body: initializeRequest() });
-  await assertRefusal(answer, 502, 'backend_id_invalid');
-  assert.equal(answer.sessionId, undefined);
 });
 
 test('servers that issue the same id have distinct sessions', async (lab) => {

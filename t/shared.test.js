@@ -19,12 +19,12 @@ import {
 } from './lib/harness.js';
 import {
   changedLists,
-  eventually,
   LISTS_CHANGED,
   logged,
   onBothStores,
   placed,
   received,
+  untilServed,
 } from './lib/recovery.js';
 
 const SHARED = { affinity: 'shared', upstream: 'mcp_recover off;' };
@@ -135,7 +135,7 @@ onBothStores('GET, batches and DELETE stop at the edge', async (lab, start) => {
 
 onBothStores('an idle client does not take the daemon with it', async (lab, start) => {
   const daemon = await lab.scripted();
-  const upstream = 'mcp_idle_timeout 1s; mcp_max_sessions per_client=1; mcp_recover off;';
+  const upstream = 'mcp_idle_timeout 3s; mcp_max_sessions per_client=1; mcp_recover off;';
   const edges = await start({ servers: [daemon], ...SHARED, upstream });
   const idler = await placed(edges, [daemon]);
 
@@ -198,6 +198,6 @@ test('losing the store locks everyone out until the daemon restarts', async (lab
   await logged([edge], 'the server refused the initialize');
 
   await daemon.restart();
-  await eventually(session);
+  await untilServed(session);
   assert.equal((await (await initialize(edge)).whoami()).server, daemon.name);
 });

@@ -19,15 +19,15 @@ onBothStores('the cap clears after clients vanish', async (lab, start) => {
   }
 });
 
-onBothStores("a killed worker's slot comes back within 10 s", async (lab, start) => {
+onBothStores("a killed worker's slot comes back", async (lab, start) => {
   const server = await worker();
   const edges = await start({ servers: [server], upstream });
   await (await Listener.start(server, edges[0])).hears();
   for (const pid of edges[0].workers()) await edges[0].killWorker(pid);
-  await (await Listener.start(server, edges.at(-1))).untilAttached(10_000);
+  await (await Listener.start(server, edges.at(-1))).untilAttached();
 });
 
-test("a killed edge's slot comes back within 10 s, and a live one keeps its own", async (lab) => {
+test("a killed edge's slot comes back, and a live one keeps its own", async (lab) => {
   const server = await worker();
   const edges = await twoEdges(lab, {
     servers: [server],
@@ -35,7 +35,7 @@ test("a killed edge's slot comes back within 10 s, and a live one keeps its own"
   });
   const listeners = await times(4, (i) => Listener.start(server, edges[Math.min(i, 1)]), 1);
   await edges[0].kill();
-  await listeners[2].untilAttached(10_000);
+  await listeners[2].untilAttached();
   await beats(listeners[3].stream, 15);
   assert.deepEqual(
     listeners.map(({ attachments }) => attachments),

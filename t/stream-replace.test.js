@@ -42,6 +42,16 @@ for (const [what, upstream] of [
   });
 }
 
+async function listenThrice(session) {
+  let older = await session.listen();
+  for (let i = 0; i < 2; i++) {
+    const newer = await session.listen();
+    await ended(older, 'stream_replaced');
+    older = newer;
+  }
+  older.close();
+}
+
 test('a GET that began without Redis is not sent away for good by an older one', async (lab) => {
   const servers = [await scriptedGets(lab)];
   const redis = await lab.redis();
@@ -53,18 +63,27 @@ test('a GET that began without Redis is not sent away for good by an older one',
 
   relay.cut();
   await cutOff.waitForLog('is down');
-  let older = await session.listen();
-  for (let i = 0; i < 2; i++) {
-    const newer = await session.listen();
-    await ended(older, 'stream_replaced');
-    older = newer;
-  }
-  older.close();
+  await listenThrice(session);
 
   const stream = await session.listen({ via: cutOff });
   relay.mend();
   const retry = await ended(stream, 'stream_replaced');
   assert.ok(retry > 0 && retry <= 1000, `retry: ${retry}`);
+});
+
+test('nor is one that began on a rebuilt record, once the real one is back', async (lab) => {
+  const servers = [await scriptedGets(lab)];
+  const redis = await lab.redis();
+  const [edge, other] = await lab.edges(2, { servers, redis: redis.patient });
+  const session = await initialize(edge);
+  await listenThrice(session);
+
+  edge.freeze();
+  await redis.command('FLUSHALL');
+  const stream = await session.listen({ via: other });
+  await waitFor(async () => (await redis.keys('*:s:*')).length, 'the rebuilt record');
+  edge.thaw();
+  assert.notEqual(await ended(stream, 'stream_replaced'), FOR_GOOD);
 });
 
 onBothStores('a GET with a new token replaces after a 409', async (lab, start) => {

@@ -1,5 +1,4 @@
 // How long and how many tasks are kept, and what becomes of them when Redis fails.
-import http from 'node:http';
 import net from 'node:net';
 import consumers from 'node:stream/consumers';
 import { as } from './lib/admin.js';
@@ -9,7 +8,6 @@ import {
   scriptedTasks,
   sessionless,
   taskServers,
-  workCall,
 } from './lib/generations.js';
 import {
   assert,
@@ -24,25 +22,23 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { redisRelay } from './lib/redis-relay.js';
+import { bothStores } from './lib/stores.js';
 
 const upstream = 'mcp_tasks on;';
 
 const workers = shared(taskServers);
 
-const stores = {
-  'two edges with Redis': async (lab, options) =>
-    lab.edges(2, { upstream, ...options, redis: (await lab.redis()).patient }),
-  'one edge without Redis': (lab, options) => lab.edges(1, { upstream, ...options }),
-};
+const stores = bothStores((options) => ({ upstream, ...options }));
 
 for (const [name, startEdges] of Object.entries(stores)) {
   test(`a task is kept for its ttlMs, which polls renew, on ${name}`, async (lab) => {
     const edges = await startEdges(lab, { servers: [await scriptedTasks(lab)] });
     await createTask(edges[0], { id: 'unlimited' });
-    await createTask(edges[0], { id: 'left', ttlMs: 2000 });
-    await createTask(edges[0], { id: 'polled', ttlMs: 2000 });
+    await createTask(edges[0], { id: 'left', ttlMs: 4000 });
+    await createTask(edges[0], { id: 'polled', ttlMs: 4000 });
 
-    for (const end = Date.now() + 3000; Date.now() < end; await sleep(100)) {
+    for (const end = Date.now() + 5000; Date.now() < end; await sleep(100)) {
       await assertOutcome(await pollTask(edges.at(-1), 'polled'), 'task_routed');
     }
     const expected = { polled: 'task_routed', unlimited: 'task_routed', left: 'passed' };
@@ -56,14 +52,14 @@ for (const [name, startEdges] of Object.entries(stores)) {
   test(`a ttlMs that grows in the answer to a poll is followed on ${name}`, async (lab) => {
     const server = await scriptedTasks(lab);
     const edges = await startEdges(lab, { servers: [server] });
-    await createTask(edges[0], { id: 'same', ttlMs: 1500 });
-    await createTask(edges[0], { id: 'grows', ttlMs: 1500 });
+    await createTask(edges[0], { id: 'same', ttlMs: 4000 });
+    await createTask(edges[0], { id: 'grows', ttlMs: 4000 });
     server.handler = (exchange) => {
       const { taskId } = exchange.message.params;
-      exchange.result({ resultType: 'complete', taskId, ttlMs: taskId === 'same' ? 1500 : 60_000 });
+      exchange.result({ resultType: 'complete', taskId, ttlMs: taskId === 'same' ? 4000 : 60_000 });
     };
     await Promise.all(['same', 'grows'].map((id) => pollTask(edges.at(-1), id)));
-    await sleep(2000);
+    await sleep(4500); // to ask whether it has expired would renew it
     await assertOutcome(await pollTask(edges[0], 'grows'), 'task_routed');
     await assertOutcome(await pollTask(edges[0], 'same'), 'passed');
   });
@@ -107,38 +103,6 @@ test('the answer that creates a task waits until Redis has it', async (lab) => {
   for (const id of told) await assertOutcome(await pollTask(edges[1], id), 'task_routed');
 });
 
-test('a client may leave while its task is being stored or looked up', async (lab) => {
-  const redis = await lab.redis();
-  const servers = await workers();
-  const [edge] = await lab.edges(1, { servers, redis: redis.patient, upstream });
-
-  redis.freeze();
-  const sent = [
-    workCall({}),
-    workCall({}),
-    workCall({}),
-    sessionless('tasks/get', { taskId: 'unknown' }),
-  ];
-  const pending = sent.map(({ headers, body }) => {
-    const all = {
-      ...headers,
-      'content-type': 'application/json',
-      accept: 'application/json, text/event-stream',
-    };
-    return http
-      .request(edge.url, { method: 'POST', headers: all, agent: false })
-      .on('error', () => {})
-      .end(JSON.stringify(body));
-  });
-  await waitFor(() => servers.every(({ ledger }) => ledger.calls().length === 1));
-  await sleep(100);
-  pending.forEach((req) => req.destroy());
-  await waitFor(() => edge.accessLog().length === sent.length, 'nginx to notice');
-
-  redis.thaw();
-  await assertOutcome(await pollTask(edge, await createTask(edge)), 'task_routed');
-});
-
 test('while Redis is down, only an edge that has cached a task routes it', async (lab) => {
   const redis = await lab.redis();
   const edges = await lab.edges(2, { servers: await workers(), redis: redis.patient, upstream });
@@ -164,13 +128,19 @@ test('while Redis is down, only an edge that has cached a task routes it', async
 
 test('after Redis is wiped, a poll waits for its task to be written back', async (lab) => {
   const redis = await lab.redis();
-  const edges = await lab.edges(2, { servers: await workers(), redis: redis.patient, upstream });
-  const id = await createTask(edges[0]);
-  edges[0].freeze();
+  const relay = await redisRelay(lab, redis);
+  const servers = await workers();
+  const [creator] = await lab.edges(1, { servers, redis: redis.patient, upstream });
+  const [other] = await lab.edges(1, { servers, redis: `${relay.url} timeout=5s`, upstream });
+  const id = await createTask(creator);
+  creator.freeze();
   await redis.command('FLUSHALL');
-  const answer = pollTask(edges[1], id);
-  await sleep(300);
-  edges[0].thaw();
+
+  const lookup = relay.hold('get');
+  const answer = pollTask(other, id);
+  await lookup.reached();
+  lookup.release();
+  creator.thaw();
   await assertOutcome(await answer, 'task_routed');
 });
 

@@ -25,18 +25,15 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { bothStores, REDIS } from './lib/stores.js';
 
 const MIB = 1024 * 1024;
 const upstream = 'mcp_tasks on;';
 
 const workers = shared(taskServers);
 
-const stores = {
-  'two edges with Redis': async (lab, options) =>
-    lab.edges(2, { upstream, ...options, redis: (await lab.redis()).patient }),
-  'one edge without Redis': (lab, options) => lab.edges(1, { upstream, ...options }),
-};
-const twoEdges = stores['two edges with Redis'];
+const stores = bothStores((options) => ({ upstream, ...options }));
+const twoEdges = stores[REDIS];
 
 const outcomeOf = async (answer) => (await (await answer).logged()).mcp_outcome;
 

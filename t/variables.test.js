@@ -1,8 +1,9 @@
 // The module's variables, as the access log shows them.
-import { adminEdges, api, eventually, upstreamStatus } from './lib/admin.js';
+import { adminEdges, api, upstreamStatus } from './lib/admin.js';
 import {
   assert,
   assertNotFound,
+  eventually,
   initialize,
   initializeRequest,
   PROTOCOL_VERSION,

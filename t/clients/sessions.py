@@ -56,13 +56,8 @@ class Run:
         }
 
     def http_client(self, **_):
-        headers = dict(PLAN.get("headers", {}))
-        if "token" in PLAN:
-            headers["Authorization"] = f"Bearer {PLAN['token']}"
         transport = Alternating(self.index, self.report["httpFailures"])
-        return httpx.AsyncClient(
-            transport=transport, headers=headers, timeout=httpx.Timeout(30, read=300)
-        )
+        return httpx.AsyncClient(transport=transport, timeout=httpx.Timeout(30, read=300))
 
     async def call(self, session):
         tag = f"{PLAN['name']}-{self.index}-{next(self.count)}"

@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { waitFor } from './util.js';
 
 export async function assertOutcome(answer, outcome) {
   const entry = await answer.logged();
@@ -44,4 +45,22 @@ export function assertCleanRun(report, sessions) {
     report.sessions.filter((session) => session.servers.length !== 1),
     [],
   );
+}
+
+/** Waits until `read()` gives `expected`, and shows the difference if it never does. */
+export async function eventually(read, expected) {
+  let difference;
+  const equal = async () => {
+    const actual = await read();
+    try {
+      assert.deepEqual(actual, expected);
+      return true;
+    } catch (error) {
+      difference = error;
+      return false;
+    }
+  };
+  await waitFor(equal).catch((error) => {
+    throw difference ?? error;
+  });
 }

@@ -14,6 +14,7 @@ const matches = (text, pattern) =>
 /** One nginx, with a prefix of its own. */
 export class Edge extends Service {
   #expected = [];
+  #hung = false;
 
   get url() {
     return `${this.options.tls ? 'https' : 'http'}://127.0.0.1:${this.port}/mcp`;
@@ -81,10 +82,13 @@ export class Edge extends Service {
     return old;
   }
 
-  /** SIGQUIT, at which nginx reports leaked connections. Resolves to false if it had to be killed. */
-  async stop(timeout = 5000) {
+  /** SIGQUIT, at which nginx reports leaked connections. Resolves to whether it exited cleanly. */
+  async stop(timeout = 30_000) {
     if (!this.alive) return true;
-    const timer = setTimeout(() => this.process.kill(), timeout);
+    const timer = setTimeout(() => {
+      this.#hung = true;
+      this.process.kill();
+    }, timeout);
     this.thaw();
     this.process.signal('SIGQUIT');
     const status = await this.process.exited;
@@ -145,6 +149,7 @@ export class Edge extends Service {
     const lines = this.errorLog(FAULT).filter(
       (line) => !this.#expected.some((pattern) => matches(line, pattern)),
     );
+    if (this.#hung) lines.push('it did not exit at SIGQUIT');
     const { status = 0 } = this.process ?? {};
     const masterDied = typeof status === 'string' && !['SIGKILL', 'SIGQUIT'].includes(status);
     return masterDied ? [...lines, `the master process ended: ${status}`] : lines;

@@ -1,12 +1,11 @@
 // Starts nginx from the files in examples/, with the test's own addresses in place of theirs.
 import assert from 'node:assert/strict';
 import fs from 'node:fs';
-import http from 'node:http';
 import path from 'node:path';
 import { Edge } from './edge.js';
 import { loadModule, nginxBinary, nginxEnv } from './nginx-conf.js';
 import { Process } from './process.js';
-import { freePort, listen, readLines, readText, repoPath, waitFor } from './util.js';
+import { readLines, readText, repoPath, waitFor } from './util.js';
 
 const TEMPORARY = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
 
@@ -61,16 +60,3 @@ class ExampleEdge extends Edge {
 /** `servers` take the place of ports 9001 and up; `changes` maps other text to its replacement. */
 export const startExample = (lab, example, servers, changes) =>
   lab.start(ExampleEdge, 'edge', { example, servers, changes, workers: 2 });
-
-/** A plain HTTP server, such as an authentication service. Resolves to its address. */
-export async function httpServer(lab, handler) {
-  const port = await freePort();
-  const server = http.createServer(handler);
-  await listen(server, { port, host: '127.0.0.1' });
-  const kill = () => {
-    server.close();
-    server.closeAllConnections();
-  };
-  lab.services.push({ name: 'http', kill });
-  return `127.0.0.1:${port}`;
-}

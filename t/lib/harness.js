@@ -1,11 +1,11 @@
-// The one import of a test file; t/README.md describes it.
+// What nearly every test file imports; t/README.md describes it.
 import { after, test as nodeTest } from 'node:test';
 import { Lab } from './lab.js';
 
 export { default as assert } from 'node:assert/strict';
 export * from './assertions.js';
 export * from './client.js';
-export { nginxAtLeast, proxyPass } from './nginx-conf.js';
+export { needsNginx, nginxAtLeast, proxyPass } from './nginx-conf.js';
 export { connect } from './official.js';
 export { freePort, range, repoPath, rotate, sleep, times, waitFor } from './util.js';
 

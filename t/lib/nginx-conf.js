@@ -33,6 +33,9 @@ export function nginxAtLeast(wanted) {
   return version.localeCompare(wanted, 'en', { numeric: true }) >= 0;
 }
 
+/** The options of a test of something that older releases of nginx lack. */
+export const needsNginx = (wanted) => ({ skip: !nginxAtLeast(wanted) && `needs nginx ${wanted}` });
+
 const NGINX_VARIABLES = `status request_method request_uri server_protocol remote_addr pid msec
   upstream_addr upstream_status http_x_request_tag`.split(/\s+/);
 

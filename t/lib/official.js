@@ -19,7 +19,7 @@ function alternatingFetch(targets, start = 0) {
     try {
       const response = await fetch(url, { ...init, dispatcher });
       const { status } = response;
-      alternating.requests.push({ method, status, port: Number(url.port) });
+      alternating.requests.push({ method, status });
       if (status >= 400 && status !== 405) alternating.failures.push({ method, status });
       return response;
     } catch (error) {

@@ -1,21 +1,20 @@
 // What the tests of recovery, shared sessions and session caps have in common.
-import { assert, initialize, sleep, test, waitFor } from './harness.js';
+import { assert, initialize, sleep, waitFor } from './harness.js';
+import { bothStores, MEMORY, REDIS, testOn } from './stores.js';
 
 export const LISTS_CHANGED = ['prompts', 'resources', 'tools'].map(
   (list) => `notifications/${list}/list_changed`,
 );
 
-/** Starts one edge, or two with Redis. Recovery is on unless `upstream` turns it off. */
-export const startEdges = (lab, redis, { http = '', ...options }) =>
-  lab.edges(redis ? 2 : 1, { workers: 2, redis, http: `mcp_recover on; ${http}`, ...options });
+/** Recovery is on unless `upstream` turns it off. */
+const stores = bothStores(({ http = '', ...options }) => ({
+  workers: 2,
+  http: `mcp_recover on; ${http}`,
+  ...options,
+}));
 
-/** Registers a test for each store. Its body gets the lab and `start(options)` for the edges. */
-export function onBothStores(name, body) {
-  test(`${name} (shared memory)`, (lab) =>
-    body(lab, (options) => startEdges(lab, undefined, options)));
-  test(`${name} (Redis, two edges)`, (lab) =>
-    body(lab, async (options) => startEdges(lab, (await lab.redis()).patient, options)));
-}
+export const { [MEMORY]: oneEdge, [REDIS]: twoEdges } = stores;
+export const onBothStores = testOn(stores);
 
 export const reloadAll = (edges, changes) => Promise.all(edges.map((edge) => edge.reload(changes)));
 
@@ -59,7 +58,7 @@ export function loseSessions(backend, handler = (exchange) => exchange.normal(),
 }
 
 /** Calls until a call succeeds, as after a failed recovery; resolves to its value. */
-export const eventually = (session, options) =>
+export const untilServed = (session, options) =>
   waitFor(async () => {
     const answer = await session.call('whoami', {}, options);
     return answer.message?.result && answer.value;

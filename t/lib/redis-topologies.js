@@ -1,6 +1,4 @@
 // Real Redis in the shapes that production has: with TLS, under Sentinel, and as a Cluster.
-import dgram from 'node:dgram';
-import { once } from 'node:events';
 import { freePort, times, waitFor } from './util.js';
 
 const LOOPBACK = '127.0.0.1';
@@ -50,14 +48,8 @@ export async function tlsRedis(lab, certificate, { clientCa, ...options } = {}) 
 }
 
 /** A primary and a replica, watched by sentinels. `url` is the arguments of mcp_redis. */
-export async function sentinelGroup(lab, options = {}) {
-  const { count = 3, binary, password, sentinelPassword, config } = options;
-  const node = (more) =>
-    lab.redis({
-      binary,
-      password,
-      config: lines(REPLICATION, password && `masterauth ${password}`, config, more),
-    });
+export async function sentinelGroup(lab, { count = 3, binary } = {}) {
+  const node = (more) => lab.redis({ binary, config: lines(REPLICATION, more) });
   const primary = await node();
   const replica = await node(`replicaof ${LOOPBACK} ${primary.port}`);
   await inSync(replica);
@@ -66,10 +58,9 @@ export async function sentinelGroup(lab, options = {}) {
     `sentinel monitor main ${LOOPBACK} ${primary.port} ${Math.floor(count / 2) + 1}`,
     'sentinel down-after-milliseconds main 1500',
     'sentinel failover-timeout main 3000',
-    password && `sentinel auth-pass main ${password}`,
   );
   const sentinels = await times(count, () =>
-    lab.redis({ binary, password: sentinelPassword, config: watch, args: ['--sentinel'] }),
+    lab.redis({ binary, config: watch, args: ['--sentinel'] }),
   );
   await times(count, (i) =>
     waitFor(async () => {
@@ -93,11 +84,10 @@ class Cluster {
   }
 
   async form() {
-    const { nodes, slot, owner, second, third, replica } = this;
+    const { nodes, owner, second, third, replica } = this;
     await owner.command('CLUSTER', 'ADDSLOTSRANGE', 2, 16383);
     await second.command('CLUSTER', 'ADDSLOTS', 0);
     await third.command('CLUSTER', 'ADDSLOTS', 1);
-    if (slot < 2) throw new Error('this namespace needs another layout of slots');
 
     for (const [i, node] of nodes.entries()) {
       node.id = await node.command('CLUSTER', 'MYID');
@@ -146,7 +136,7 @@ class Cluster {
   }
 }
 
-export async function cluster(lab, { binary, namespace = 'workers', config } = {}) {
+export async function cluster(lab, { binary } = {}) {
   const nodes = await times(4, async () => {
     const busPort = await freePort();
     const settings = lines(
@@ -157,43 +147,8 @@ export async function cluster(lab, { binary, namespace = 'workers', config } = {
       // A replica is listed, and may take over, only once something has been replicated.
       'repl-ping-replica-period 1',
       REPLICATION,
-      config,
     );
     return Object.assign(await lab.redis({ binary, config: settings }), { busPort });
   });
-  return new Cluster(nodes, await nodes[0].command('CLUSTER', 'KEYSLOT', namespace)).form();
-}
-
-function dnsAnswer(query, ips) {
-  const records = ips.map((ip) => [0xc0, 12, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4, ...ip.split('.')]);
-  const answer = Buffer.concat([query, Buffer.from(records.flat().map(Number))]);
-  answer.writeUInt16BE(ips.length ? 0x8180 : 0x8183, 2); // recursive: no error, or no such name
-  answer.writeUInt16BE(ips.length, 6);
-  return answer;
-}
-
-/**
- * A DNS server that gives `dns.ip`, one address or a list, for every name; `directive` points nginx
- * to it. `hold()` keeps its answers back until the function that it returns is called.
- */
-export async function nameServer(lab, ip) {
-  const socket = dgram.createSocket('udp4').unref();
-  await once(socket.bind(0, LOOPBACK), 'listening');
-  lab.services.push({ name: 'dns', kill: () => socket.close() });
-
-  let held;
-  const dns = {
-    ip,
-    directive: `resolver ${LOOPBACK}:${socket.address().port} valid=1s ipv6=off;`,
-    hold() {
-      let release;
-      held = new Promise((resolve) => (release = resolve));
-      return release;
-    },
-  };
-  socket.on('message', async (query, peer) => {
-    await held;
-    socket.send(dnsAnswer(query, [dns.ip].flat()), peer.port, peer.address);
-  });
-  return dns;
+  return new Cluster(nodes, await nodes[0].command('CLUSTER', 'KEYSLOT', 'workers')).form();
 }

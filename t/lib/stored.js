@@ -17,9 +17,13 @@ async function untilRecords(lab, condition, what) {
 
 const holds = (records, text) => records.some((record) => record.includes(text));
 
-/** Waits until each ASCII text, such as a log level or a subscription's URI, is in a record. */
+/** Waits until each ASCII text, such as a backend's id or a subscription's URI, is in a record. */
 export const stored = (lab, ...texts) =>
-  untilRecords(lab, (records) => texts.every((text) => holds(records, text)), 'the settings');
+  untilRecords(
+    lab,
+    (records) => texts.every((text) => holds(records, text)),
+    texts.join().slice(0, 100),
+  );
 
 export const unstored = (lab, text) =>
   untilRecords(lab, (records) => !holds(records, text), `the removal of "${text}"`);

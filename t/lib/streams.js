@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { randomUUID } from 'node:crypto';
 import { initialize, notification, open, parseEvents, rpc } from './client.js';
-import { test } from './harness.js';
+import { bothStores, MEMORY, REDIS, testOn } from './stores.js';
 import { waitFor } from './util.js';
 
 export const HEARTBEAT = 'mcp_heartbeat 100ms;';
@@ -14,19 +14,10 @@ export const GZIP =
 /** The `retry:` of a stream that its client should not reopen. */
 export const FOR_GOOD = 300_000;
 
-export const oneEdge = (lab, options) =>
-  lab.edges(1, { workers: 2, server: HEARTBEAT, ...options });
+const stores = bothStores((options) => ({ workers: 2, server: HEARTBEAT, ...options }));
 
-export async function twoEdges(lab, { redis, ...options }) {
-  const { patient } = redis ?? (await lab.redis());
-  return lab.edges(2, { workers: 2, server: HEARTBEAT, redis: patient, ...options });
-}
-
-/** Declares a test for each store. The body gets the lab and a function that starts the edges. */
-export function onBothStores(name, body) {
-  test(`${name} (shared memory)`, (lab) => body(lab, (options) => oneEdge(lab, options)));
-  test(`${name} (Redis)`, (lab) => body(lab, (options) => twoEdges(lab, options)));
-}
+export const { [MEMORY]: oneEdge, [REDIS]: twoEdges } = stores;
+export const onBothStores = testOn(stores);
 
 /** Waits for more heartbeats: the stream is alive, and that much time has passed in nginx. */
 export async function beats(stream, count = 3) {
@@ -66,8 +57,8 @@ class Subscriber {
     return this.attachments > closed;
   }
 
-  untilAttached(timeout) {
-    return waitFor(() => this.attached, 'the stream to be attached', timeout);
+  untilAttached() {
+    return waitFor(() => this.attached, 'the stream to be attached');
   }
 
   untilParked() {

@@ -45,7 +45,7 @@ const authorized = ({ authorization }) =>
 
 /** Serves handle(req, res, message), and the `controls` that the test calls over IPC. */
 export function serve(handle, controls = {}) {
-  const { tls, socket, port, host = '127.0.0.1' } = settings;
+  const { tls, port, host = '127.0.0.1' } = settings;
   const keys = tls && { key: fs.readFileSync(tls.key), cert: fs.readFileSync(tls.cert) };
   const server = (tls ? https : http).createServer({ keepAliveTimeout: 0, ...keys });
 
@@ -65,7 +65,7 @@ export function serve(handle, controls = {}) {
     if (method === 'GET') recordStream(res, session);
     await handle(req, res, message);
   });
-  server.listen(socket ? { path: socket } : { port, host, backlog: 4096 });
+  server.listen({ port, host, backlog: 4096 });
 
   process.on('disconnect', () => process.exit());
   process.on('message', async ({ action, args }) => {

@@ -136,7 +136,6 @@ uvicorn.run(
     with_ledger,
     host="127.0.0.1",
     port=SETTINGS.get("port", 0),
-    uds=SETTINGS.get("socket"),
     log_level="warning",
     timeout_keep_alive=600,
 )

@@ -1,4 +1,5 @@
 // A sessionless server on the official TypeScript SDK 2.x whose tasks live in its memory.
+import { randomUUID } from 'node:crypto';
 import { toNodeHandler } from '@modelcontextprotocol/node';
 import { createMcpHandler, McpServer } from '@modelcontextprotocol/server';
 import { InMemoryTaskStore, TasksExtension } from '@modelcontextprotocol/server/ext/tasks';
@@ -7,7 +8,7 @@ import { record, serve, settings, toolResult } from './host.js';
 
 let nextId;
 
-const store = new InMemoryTaskStore({ createTaskId: () => nextId ?? crypto.randomUUID() });
+const store = new InMemoryTaskStore({ createTaskId: () => nextId ?? randomUUID() });
 
 const inputSchema = z.object({
   tag: z.string().optional(),

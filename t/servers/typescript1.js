@@ -155,7 +155,7 @@ const each = (action) => async (args) => {
 };
 
 const controls = {
-  notify: each(({ server }, { data, message }) => server.notification(message ?? logMessage(data))),
+  notify: each(({ server }, { data }) => server.notification(logMessage(data))),
   closeStreams: each(({ transport }) => transport.closeStandaloneSSEStream()),
   forget: each(({ transport }) => transport.close()),
   configure: (changes) => void Object.assign(settings, changes),
