@@ -6,6 +6,11 @@ import { InMemoryTaskStore, TasksExtension } from '@modelcontextprotocol/server/
 import { z } from 'zod';
 import { record, serve, settings, toolResult } from './host.js';
 
+// The SDK's extensions call this, which Debian 12's Node 18 lacks.
+Array.prototype.toReversed ??= function () {
+  return [...this].reverse();
+};
+
 let nextId;
 
 const store = new InMemoryTaskStore({ createTaskId: () => nextId ?? randomUUID() });
