@@ -228,13 +228,16 @@ test(
   ON_1_27_3,
   async (lab) => {
     const servers = await pair();
-    const { dns, edges } = await deploy(lab, undefined, servers, { secrets: [lab.secret()] });
+    const options = { secrets: [lab.secret()], workers: 1 };
+    const { dns, edges } = await deploy(lab, undefined, servers, options);
     const { session, backendId } = await placed(edges, servers);
 
     const release = dns.hold();
     await edges[0].restart();
     const waiting = session.call();
-    setTimeout(release, 500);
+    // The one worker reads the call before it answers a later request.
+    assert.deepEqual(await listed(edges[0]), []);
+    release();
     const answer = await waiting;
     assert.equal(answer.value?.session, backendId, answer.text);
   },
