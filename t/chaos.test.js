@@ -4,8 +4,8 @@ import { Client } from './chaos/clients.js';
 import { inflict } from './chaos/faults.js';
 import { runChaos } from './chaos/run.js';
 import { createWorld } from './chaos/world.js';
-import { gauges } from './lib/gauges.js';
 import { assert, initialize, Session, sleep, test, times, waitFor } from './lib/harness.js';
+import { gauges } from './lib/prometheus.js';
 
 const CHECKS = { ...HISTORY, ...REMAINS, ...FINAL };
 

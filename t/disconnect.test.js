@@ -1,6 +1,5 @@
 // A client leaves while the module waits for something. What it waited for then arrives, which a
 // sanitizer build turns into a failure if anything still points to the request.
-import { gauges, METRICS } from './lib/gauges.js';
 import {
   assert,
   initialize,
@@ -12,6 +11,7 @@ import {
   waitFor,
 } from './lib/harness.js';
 import { begin, WAYS } from './lib/leaving.js';
+import { gauges, METRICS } from './lib/prometheus.js';
 import { sayLost } from './lib/recovery.js';
 import { redisRelay } from './lib/redis-relay.js';
 import { stored } from './lib/stored.js';

@@ -1,5 +1,5 @@
 // Each limit on size and depth: below, at and far above its value.
-import { usage } from './lib/gauges.js';
+import fs from 'node:fs';
 import {
   assert,
   assertFailedCall,
@@ -26,6 +26,13 @@ const MEMORY = (process.env.MCP_NGINX_PRELOAD ? 400 : 32) * MiB;
 
 const ROOMY = `client_max_body_size 0; large_client_header_buffers 4 256k;
   proxy_buffer_size 256k; proxy_buffers 4 256k;`;
+
+/** The most memory, in bytes, and the CPU time, in seconds, that a process has used so far. */
+function usage(pid) {
+  const peak = /VmHWM:\s*(\d+)/.exec(fs.readFileSync(`/proc/${pid}/status`, 'utf8'))[1];
+  const fields = fs.readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
+  return { memory: peak * 1024, cpu: (Number(fields[11]) + Number(fields[12])) / 100 };
+}
 
 /** A test of one edge and a scripted server, in which the worker must stay within both caps. */
 function capped(name, options, body) {

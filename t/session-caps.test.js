@@ -1,6 +1,5 @@
 // mcp_max_sessions without "evict".
 import { as } from './lib/admin.js';
-import { gauges, METRICS } from './lib/gauges.js';
 import {
   assert,
   assertFailedCall,
@@ -16,6 +15,7 @@ import {
   times,
   waitFor,
 } from './lib/harness.js';
+import { gauges, METRICS } from './lib/prometheus.js';
 import { loseSessions, onBothStores, placed, twoEdges } from './lib/recovery.js';
 
 const pair = shared((lab) => times(2, () => lab.typescript()));

@@ -1,6 +1,5 @@
 // The smallest zone, and many more sessions than it holds.
 import http from 'node:http';
-import { gauges, METRICS } from './lib/gauges.js';
 import {
   assert,
   assertNotFound,
@@ -14,6 +13,7 @@ import {
   toolCall,
   waitFor,
 } from './lib/harness.js';
+import { gauges, METRICS } from './lib/prometheus.js';
 
 /** Long ids fill the zone with few sessions. */
 const ID_LENGTH = 3000;
@@ -160,7 +160,7 @@ test('without Redis, tasks go before a session does', async (lab) => {
     1,
   );
 
-  const routed = (await gauges(edge))('requests_total', '"task_routed"');
+  const routed = (await gauges(edge))('requests_total', { outcome: 'task_routed' });
   assert.ok(routed > 0 && routed < 50, `${routed} of 50 tasks were still known`);
   await assertServed([session]);
 });

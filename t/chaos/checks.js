@@ -1,6 +1,6 @@
 // The ledger checks. Each returns its violations, as text.
 import { initialize } from '../lib/client.js';
-import { gauges } from '../lib/gauges.js';
+import { gauges } from '../lib/prometheus.js';
 import { waitFor } from '../lib/util.js';
 import { excuseFailure, excuseLeak, notWaitedFor, useUnreported } from './excuses.js';
 import { backendSessions } from './history.js';

@@ -1,5 +1,5 @@
 // Two official servers, two edges of two workers each, and Redis under Sentinel.
-import { gauges, METRICS } from '../lib/gauges.js';
+import { gauges, METRICS } from '../lib/prometheus.js';
 import { redisRelay } from '../lib/redis-relay.js';
 import { sentinelGroup } from '../lib/redis-topologies.js';
 import { times, waitFor } from '../lib/util.js';

@@ -1,10 +1,11 @@
 // Edges with mcp_admin and mcp_metrics, and a client for the first.
 import { assert, request } from './harness.js';
+import { METRICS } from './prometheus.js';
 import { bothStores } from './stores.js';
 
 const LOCATIONS = `location /admin { mcp_admin write; }
     location /view/ { mcp_admin; }
-    location = /metrics { mcp_metrics; }`;
+    ${METRICS}`;
 
 export const OWNER = 'mcp_owner $http_x_user;';
 export const as = (user) => ({ headers: { 'x-user': user } });

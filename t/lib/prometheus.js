@@ -4,6 +4,9 @@ import { spawnSync } from 'node:child_process';
 import { request } from './client.js';
 import { repoPath } from './util.js';
 
+/** For an edge's `server` option. */
+export const METRICS = 'location = /metrics { mcp_metrics; }';
+
 /** Resolves to { text, samples, value(name, labels) }; `value` adds up the samples that match. */
 export async function scrape(edge) {
   const { status, text } = await request(edge, { path: '/metrics' });
@@ -22,6 +25,12 @@ export async function scrape(edge) {
     return found.length ? found.reduce((sum, sample) => sum + sample.value, 0) : undefined;
   };
   return { text, samples, value };
+}
+
+/** Resolves to a scrape's `value`, which here fails if no sample matches. */
+export async function gauges(edge) {
+  const { value } = await scrape(edge);
+  return (name, labels) => value(name, labels) ?? assert.fail(`${edge.name} has no "${name}"`);
 }
 
 export function promtool(args, input) {
