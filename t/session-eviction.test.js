@@ -82,6 +82,25 @@ for (const [scope, abandoned] of [
   });
 }
 
+test('evict passes over a call that began just before the idle session was used', async (lab) => {
+  const server = await worker();
+  const [edge] = await lab.edges(1, {
+    servers: [server],
+    redis: (await lab.redis()).patient,
+    upstream: cap('per_client=2 evict'),
+  });
+  const [caller, idler] = await times(2, () => idle(edge), 1);
+  const tag = caller.backendId;
+  const running = caller.session.call('block', { tag });
+  await waitFor(() => server.ledger.calls({ tag })[0]);
+  await whenOver(idler.session.call());
+
+  await idle(edge);
+  await assertNotFound(await idler.session.call(), 'session_evicted');
+  server.release(tag);
+  assert.equal((await running).value.session, caller.backendId);
+});
+
 onBothStores("evict takes the client's own longest-idle session", async (lab, start) => {
   const server = await lab.scripted();
   const edges = await start({

@@ -9,6 +9,12 @@ objects(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason)
     if (ngx_mcp_entry_busy(ngx_mcp_zone(up), entry,
                            reason == NGX_MCP_REASON_DRAINED))
     {
+        /* or it would stay the longest idle, and be claimed again at once */
+
+        if (entry->users && ngx_mcp_since(entry->active) > 0) {
+            entry->active = ngx_current_msec;
+        }
+
         return 1;
     }
 
