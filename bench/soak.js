@@ -1,6 +1,7 @@
 // Memory and descriptors while sessions and streams come and go for SOAK_MINUTES (20).
 import fs from 'node:fs';
 import { initialize } from '../t/lib/client.js';
+import { METRICS } from '../t/lib/prometheus.js';
 import { readText, sleep, times } from '../t/lib/util.js';
 import { metric, run } from './lib/rig.js';
 
@@ -42,7 +43,7 @@ await run({
       upstream: `mcp_idle_timeout 5s; mcp_recover on keep=20s;
         mcp_max_streams per_server=4 per_client=1000; mcp_max_sessions per_client=100000;`,
       location: 'mcp_owner $http_x_user; mcp_heartbeat 100ms; access_log off;',
-      server: 'location = /metrics { mcp_metrics; }',
+      server: METRICS,
     });
     const pids = edges.flatMap((edge) => edge.workers());
 

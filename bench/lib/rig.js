@@ -7,6 +7,7 @@ import { promisify } from 'node:util';
 import { Lab } from '../../t/lib/lab.js';
 import { nginxBinary } from '../../t/lib/nginx-conf.js';
 import { Process } from '../../t/lib/process.js';
+import { METRICS } from '../../t/lib/prometheus.js';
 import { Service } from '../../t/lib/service.js';
 import { freePort, readText, repoPath, times } from '../../t/lib/util.js';
 
@@ -118,7 +119,7 @@ export async function startModule(lab, backend, options = {}) {
     top: redis ? `mcp_redis ${redis.url}; mcp_secret_file ${lab.secret()};` : '',
     upstream: `mcp_affinity size=${size}; ${directives}`,
     location: `mcp workers; ${options.location ?? ''}`,
-    server: 'location = /metrics { mcp_metrics; } location = /ping { return 204; }',
+    server: `${METRICS} location = /ping { return 204; }`,
   });
   return Object.assign(edge, { redis });
 }
