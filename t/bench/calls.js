@@ -1,5 +1,5 @@
 // CPU for each call, Redis included, over plain proxy_pass.
-import { compareCalls, requireRouted, startPair } from './lib/match.js';
+import { AFFINITY, compareCalls, requireRouted, startPair } from './lib/match.js';
 import { calls, compare, duel, openSessions, run, startBackend, startProxy } from './lib/rig.js';
 
 const RECOVER = 'mcp_recover on;';
@@ -50,10 +50,7 @@ await run({
   'large-response': byUserTime(LARGE),
   'large-response-metrics': byUserTime({ ...LARGE, directives: METERED }),
   sessionless: sessionless({}),
-  'sessionless-affinity': sessionless({
-    directives: 'mcp_request_state on;',
-    location: 'mcp_key $http_x_conversation;',
-  }),
+  'sessionless-affinity': sessionless(AFFINITY),
   '1-mb-in-memory': byUserTime({ both: 'client_body_buffer_size 2m;' }, 1_000_000),
   'no-redis': routed({ memory: true }),
   '1-mib': routed({}, { bytes: 1 << 20, connections: 8 }),

@@ -3,7 +3,7 @@
 import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
-import { requireRouted, startPair } from './lib/match.js';
+import { AFFINITY, requireRouted, startPair } from './lib/match.js';
 import { calls, run, wrk } from './lib/rig.js';
 
 // The last level stands for a core's own cache, most of which the kernel and the peers use.
@@ -55,5 +55,6 @@ await run({
   sse: counted({ sse: true }, calls()),
   'no-token': counted({ token: 0 }, calls()),
   sessionless: counted({ sessions: 0 }, () => ['sessionless']),
+  'sessionless-affinity': counted({ ...AFFINITY, sessions: 0 }, () => ['sessionless']),
   'whole-session': counted({ sessions: 0 }, () => ['whole']),
 });

@@ -1,6 +1,12 @@
 import { calls, compare, duel, metric, openSessions } from './rig.js';
 import { startBackend, startModule, startProxy, startRedis } from './rig.js';
 
+/** Options of startPair: all that keeps sessionless calls on a server. */
+export const AFFINITY = {
+  directives: 'mcp_request_state on;',
+  location: 'mcp_key $http_x_conversation;',
+};
+
 /** Plain nginx and the module with its Redis, each with `sessions` open and `both` in its location. */
 export async function startPair(
   lab,
