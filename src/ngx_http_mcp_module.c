@@ -21,7 +21,7 @@
 
 #define TICK 100
 
-static void
+static ngx_mcp_hot void
 route_request(ngx_mcp_ctx_t *ctx)
 {
     if (ngx_mcp_in_session(ctx)) {
@@ -55,14 +55,14 @@ route_request(ngx_mcp_ctx_t *ctx)
 static ngx_int_t
 read_owner(ngx_mcp_ctx_t *ctx)
 {
-    if (ctx->conf->owner
+    if (ngx_mcp_unlikely(ctx->conf->owner)
         && ngx_http_complex_value(ctx->r, ctx->conf->owner, &ctx->owner)
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    if (ctx->owner.len) {
+    if (ngx_mcp_unlikely(ctx->owner.len)) {
         ngx_mcp_hash(&ctx->owner_hash, NGX_MCP_HASH_OWNER, &ctx->owner, NULL);
 
     } else {
@@ -72,7 +72,7 @@ read_owner(ngx_mcp_ctx_t *ctx)
     return NGX_OK;
 }
 
-static void
+static ngx_mcp_hot void
 on_body(ngx_http_request_t *r)
 {
     static const ngx_str_t none = ngx_null_string;
@@ -91,7 +91,7 @@ on_body(ngx_http_request_t *r)
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
     refusal = ngx_mcp_classify(ctx);
 
-    if (ctx->up->calls) {
+    if (ngx_mcp_unlikely(ctx->up->calls)) {
         ngx_mcp_meter_start(ctx);
     }
 
@@ -109,14 +109,14 @@ on_body(ngx_http_request_t *r)
 
     /* a bad id must cost no Redis command */
 
-    if (!refusal && ctx->tasks && ngx_mcp_in_session(ctx)) {
+    if (!refusal && ngx_mcp_unlikely(ctx->tasks) && ngx_mcp_in_session(ctx)) {
         refusal = ngx_mcp_verify(ctx);
     }
 
-    if (refusal) {
+    if (ngx_mcp_unlikely(refusal)) {
         ngx_mcp_fail(ctx, refusal);
 
-    } else if (ctx->tasks) {
+    } else if (ngx_mcp_unlikely(ctx->tasks)) {
         ctx->tasks->done = route_request;
         ngx_mcp_task_look_up(ctx);
 
@@ -125,7 +125,7 @@ on_body(ngx_http_request_t *r)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 content_handler(ngx_http_request_t *r)
 {
     ngx_int_t      rc;
@@ -173,7 +173,7 @@ forget_attempt(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 precontent_handler(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t      *ctx;
@@ -194,14 +194,14 @@ precontent_handler(ngx_http_request_t *r)
 
     /* after X-Accel-Redirect, the session header is no longer the client's */
 
-    if (ctx->kind != NGX_MCP_KIND_PLAIN) {
+    if (ngx_mcp_unlikely(ctx->kind != NGX_MCP_KIND_PLAIN)) {
         ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
                       "mcp request was redirected by its backend to another "
                       "\"mcp\" location, where it cannot be pinned");
         return NGX_HTTP_BAD_GATEWAY;
     }
 
-    if (ctx->ops) {
+    if (ngx_mcp_unlikely(ctx->ops)) {
         forget_attempt(ctx);
     }
 
@@ -219,6 +219,19 @@ precontent_handler(ngx_http_request_t *r)
     r->content_handler = content_handler;
 
     return NGX_DECLINED;
+}
+
+/* It runs again once mcp_inspect has read the body. */
+static ngx_mcp_hot ngx_int_t
+rewrite_handler(ngx_http_request_t *r)
+{
+    ngx_int_t rc = ngx_mcp_too_large_handler(r);
+
+    if (rc == NGX_DECLINED) {
+        rc = ngx_mcp_redirect_handler(r);
+    }
+
+    return rc == NGX_DECLINED ? ngx_mcp_inspect_handler(r) : rc;
 }
 
 static ngx_int_t
@@ -246,14 +259,7 @@ postconfigure(ngx_conf_t *cf)
     if (add_phase_handler(cf, NGX_HTTP_POST_READ_PHASE,
                           ngx_mcp_legacy_mask_handler)
             != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE,
-                             ngx_mcp_inspect_handler)
-               != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE,
-                             ngx_mcp_redirect_handler)
-               != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE,
-                             ngx_mcp_too_large_handler)
+        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE, rewrite_handler)
                != NGX_OK
         || add_phase_handler(cf, NGX_HTTP_SERVER_REWRITE_PHASE,
                              ngx_mcp_redirect_handler)

@@ -48,9 +48,22 @@ typedef struct {
 typedef struct ngx_mcp_upstream_s ngx_mcp_upstream_t;
 typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
 
+/*
+ * The kernel and nginx push the module's code out of the processor's caches
+ * between calls. These mark the functions that a usual call runs, and the way
+ * that it takes through them, so that the compiler keeps its code together.
+ */
+#define ngx_mcp_hot __attribute__((hot)) ngx_inline
+#define ngx_mcp_likely(condition) __builtin_expect((condition) != 0, 1)
+#define ngx_mcp_unlikely(condition) __builtin_expect((condition) != 0, 0)
+
+#define ngx_mcp_debugging(log)                                                 \
+    ngx_mcp_unlikely(((log)->log_level) & NGX_LOG_DEBUG_HTTP)
+
 #if (NGX_DEBUG)
 #define ngx_mcp_debug_log(log, ...)                                            \
-    ngx_log_debug(NGX_LOG_DEBUG_HTTP, log, 0, "mcp " __VA_ARGS__)
+    if (ngx_mcp_debugging(log))                                                \
+    ngx_log_error_core(NGX_LOG_DEBUG, log, 0, "mcp " __VA_ARGS__)
 #else
 #define ngx_mcp_debug_log(log, ...)
 #endif

@@ -1,22 +1,18 @@
 #include "http/internals.h"
 
 /* With "loosely", any punctuation stands for a "-". */
-static ngx_flag_t
-has_name(ngx_table_elt_t *h, const char *name, size_t len, ngx_flag_t loosely)
+static ngx_mcp_hot ngx_flag_t
+spells(const u_char *key, const char *name, size_t len, ngx_flag_t loosely)
 {
     size_t i;
     u_char c;
 
-    if (h->key.len != len) {
-        return 0;
-    }
-
     for (i = 0; i < len; i++) {
-        if (h->key.data[i] == (u_char) name[i]) {
+        if (key[i] == (u_char) name[i]) {
             continue;
         }
 
-        c = ngx_tolower(h->key.data[i]);
+        c = ngx_tolower(key[i]);
 
         if (loosely && (c < 'a' || c > 'z') && (c < '0' || c > '9')) {
             c = '-';
@@ -30,17 +26,21 @@ has_name(ngx_table_elt_t *h, const char *name, size_t len, ngx_flag_t loosely)
     return 1;
 }
 
-static ngx_table_elt_t *
-find_header(ngx_list_t *headers, const char *name, ngx_flag_t loosely,
-            ngx_uint_t *count)
+#define has_name(h, name, size, loosely)                                       \
+    (ngx_mcp_unlikely((h)->key.len == (size))                                  \
+     && spells((h)->key.data, name, size, loosely))
+
+/* Not inlined, so that the searches of one call share their code. */
+static __attribute__((hot, noinline)) ngx_table_elt_t *
+find_header(ngx_list_t *headers, const char *name, size_t len,
+            ngx_flag_t loosely, ngx_uint_t *count)
 {
-    size_t           len = ngx_strlen(name);
-    ngx_uint_t       i, n = 0;
+    ngx_uint_t       n = 0;
     ngx_list_part_t *part;
-    ngx_table_elt_t *h, *first = NULL;
+    ngx_table_elt_t *h, *last, *first = NULL;
 
     for (part = &headers->part; part; part = part->next) {
-        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+        for (h = part->elts, last = h + part->nelts; h < last; h++) {
 
             if (has_name(h, name, len, loosely) && (h->hash || loosely)
                 && n++ == 0) {
@@ -56,17 +56,18 @@ find_header(ngx_list_t *headers, const char *name, ngx_flag_t loosely,
     return first;
 }
 
-ngx_table_elt_t *
+ngx_mcp_hot ngx_table_elt_t *
 ngx_mcp_header_find(ngx_list_t *headers, const char *name, ngx_uint_t *count)
 {
-    return find_header(headers, name, 0, count);
+    return find_header(headers, name, ngx_strlen(name), 0, count);
 }
 
-ngx_table_elt_t *
+ngx_mcp_hot ngx_table_elt_t *
 ngx_mcp_request_header(ngx_http_request_t *r, const char *name,
                        ngx_uint_t *count)
 {
-    return find_header(&r->headers_in.headers, name, 1, count);
+    return find_header(&r->headers_in.headers, name, ngx_strlen(name), 1,
+                       count);
 }
 
 ngx_table_elt_t *
@@ -135,7 +136,7 @@ ngx_mcp_response_swap_id(ngx_http_request_t *r, const ngx_str_t *from,
     return 1;
 }
 
-ngx_str_t
+ngx_mcp_hot ngx_str_t
 ngx_mcp_response_take_id(ngx_http_request_t *r)
 {
     ngx_str_t        id = ngx_null_string;
@@ -160,7 +161,7 @@ ngx_mcp_response_take_id(ngx_http_request_t *r)
     return h ? h->value : id;
 }
 
-void
+ngx_mcp_hot void
 ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
 {
     ngx_uint_t           i, *index;
@@ -174,7 +175,7 @@ ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
     }
 }
 
-ngx_flag_t
+ngx_mcp_hot ngx_flag_t
 ngx_mcp_response_is_events(ngx_http_request_t *r)
 {
     static const ngx_str_t events = ngx_string("text/event-stream");
@@ -195,7 +196,7 @@ ngx_mcp_response_is_events(ngx_http_request_t *r)
     return h == NULL || ngx_mcp_str_is(&h->value, "identity");
 }
 
-void
+ngx_mcp_hot void
 ngx_mcp_request_changed(ngx_http_request_t *r)
 {
     ngx_uint_t           i, *index;
@@ -245,7 +246,7 @@ remove_session_headers(ngx_http_request_t *r)
     return NGX_OK;
 }
 
-ngx_int_t
+ngx_mcp_hot ngx_int_t
 ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_SESSION_HEADER);

@@ -40,7 +40,7 @@ allow_error_page(peer_data_t *pd, ngx_flag_t allowed)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 begin_attempt(peer_data_t *pd)
 {
     ngx_mcp_route_t *route = pd->route;
@@ -125,7 +125,7 @@ take_leaving(ngx_peer_connection_t *pc, peer_data_t *pd)
     return 0;
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
 {
     ngx_mcp_outcome_e             refusal = NGX_MCP_SERVER_GONE;
@@ -152,7 +152,7 @@ get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
     return refusal ? NGX_BUSY : begin_attempt(pd);
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 get_pinned(ngx_peer_connection_t *pc, void *data)
 {
     peer_data_t *pd = data;
@@ -170,7 +170,7 @@ get_pinned(ngx_peer_connection_t *pc, void *data)
     return get_named(pc, pd);
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 get_balanced(ngx_peer_connection_t *pc, void *data)
 {
     ngx_int_t         rc;
@@ -218,7 +218,7 @@ get_balanced(ngx_peer_connection_t *pc, void *data)
 
 static ngx_mcp_outcome_e
 classify_failure(ngx_peer_connection_t *pc, ngx_http_upstream_t *u,
-                 ngx_uint_t state, ngx_err_t err)
+                 ngx_uint_t state)
 {
     ngx_connection_t *c = pc->connection;
 
@@ -234,7 +234,10 @@ classify_failure(ngx_peer_connection_t *pc, ngx_http_upstream_t *u,
 
     /* a unix socket's backlog is full, or this host has no port left */
 
-    if (c == NULL && (err == NGX_EAGAIN || err == EADDRNOTAVAIL)) {
+    if (c == NULL
+        && (ngx_socket_errno == NGX_EAGAIN
+            || ngx_socket_errno == EADDRNOTAVAIL))
+    {
         return NGX_MCP_SERVER_BUSY;
     }
 
@@ -265,7 +268,7 @@ came_too_late(ngx_peer_connection_t *pc)
 #endif
 }
 
-static void
+static ngx_mcp_hot void
 end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
 {
     ngx_mcp_route_t     *route = pd->route;
@@ -283,7 +286,8 @@ end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
     }
 
     /* a kept connection may have been closed for being idle */
-    if (!answered && (state & NGX_PEER_FAILED) && failure != NGX_MCP_SERVER_BUSY
+    if (ngx_mcp_unlikely(!answered) && (state & NGX_PEER_FAILED)
+        && failure != NGX_MCP_SERVER_BUSY
         && !(pc->cached && failure == NGX_MCP_SERVER_FAILED))
     {
         ngx_mcp_backend_failed(backend, failure == NGX_MCP_SERVER_UNREACHABLE);
@@ -292,32 +296,31 @@ end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
     ngx_mcp_backend_count(backend, route->purpose, -1);
     route->backend = NULL;
 
-    if (route->up->worker->on_room) {
+    if (ngx_mcp_unlikely(route->up->worker->on_room)) {
         ngx_post_event(route->up->worker->on_room, &ngx_posted_events);
     }
 }
 
-static void
+static ngx_mcp_hot void
 free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 {
     peer_data_t     *pd = data;
     ngx_mcp_route_t *route = pd->route;
 
-    route->failure =
-        classify_failure(pc, pd->r->upstream, state, ngx_socket_errno);
+    route->failure = classify_failure(pc, pd->r->upstream, state);
     end_attempt(pc, pd, state);
 
     if (route->pinned && route->failure != NGX_MCP_SERVER_UNREACHABLE) {
         state = 0;
     }
 
-    if (!route->pinned && state
+    if (!route->pinned && ngx_mcp_unlikely(state)
         && (!pc->cached || route->failure == NGX_MCP_SERVER_TIMEOUT))
     {
         ngx_mcp_route_avoid(route, &route->server);
     }
 
-    if (pd->unlisted) {
+    if (ngx_mcp_unlikely(pd->unlisted)) {
         pd->unlisted = 0;
         pc->tries = 0;
 
@@ -368,7 +371,7 @@ interpose(ngx_peer_connection_t *pc, peer_data_t *pd)
     pc->data = pd;
     pc->get = pd->route->pinned ? get_pinned : get_balanced;
     pc->free = free_peer;
-    pc->notify = pd->notify ? notify : NULL;
+    pc->notify = ngx_mcp_unlikely(pd->notify) ? notify : NULL;
 
     pd->set_session = pc->set_session;
     pd->save_session = pc->save_session;
@@ -381,7 +384,7 @@ interpose(ngx_peer_connection_t *pc, peer_data_t *pd)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
 {
     peer_data_t        *pd;
@@ -408,7 +411,8 @@ init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
     }
 
     pd->r = r;
-    pd->route = ctx->detached ? ctx->detached->route : &ctx->route;
+    pd->route =
+        ngx_mcp_unlikely(ctx->detached) ? ctx->detached->route : &ctx->route;
     pd->route->failure = NGX_MCP_EDGE_FAILED;
     pd->paged = ctx->loc_conf ? ctx : NULL;
 

@@ -8,7 +8,7 @@ static const char *const state_names[] = {
     "relaying", "passing",   "detached",  "finished"};
 #endif
 
-void
+ngx_mcp_hot void
 ngx_mcp_set_state(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state)
 {
     if (ctx->state != state) {
@@ -30,25 +30,25 @@ ngx_mcp_set_outcome(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 void
 ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx)
 {
-    if (ctx->step) {
+    if (ngx_mcp_unlikely(ctx->step)) {
         ngx_mcp_event_cancel(&ctx->event);
     }
 }
 
-void
+ngx_mcp_hot void
 ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_ctx_discontinue(ctx);
 
-    if (ctx->query) {
+    if (ngx_mcp_unlikely(ctx->query)) {
         ngx_mcp_store_cancel(ctx->query);
     }
 
-    if (ctx->replay) {
+    if (ngx_mcp_unlikely(ctx->replay)) {
         ctx->leave(ctx);
     }
 
-    if (ctx->admission) {
+    if (ngx_mcp_unlikely(ctx->admission)) {
         ngx_mcp_admission_cancel(ctx->admission);
     }
 }
@@ -59,7 +59,7 @@ let_go(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_ctx_cancel(ctx);
 
-    if (ctx->writer) {
+    if (ngx_mcp_unlikely(ctx->writer)) {
         ngx_mcp_event_cancel(&ctx->writer->heartbeat);
     }
 
@@ -69,12 +69,12 @@ let_go(ngx_mcp_ctx_t *ctx)
 }
 
 /* With post_action, nginx redirects a request where it would have ended it. */
-ngx_int_t
+ngx_mcp_hot ngx_int_t
 ngx_mcp_redirect_handler(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t *ctx;
 
-    if (!r->internal || r != r->main
+    if (ngx_mcp_likely(!r->internal) || r != r->main
         || ngx_http_get_module_ctx(r, ngx_http_mcp_module))
     {
         return NGX_DECLINED;
@@ -91,7 +91,7 @@ ngx_mcp_redirect_handler(ngx_http_request_t *r)
 }
 
 /* Runs as the request ends, while its output may still be on its way. */
-static void
+static ngx_mcp_hot void
 finish(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
@@ -110,28 +110,33 @@ finish(void *data)
     ngx_atomic_fetch_add(&ctx->up->zone->stats.outcomes[ctx->outcome], 1);
 }
 
-static void
+static ngx_mcp_hot void
 release(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
 
-    if (ctx->writer) {
+    if (ngx_mcp_unlikely(ctx->writer)) {
         ngx_mcp_reader_free(ctx->reader);
         ngx_mcp_writer_free(ctx->writer);
     }
 
-    if (ctx->ops && ctx->ops->free) {
+    if (ctx->ops && ngx_mcp_unlikely(ctx->ops->free)) {
         ctx->ops->free(ctx);
     }
+
+    /* another module's cleanup may still read a variable */
+    ngx_http_set_ctx(ctx->r, NULL, ngx_http_mcp_module);
+
+    ngx_free(ctx);
 }
 
-ngx_mcp_ctx_t *
+ngx_mcp_hot ngx_mcp_ctx_t *
 ngx_mcp_ctx_find(ngx_http_request_t *r)
 {
     ngx_pool_cleanup_t *cln;
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r->main, ngx_http_mcp_module);
 
-    if (ctx || !r->main->internal) {
+    if (ctx || ngx_mcp_likely(!r->main->internal)) {
         return ctx;
     }
 
@@ -144,7 +149,7 @@ ngx_mcp_ctx_find(ngx_http_request_t *r)
     return NULL;
 }
 
-ngx_mcp_ctx_t *
+ngx_mcp_hot ngx_mcp_ctx_t *
 ngx_mcp_ctx_get(ngx_http_request_t *r)
 {
     ngx_pool_cleanup_t *pool_cleanup;
@@ -155,11 +160,17 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
         return ctx;
     }
 
-    ctx = ngx_palloc(r->pool, sizeof(ngx_mcp_ctx_t));
     pool_cleanup = ngx_pool_cleanup_add(r->pool, 0);
     cleanup = ngx_http_cleanup_add(r, 0);
 
-    if (ctx == NULL || pool_cleanup == NULL || cleanup == NULL) {
+    if (pool_cleanup == NULL || cleanup == NULL) {
+        return NULL;
+    }
+
+    /* in the pool, it would often hold one more block while the server works */
+
+    ctx = ngx_alloc(sizeof(ngx_mcp_ctx_t), r->connection->log);
+    if (ctx == NULL) {
         return NULL;
     }
 
@@ -168,7 +179,8 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
     cleanup->handler = finish;
     cleanup->data = ctx;
 
-    ngx_memzero(ctx, offsetof(ngx_mcp_ctx_t, event));
+    /* libc's memset(), which is quicker here than what the compiler inlines */
+    ngx_explicit_memzero(ctx, offsetof(ngx_mcp_ctx_t, event));
 
     ctx->r = r;
     ctx->pool = r->pool;

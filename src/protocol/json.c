@@ -51,7 +51,7 @@ skip_nested(u_char *p, u_char *last)
 }
 
 /* Returns NULL unless a value begins at "p" and is seen to end. */
-static u_char *
+static ngx_mcp_hot u_char *
 skip_value(u_char *p, u_char *last)
 {
     u_char *start = p;
@@ -93,6 +93,11 @@ key_is(const ngx_str_t *key, const char *name, size_t len)
 {
     size_t  i, step;
     u_char *p = key->data + 1, *last = key->data + key->len - 1;
+
+    /* an escape would make it longer */
+    if (key->len <= len + 2) {
+        return key->len == len + 2 && ngx_memcmp(p, name, len) == 0;
+    }
 
     for (i = 0; i < len && p < last; i++, p += step) {
         step = *p == '\\' ? escape_of(p, last - p, name[i])
@@ -158,7 +163,7 @@ enter(ngx_str_t *rest, const char *name, size_t len)
     return NGX_DECLINED;
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 locate(const ngx_str_t *text, const char *path, char separator,
        ngx_str_t *value)
 {

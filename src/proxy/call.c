@@ -7,7 +7,7 @@
 #include "session/lifecycle.h"
 #include "session/restore.h"
 
-static void
+static ngx_mcp_hot void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
     ngx_int_t           rc;
@@ -35,7 +35,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
         return;
     }
 
-    if (ctx->meter) {
+    if (ngx_mcp_unlikely(ctx->meter)) {
         ngx_mcp_meter_send(ctx->meter);
     }
 
@@ -50,7 +50,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     /* if its client leaves, the backend's id is still needed, to delete it */
 
-    if (ctx->kind == NGX_MCP_KIND_INITIALIZE
+    if (ngx_mcp_unlikely(ctx->kind == NGX_MCP_KIND_INITIALIZE)
         && ctx->state == NGX_MCP_REQUEST_FORWARDED)
     {
         r->read_event_handler = ngx_http_block_reading;
@@ -76,13 +76,13 @@ on_result(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
     }
 }
 
-static void
+static ngx_mcp_hot void
 stop(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_session_settle_issued(ctx);
 
-    if (ctx->meter) {
+    if (ngx_mcp_unlikely(ctx->meter)) {
         ngx_mcp_meter_stop(ctx->meter);
     }
 }

@@ -7,12 +7,13 @@
 
 #define MAX_PREAMBLE 1024
 
-#define is_post(ctx) ((ctx)->r->method == NGX_HTTP_POST)
+#define is_post(ctx) ngx_mcp_likely((ctx)->r->method == NGX_HTTP_POST)
 #define is_shared(ctx)                                                         \
-    ((ctx)->up->mode == NGX_MCP_MODE_SHARED && !(ctx)->legacy)
+    (ngx_mcp_unlikely((ctx)->up->mode == NGX_MCP_MODE_SHARED) && !(ctx)->legacy)
 
 /* Tasks have owners, so no request may name one unseen. */
-#define guards_tasks(ctx) ((ctx)->up->conf->tasks && (ctx)->up->owned)
+#define guards_tasks(ctx)                                                      \
+    (ngx_mcp_unlikely((ctx)->up->conf->tasks) && (ctx)->up->owned)
 
 #if (NGX_DEBUG)
 static const char *const kind_names[] = {
@@ -199,16 +200,17 @@ is_about_task(ngx_mcp_ctx_t *ctx)
 }
 
 /* The module sends these again, or lets them in, because of their method. */
-static ngx_flag_t
+static ngx_mcp_hot ngx_flag_t
 relies_on_method(ngx_mcp_ctx_t *ctx)
 {
-    ngx_flag_t replayed = ctx->up->conf->recover
-                          && ctx->r->headers_in.content_length_n
-                                 <= (off_t) NGX_MCP_MAX_STORED_BODY;
+    if (ngx_mcp_unlikely(ctx->kind == NGX_MCP_KIND_INITIALIZE)) {
+        return ctx->conf->require_session
+               || (ctx->up->conf->recover
+                   && ctx->r->headers_in.content_length_n
+                          <= (off_t) NGX_MCP_MAX_STORED_BODY);
+    }
 
-    return ctx->kind == NGX_MCP_KIND_LISTEN
-           || (ctx->kind == NGX_MCP_KIND_INITIALIZE
-               && (replayed || ctx->conf->require_session));
+    return ctx->kind == NGX_MCP_KIND_LISTEN;
 }
 
 /* Whether the tasks that it names are to be looked up. */
@@ -219,7 +221,7 @@ needs_tasks(ngx_mcp_ctx_t *ctx)
         return may_be_json(ctx) || is_about_task(ctx);
     }
 
-    return ctx->up->conf->tasks
+    return ngx_mcp_unlikely(ctx->up->conf->tasks)
            && (ctx->kind == NGX_MCP_KIND_LISTEN
                || (ctx->kind == NGX_MCP_KIND_PLAIN && is_about_task(ctx)));
 }
@@ -248,7 +250,7 @@ check_post(ngx_mcp_ctx_t *ctx)
         reading.remapped = 1;
         refusal = check_strictly(ctx, &reading);
 
-    } else if (reading.tasks || relies_on_method(ctx)) {
+    } else if (ngx_mcp_unlikely(reading.tasks || relies_on_method(ctx))) {
         refusal = read_body(ctx, &reading);
 
         if (!refusal) {
@@ -313,7 +315,7 @@ by_route(ngx_mcp_ctx_t *ctx)
 static ngx_flag_t
 asks_for_events(ngx_http_request_t *r)
 {
-    return r->method == NGX_HTTP_GET
+    return ngx_mcp_unlikely(r->method == NGX_HTTP_GET)
            && mentions(ngx_mcp_request_header(r, "Accept", NULL),
                        "text/event-stream");
 }
@@ -331,16 +333,19 @@ without_session(ngx_mcp_ctx_t *ctx)
 
     /* a daemon would take such a request for one of its only session */
 
-    if ((ctx->conf->require_session && ctx->r->method != NGX_HTTP_OPTIONS)
+    if ((ngx_mcp_unlikely(ctx->conf->require_session)
+         && ctx->r->method != NGX_HTTP_OPTIONS)
         || (is_shared(ctx)
             && (ctx->r->method == NGX_HTTP_DELETE || may_be_message(ctx))))
     {
         return NGX_MCP_SESSION_REQUIRED;
     }
 
-    if (listens) {
+    if (ngx_mcp_unlikely(listens)) {
         ctx->kind = NGX_MCP_KIND_SESSIONLESS_GET;
-    } else if (ngx_mcp_str_is(&ctx->method, "subscriptions/listen")) {
+    } else if (ngx_mcp_unlikely(
+                   ngx_mcp_str_is(&ctx->method, "subscriptions/listen")))
+    {
         ctx->kind = NGX_MCP_KIND_LISTEN;
     }
 
@@ -355,7 +360,7 @@ is_ignored(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_id_t id;
 
-    return ctx->up->conf->ignore_foreign && ctx->id.len
+    return ngx_mcp_unlikely(ctx->up->conf->ignore_foreign) && ctx->id.len
            && !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id)
            && ngx_mcp_id_verify(ctx->pool, &ctx->up->keyring, &ctx->id, &nobody,
                                 &id)
@@ -403,13 +408,14 @@ find_kind(ngx_mcp_ctx_t *ctx)
                      || !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id));
     }
 
-    if (!has_route && ngx_mcp_str_is(&ctx->method, "initialize")) {
+    if (!has_route
+        && ngx_mcp_unlikely(ngx_mcp_str_is(&ctx->method, "initialize"))) {
         ctx->kind = NGX_MCP_KIND_INITIALIZE;
         drop_id(ctx);
         return 0;
     }
 
-    if (ctx->two_ids) {
+    if (ngx_mcp_unlikely(ctx->two_ids)) {
         return NGX_MCP_DUPLICATE_HEADER;
     }
 
@@ -475,7 +481,7 @@ on_inspected_body(ngx_http_request_t *r)
     ngx_http_core_run_phases(r);
 }
 
-ngx_int_t
+ngx_mcp_hot ngx_int_t
 ngx_mcp_inspect_handler(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t      *ctx;
@@ -483,7 +489,8 @@ ngx_mcp_inspect_handler(ngx_http_request_t *r)
 
     conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
 
-    if (!conf->inspect || r != r->main || r->method != NGX_HTTP_POST
+    if (ngx_mcp_likely(!conf->inspect) || r != r->main
+        || r->method != NGX_HTTP_POST
         || ((r->error_page || r->post_action) && conf->upstream == NULL))
     {
         return NGX_DECLINED;

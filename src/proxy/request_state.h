@@ -10,7 +10,8 @@
 
 /* Whether the request may carry a state, and its result may issue one. */
 #define ngx_mcp_state_applies(ctx)                                             \
-    ((ctx)->up->conf->request_state && ngx_mcp_state_has_rounds(ctx))
+    (ngx_mcp_unlikely((ctx)->up->conf->request_state)                          \
+     && ngx_mcp_state_has_rounds(ctx))
 
 ngx_flag_t ngx_mcp_state_has_rounds(ngx_mcp_ctx_t *ctx);
 

@@ -74,7 +74,7 @@ reads_result(ngx_mcp_ctx_t *ctx)
 }
 
 /* Whether its body may say that the session is lost. */
-static ngx_flag_t
+static ngx_mcp_hot ngx_flag_t
 may_be_lost(ngx_mcp_ctx_t *ctx)
 {
     return ctx->kind == NGX_MCP_KIND_CALL
@@ -102,7 +102,9 @@ buffer_limit(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
     ngx_str_t           body = arrived_body(r);
 
-    if (ctx->shared || (ngx_mcp_is_success(r) && reads_result(ctx))) {
+    if (ngx_mcp_unlikely(ctx->shared)
+        || (ngx_mcp_is_success(r) && reads_result(ctx)))
+    {
         return NGX_MCP_MAX_MESSAGE;
     }
 
@@ -201,7 +203,7 @@ discard(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
     ctx->response.refused = 1;
 }
 
-static void
+static ngx_mcp_hot void
 note_success(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_response_t *response = &ctx->response;
@@ -226,7 +228,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
     ngx_mcp_response_t *response = &ctx->response;
 
-    if (ngx_mcp_upstream_over(r)) {
+    if (ngx_mcp_unlikely(ngx_mcp_upstream_over(r))) {
         /* the copy filter reads this once, for the next attempt too */
         r->filter_need_in_memory = 1;
         ctx->page_status = r->headers_out.status;
@@ -243,7 +245,7 @@ read_header(ngx_mcp_ctx_t *ctx)
 
     /* nginx ends a cached response without another call of the filters */
 
-    if (r->cached && ctx->kind == NGX_MCP_KIND_PLAIN) {
+    if (ngx_mcp_unlikely(r->cached) && ctx->kind == NGX_MCP_KIND_PLAIN) {
         ngx_mcp_debug(ctx, "passes a cached response");
         (void) ngx_mcp_response_take_id(r);
         return NGX_MCP_REQUEST_PASSING;
@@ -257,7 +259,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     read_session_id(ctx);
 
     if (ctx->kind != NGX_MCP_KIND_CALL
-        && r->headers_out.status == NGX_HTTP_NOT_FOUND)
+        && ngx_mcp_unlikely(r->headers_out.status == NGX_HTTP_NOT_FOUND))
     {
         ngx_mcp_set_outcome(ctx, NGX_MCP_BACKEND_404);
     }
@@ -266,7 +268,7 @@ read_header(ngx_mcp_ctx_t *ctx)
         note_success(ctx);
     }
 
-    if (ctx->legacy && r->headers_out.status / 100 == 3
+    if (ngx_mcp_unlikely(ctx->legacy) && r->headers_out.status / 100 == 3
         && ngx_mcp_legacy_redirect(ctx) != NGX_OK)
     {
         discard(ctx, NGX_MCP_EDGE_FAILED);
@@ -274,7 +276,9 @@ read_header(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_REQUEST_DISCARDING;
     }
 
-    if (r->method == NGX_HTTP_HEAD || r->headers_out.status < NGX_HTTP_OK) {
+    if (ngx_mcp_unlikely(r->method == NGX_HTTP_HEAD
+                         || r->headers_out.status < NGX_HTTP_OK))
+    {
         return NGX_MCP_REQUEST_PASSING;
     }
 
@@ -290,8 +294,7 @@ read_header(ngx_mcp_ctx_t *ctx)
 
         /* such a message matters only to the meter and to the debug log */
         response->unread =
-            response->metered
-            || (r->connection->log->log_level & NGX_LOG_DEBUG_HTTP);
+            response->metered || ngx_mcp_debugging(r->connection->log);
         r->filter_need_in_memory |= response->metered;
         return NGX_MCP_REQUEST_PASSING;
     }
@@ -301,7 +304,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     return NGX_MCP_REQUEST_BUFFERING;
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 pass_header(ngx_mcp_ctx_t *ctx)
 {
     ngx_int_t rc;
@@ -316,7 +319,7 @@ pass_header(ngx_mcp_ctx_t *ctx)
 }
 
 /* Sends the header on, and returns as a header filter does. */
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 send_header(ngx_mcp_ctx_t *ctx)
 {
     ngx_http_request_t *r = ctx->r;
@@ -324,7 +327,7 @@ send_header(ngx_mcp_ctx_t *ctx)
     ctx->response.header_sent = 1;
     ngx_mcp_queue_leave(ctx);
 
-    if (r->headers_out.status == NGX_HTTP_NOT_FOUND
+    if (ngx_mcp_unlikely(r->headers_out.status == NGX_HTTP_NOT_FOUND)
         && ctx->kind == NGX_MCP_KIND_CALL)
     {
         ngx_mcp_session_foreign_404(ctx);
@@ -917,7 +920,7 @@ finalize(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 header_filter(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
@@ -928,11 +931,11 @@ header_filter(ngx_http_request_t *r)
 
     ngx_mcp_ctx_prefetch(ctx);
 
-    if (ctx->state == NGX_MCP_REQUEST_DETACHED) {
+    if (ngx_mcp_unlikely(ctx->state == NGX_MCP_REQUEST_DETACHED)) {
         return ngx_mcp_detached_header(ctx->detached);
     }
 
-    if (ctx->state != NGX_MCP_REQUEST_FORWARDED) {
+    if (ngx_mcp_unlikely(ctx->state != NGX_MCP_REQUEST_FORWARDED)) {
         return pass_header(ctx);
     }
 
@@ -1094,8 +1097,10 @@ read_passing(ngx_mcp_ctx_t *ctx, ngx_chain_t *in)
     ngx_str_t           part;
     ngx_mcp_response_t *response = &ctx->response;
 
-    for (/* void */; in && (response->unread || response->metered);
-         in = in->next) {
+    for (/* void */;
+         in && ngx_mcp_unlikely(response->unread || response->metered);
+         in = in->next)
+    {
         part = (ngx_str_t){in->buf->last - in->buf->pos, in->buf->pos};
 
         if (!ngx_buf_in_memory(in->buf) || part.len == 0) {
@@ -1112,14 +1117,14 @@ read_passing(ngx_mcp_ctx_t *ctx, ngx_chain_t *in)
     }
 }
 
-static ngx_int_t
+static ngx_mcp_hot ngx_int_t
 body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
     ngx_int_t      rc;
     ngx_chain_t   *cl;
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
 
-    if (ctx && ctx->state == NGX_MCP_REQUEST_DETACHED) {
+    if (ctx && ngx_mcp_unlikely(ctx->state == NGX_MCP_REQUEST_DETACHED)) {
         return ngx_mcp_detached_body(ctx->detached, in);
     }
 

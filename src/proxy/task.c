@@ -126,7 +126,7 @@ ngx_mcp_task_look_up(ngx_mcp_ctx_t *ctx)
     ngx_mcp_store_find(q);
 }
 
-ngx_flag_t
+ngx_mcp_hot ngx_flag_t
 ngx_mcp_task_may_begin(ngx_mcp_ctx_t *ctx)
 {
     if (ctx->kind == NGX_MCP_KIND_CALL) {
@@ -135,8 +135,8 @@ ngx_mcp_task_may_begin(ngx_mcp_ctx_t *ctx)
     }
 
     return ctx->kind == NGX_MCP_KIND_TASK
-           || (ctx->up->conf->tasks && ctx->kind == NGX_MCP_KIND_PLAIN
-               && ctx->method.len);
+           || (ngx_mcp_unlikely(ctx->up->conf->tasks)
+               && ctx->kind == NGX_MCP_KIND_PLAIN && ctx->method.len);
 }
 
 /* Null, or whatever else is not a count of milliseconds, means no limit. */

@@ -85,14 +85,14 @@ edit_for(const ngx_str_t *method)
 }
 
 /* A stream that was parked tells its client of the subscriptions too. */
-ngx_flag_t
+ngx_mcp_hot ngx_flag_t
 ngx_mcp_restore_wants(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_srv_conf_t *conf = ctx->up->conf;
 
-    return (conf->recover || conf->streams_per_server != NGX_MCP_UNLIMITED
-            || conf->stream_idle_timeout)
-           && ctx->kind == NGX_MCP_KIND_CALL && !ctx->legacy
+    return ctx->kind == NGX_MCP_KIND_CALL && !ctx->legacy
+           && (conf->recover || conf->streams_per_server != NGX_MCP_UNLIMITED
+               || conf->stream_idle_timeout)
            && ctx->record.backend_id.len && edit_for(&ctx->method);
 }
 

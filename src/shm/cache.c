@@ -53,7 +53,7 @@ touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
     }
 }
 
-static void
+static ngx_mcp_hot void
 hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
      ngx_mcp_use_t *use)
 {
@@ -173,7 +173,7 @@ ngx_mcp_use_prefetch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
     }
 }
 
-void
+ngx_mcp_hot void
 ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
 {
     ngx_mcp_zone_t  *zone = up->zone;

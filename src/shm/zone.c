@@ -190,7 +190,7 @@ unlink_node(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node)
     *link = node->next;
 }
 
-void *
+ngx_mcp_hot void *
 ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
                   const ngx_mcp_hash_t *key)
 {
