@@ -52,6 +52,7 @@ typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
  * The kernel and nginx push the module's code out of the processor's caches
  * between calls. These mark the functions that a usual call runs, and the way
  * that it takes through them, so that the compiler keeps its code together.
+ * Mark a definition only: its plain prototype keeps the symbol.
  */
 #define ngx_mcp_hot __attribute__((hot)) ngx_inline
 #define ngx_mcp_likely(condition) __builtin_expect((condition) != 0, 1)

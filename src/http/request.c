@@ -140,7 +140,9 @@ ngx_mcp_ctx_find(ngx_http_request_t *r)
         return ctx;
     }
 
-    for (cln = r->pool->cleanup; cln; cln = cln->next) {
+    /* a request has no pool while that is being destroyed */
+
+    for (cln = r->pool ? r->pool->cleanup : NULL; cln; cln = cln->next) {
         if (cln->handler == release) {
             return cln->data;
         }

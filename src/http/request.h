@@ -239,7 +239,7 @@ void ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx);
 /* Stops whatever the request is waiting for. */
 void ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx);
 
-/* A rewrite-phase handler: lets go of a request that nginx has redirected. */
+/* In a rewrite phase, lets go of a request that nginx has redirected. */
 ngx_int_t ngx_mcp_redirect_handler(ngx_http_request_t *r);
 
 #define NGX_MCP_SESSION_HEADER "Mcp-Session-Id"

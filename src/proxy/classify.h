@@ -15,7 +15,7 @@ ngx_mcp_outcome_e ngx_mcp_classify(ngx_mcp_ctx_t *ctx);
 ngx_flag_t ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx);
 
 /*
- * The rewrite-phase handler of mcp_inspect. It passes one valid message that
+ * mcp_inspect, in the rewrite phase. It passes one valid message that
  * every server reads alike, and whose headers agree with it.
  */
 ngx_int_t ngx_mcp_inspect_handler(ngx_http_request_t *r);

@@ -11,7 +11,7 @@
 /* Has nginx enter the module's locations without their size limit. */
 ngx_int_t ngx_mcp_too_large_init(ngx_conf_t *cf);
 
-/* The first rewrite-phase handler: it puts that limit back, and applies it. */
+/* First in the rewrite phase, this puts that limit back, and applies it. */
 ngx_int_t ngx_mcp_too_large_handler(ngx_http_request_t *r);
 
 #endif
