@@ -63,7 +63,21 @@ function allServed(servers) {
   return waitFor(served, 'calls of all clients', CALL_TIMEOUT);
 }
 
-test('a lone server is stopped for 10 s, five times, and no call fails', PATIENT, async (lab) => {
+/**
+ * A server that closes its listener or exits resets a request that reached it at that instant.
+ * nginx cannot know that it was not read, so that call fails, and only that.
+ */
+function assertOnlyResetsFailed(failures, edge, server) {
+  const resets = edge.errorLog(/\(104: .* upstream, client: .* request: "POST /);
+  const ran = server.ledger.calls().flatMap(({ tag }) => tag ?? []);
+  assert.equal(failures.length, resets.length, JSON.stringify({ failures, resets }));
+  for (const { message, tag } of failures) {
+    assert.match(message, /The server failed before it answered/);
+    assert.ok(!ran.includes(tag), tag);
+  }
+}
+
+test('five 10 s stops of a lone server fail no call that it did not reset', PATIENT, async (lab) => {
   const server = await lab.typescript();
   const edge = await lab.edge(observed({ servers: [server], upstream }));
   const finish = await startClients(lab, [edge]);
@@ -77,7 +91,7 @@ test('a lone server is stopped for 10 s, five times, and no call fails', PATIENT
     await (await newcomer).terminate();
     await allServed([server]);
   }
-  assert.deepEqual(await finish(), []);
+  assertOnlyResetsFailed(await finish(), edge, server);
   assertEachRanOnce([server]);
 });
 
