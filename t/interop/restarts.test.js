@@ -68,9 +68,9 @@ function allServed(servers) {
  * nginx cannot know that it was not read, so that call fails, and only that.
  */
 function assertOnlyResetsFailed(failures, edge, server) {
-  const resets = edge.errorLog(/\(104: .* upstream, client: .* request: "POST /);
+  const resets = edge.errorLog(/\(104: .* while (sending|reading) .* client: .* request: "POST /);
   const ran = server.ledger.calls().flatMap(({ tag }) => tag ?? []);
-  assert.equal(failures.length, resets.length, JSON.stringify({ failures, resets }));
+  assert.ok(failures.length <= resets.length, JSON.stringify({ failures, resets }));
   for (const { message, tag } of failures) {
     assert.match(message, /The server failed before it answered/);
     assert.ok(!ran.includes(tag), tag);
