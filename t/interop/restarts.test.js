@@ -77,7 +77,7 @@ function assertOnlyResetsFailed(failures, edge, server) {
   }
 }
 
-test('five 10 s stops of a lone server fail no call that it did not reset', PATIENT, async (lab) => {
+test('five 10 s stops of a lone server fail only calls that it resets', PATIENT, async (lab) => {
   const server = await lab.typescript();
   const edge = await lab.edge(observed({ servers: [server], upstream }));
   const finish = await startClients(lab, [edge]);
