@@ -135,6 +135,17 @@ const LOSSES = {
     return ['leakedSessions', 'failedCalls'];
   },
 
+  async 'its index is evicted, and its only edge killed'(world, open) {
+    silence(world.edges[1]);
+    await open([world.edges[0]]);
+    silence(world.edges[0]);
+    const eviction = { redis: true, loses: true, harmless: true, start: Date.now() };
+    await world.primary.command('DEL', 'mcp:1:{workers}:seen');
+    world.faults.push({ name: 'evictKeys', ...eviction, end: Date.now() });
+    await strike(world, 'killEdge');
+    return ['failedCalls'];
+  },
+
   async 'the wipe came before it'(world, open) {
     await strike(world, 'wipeRedis');
     await open([world.edges[0]]);

@@ -13,7 +13,8 @@ const FIRST_REVISION = 65536;
 /** A script, since keys and values must be of one moment. */
 const DUMP = `local found = {}
   for _, key in ipairs(redis.call('KEYS', 'mcp:1:{workers}:[sob]:*')) do
-    found[#found + 1] = { key, redis.call('GET', key) }
+    local indexed = redis.call('ZSCORE', 'mcp:1:{workers}:seen', string.match(key, '[^:]*$'))
+    found[#found + 1] = { key, redis.call('GET', key), indexed and 1 or 0 }
   end
   return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges') }`;
 
@@ -26,7 +27,7 @@ function listedAs({ dir }) {
   return hash.digest('hex').slice(0, 24);
 }
 
-function parse([key, value], _, dump) {
+function parse([key, value, indexed], _, dump) {
   const orphan = key.includes(':o:');
   const record = Buffer.from(value, 'latin1').subarray(orphan ? 1 : 0);
   if (key.includes(':b:') || record.length < STRINGS) return [];
@@ -38,7 +39,7 @@ function parse([key, value], _, dump) {
   const at = STRINGS + 4 + record.readUInt32BE(STRINGS);
   return {
     id: record.toString('latin1', at + 4, at + 4 + record.readUInt32BE(at)),
-    deletable: orphan || state === LIVE,
+    deletable: orphan || (state === LIVE && indexed === 1),
     original,
     replayable: original && dump.some(([other]) => other.endsWith(body)),
   };
