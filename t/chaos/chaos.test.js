@@ -139,9 +139,8 @@ const LOSSES = {
     silence(world.edges[1]);
     await open([world.edges[0]]);
     silence(world.edges[0]);
-    const eviction = { redis: true, loses: true, harmless: true, start: Date.now() };
-    await world.primary.command('DEL', 'mcp:1:{workers}:seen');
-    world.faults.push({ name: 'evictKeys', ...eviction, end: Date.now() });
+    const onlyTheIndex = { between: () => 0, shuffle: () => ['mcp:1:{workers}:seen'] };
+    await inflict(world, onlyTheIndex, ['evictKeys'], 0);
     await strike(world, 'killEdge');
     return ['failedCalls'];
   },

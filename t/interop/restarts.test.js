@@ -13,7 +13,14 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
-import { assertEachRanOnce, deploy, observed, sessionsOn, untilStatus } from '../lib/outages.js';
+import {
+  assertEachRanOnce,
+  deploy,
+  observed,
+  sessionsOn,
+  tagsRun,
+  untilStatus,
+} from '../lib/outages.js';
 import { PeerClient } from './peers.js';
 
 const upstream = 'mcp_recover on; mcp_queue 1000;';
@@ -69,7 +76,7 @@ function allServed(servers) {
  */
 function assertOnlyResetsFailed(failures, edge, server) {
   const resets = edge.errorLog(/\(104: .* while (sending|reading) .* client: .* request: "POST /);
-  const ran = server.ledger.calls().flatMap(({ tag }) => tag ?? []);
+  const ran = tagsRun([server]);
   assert.ok(failures.length <= resets.length, JSON.stringify({ failures, resets }));
   for (const { message, tag } of failures) {
     assert.match(message, /The server failed before it answered/);

@@ -13,6 +13,10 @@ export const observed = (options) => withAdmin({ log: ['mcp_queue_time'], ...opt
 
 export const onBothStores = testOn(bothStores(observed));
 
+/** The tag of each tagged call that these servers have run. */
+export const tagsRun = (servers) =>
+  servers.flatMap(({ ledger }) => ledger.calls()).flatMap(({ tag }) => tag ?? []);
+
 export const untilQueued = (edge, count) =>
   eventually(async () => (await upstreamStatus(edge)).queued, count);
 
@@ -40,7 +44,7 @@ export const sessionsOn = (edges, count) =>
   );
 
 export function assertEachRanOnce(servers) {
-  const tags = servers.flatMap(({ ledger }) => ledger.calls()).flatMap(({ tag }) => tag ?? []);
+  const tags = tagsRun(servers);
   assert.ok(tags.length > 0);
   assert.equal(new Set(tags).size, tags.length);
 }
