@@ -20,6 +20,13 @@ static ngx_conf_bitmask_t ssl_protocols[] = {
     {ngx_null_string, 0},
 };
 
+static ngx_conf_enum_t keep_streams[] = {
+    {ngx_string("off"), NGX_MCP_KEEP_OFF},
+    {ngx_string("on"), NGX_MCP_KEEP_ON},
+    {ngx_string("auto"), NGX_MCP_KEEP_AUTO},
+    {ngx_null_string, 0},
+};
+
 static ngx_conf_enum_t foreign_ids[] = {
     {ngx_string("refuse"), 0},
     {ngx_string("ignore"), 1},
@@ -240,11 +247,11 @@ ngx_command_t ngx_mcp_commands[] = {
       &timer_range },
 
     { ngx_string("mcp_keep_streams"),
-      NGX_MCP_ANY_LEVEL|NGX_CONF_FLAG,
-      ngx_conf_set_flag_slot,
+      NGX_MCP_ANY_LEVEL|NGX_CONF_TAKE1,
+      ngx_conf_set_enum_slot,
       NGX_HTTP_LOC_CONF_OFFSET,
       offsetof(ngx_mcp_loc_conf_t, keep_streams),
-      NULL },
+      keep_streams },
 
     { ngx_string("mcp_require_session"),
       NGX_MCP_ANY_LEVEL|NGX_CONF_FLAG,

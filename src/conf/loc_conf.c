@@ -36,7 +36,7 @@ ngx_mcp_create_loc_conf(ngx_conf_t *cf)
     conf->heartbeat = NGX_CONF_UNSET_MSEC;
     conf->require_session = NGX_CONF_UNSET;
     conf->inspect = NGX_CONF_UNSET;
-    conf->keep_streams = NGX_CONF_UNSET;
+    conf->keep_streams = NGX_CONF_UNSET_UINT;
 
     return conf;
 }
@@ -74,7 +74,8 @@ ngx_mcp_merge_loc_conf(ngx_conf_t *cf, void *parent, void *child)
                               NGX_MCP_DEFAULT_HEARTBEAT);
     ngx_conf_merge_value(conf->require_session, prev->require_session, 0);
     ngx_conf_merge_value(conf->inspect, prev->inspect, 0);
-    ngx_conf_merge_value(conf->keep_streams, prev->keep_streams, 0);
+    ngx_conf_merge_uint_value(conf->keep_streams, prev->keep_streams,
+                              NGX_MCP_KEEP_AUTO);
 
     return ngx_mcp_bind_location(cf, conf, prev) == NGX_OK
                    && ngx_mcp_bind_health_check(cf, conf) == NGX_OK

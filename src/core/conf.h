@@ -29,6 +29,13 @@ typedef enum {
     NGX_MCP_MODE_SHARED
 } ngx_mcp_mode_e;
 
+/* mcp_keep_streams: which GETs stay with a worker that is shutting down. */
+typedef enum {
+    NGX_MCP_KEEP_OFF = 0,
+    NGX_MCP_KEEP_ON,
+    NGX_MCP_KEEP_AUTO /* those whose clients are not known to reopen them */
+} ngx_mcp_keep_e;
+
 /* Directives of the http and upstream contexts. A time of 0 means "off". */
 typedef struct {
     ngx_mcp_redis_conf_t    *redis;     /* NULL: shared memory alone */
@@ -140,7 +147,7 @@ typedef struct {
     ngx_msec_t                heartbeat;       /* 0 for off */
     ngx_flag_t                require_session; /* mcp_require_session */
     ngx_flag_t                inspect;         /* mcp_inspect */
-    ngx_flag_t                keep_streams;    /* mcp_keep_streams */
+    ngx_uint_t                keep_streams;    /* ngx_mcp_keep_e */
     ngx_str_t                 endpoint_from;   /* mcp_endpoint_rewrite */
     ngx_str_t                 endpoint_to;     /* its replacement */
     ngx_str_t                 error_message;   /* mcp_error */

@@ -95,7 +95,9 @@
     X(STATE_ROUTED, "state_routed", 0, 0, "")                                  \
     X(KEY_ROUTED, "key_routed", 0, 0, "")                                      \
     X(STATE_FOREIGN, "state_foreign", NGX_MCP_IN_BAND + 403, -32602,           \
-      "Invalid requestState")
+      "Invalid requestState")                                                  \
+    NGX_MCP_FAILURE(X, SERVER_REMOTE, "server_remote", 503,                    \
+                    "The server can be reached only from another proxy host")
 /* clang-format on */
 
 #define NGX_MCP_OUTCOME_ENUM(id, name, status, code, message) NGX_MCP_##id,

@@ -269,7 +269,8 @@ after_failure(ngx_mcp_stream_t *stream)
 static ngx_flag_t
 is_reopened(ngx_mcp_stream_t *stream)
 {
-    return ngx_mcp_stream_is_get(stream) && !stream->ctx->conf->keep_streams
+    return ngx_mcp_stream_is_get(stream)
+           && stream->ctx->conf->keep_streams != NGX_MCP_KEEP_ON
            && !(ngx_mcp_client_quirks(stream->ctx->r) & NGX_MCP_QUIRK_ONE_GET);
 }
 
