@@ -6,6 +6,7 @@
 #include "session/replay.h"
 #include "store/admission.h"
 #include "store/update.h"
+#include "upstream/host.h"
 
 /* For another request's move of the same session to be stored. */
 #define RIVAL_TIME 100
@@ -294,6 +295,11 @@ has_left(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
         ctx->missing_since = ngx_current_msec;
     }
 
+    if (ngx_mcp_server_out_of_reach(ctx->up, &ctx->record.server)) {
+        ngx_mcp_fail(ctx, NGX_MCP_SERVER_REMOTE);
+        return 0;
+    }
+
     if (q->trust == NGX_MCP_READ_UNAVAILABLE) {
         ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
         return 0;
@@ -357,8 +363,18 @@ on_reread(ngx_mcp_query_t *q)
         (void) ngx_mcp_use_renew(ctx->up, &ctx->use);
         ngx_mcp_route_record(ctx);
 
-    } else if (ctx->failover != NGX_MCP_FAILOVER_MISSING || has_left(ctx, q)) {
+        return;
+    }
+
+    if (ctx->failover == NGX_MCP_FAILOVER_MISSING && !has_left(ctx, q)) {
+        return;
+    }
+
+    if (ctx->record.backend_id.len || ctx->legacy) {
         decide(ctx, q);
+
+    } else {
+        move_session(ctx);
     }
 }
 
@@ -398,6 +414,12 @@ ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover)
                && !ngx_mcp_session_trusted(ctx))
     {
         ngx_mcp_session_deny(ctx);
+
+    } else if (failover == NGX_MCP_FAILOVER_MISSING
+               && ctx->up->mode == NGX_MCP_MODE_SHARED
+               && ngx_mcp_server_is_remote(&ctx->record.server))
+    {
+        reread(ctx);
 
     } else {
         move_session(ctx);

@@ -4,6 +4,7 @@
 #include "proxy/route.h"
 #include "session/lifecycle.h"
 #include "shm/worker.h"
+#include "upstream/host.h"
 
 /* Servers that one request tries, and rival moves of its key that it meets. */
 #define MAX_ATTEMPTS 16
@@ -12,9 +13,10 @@
 
 typedef enum {
     VERDICT_USE = 0,
-    VERDICT_LEAVE, /* the server is gone, or is to be emptied */
-    VERDICT_WAIT,  /* this edge may be about to list it */
-    VERDICT_BYPASS /* other edges have it, and this one does not */
+    VERDICT_LEAVE,  /* the server is gone, or is to be emptied */
+    VERDICT_WAIT,   /* this edge may be about to list it */
+    VERDICT_REMOTE, /* only another host can reach it */
+    VERDICT_BYPASS  /* other edges have it, and this one does not */
 } verdict_e;
 
 static void on_key_stored(ngx_mcp_query_t *q);
@@ -61,6 +63,10 @@ ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx)
 static verdict_e
 judge_missing(ngx_mcp_ctx_t *ctx, const ngx_str_t *server)
 {
+    if (ngx_mcp_server_out_of_reach(ctx->up, server)) {
+        return VERDICT_REMOTE;
+    }
+
     if (ctx->missing_since == 0) {
         ctx->missing_since = ngx_current_msec;
     }
@@ -214,6 +220,10 @@ follow_key(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t record)
         wait_for_listing(ctx);
         break;
 
+    case VERDICT_REMOTE:
+        ngx_mcp_fail(ctx, NGX_MCP_SERVER_REMOTE);
+        break;
+
     case VERDICT_LEAVE:
         if (ctx->failovers++ < MAX_ATTEMPTS) {
             place_key(ctx, &record.header);
@@ -314,6 +324,13 @@ ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
     verdict_e           verdict = VERDICT_LEAVE;
     ngx_mcp_affinity_t *affinity = ctx->affinity;
 
+    if (ctx->kind == NGX_MCP_KIND_TASK
+        && ngx_mcp_server_is_remote(&ctx->route.server))
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_SERVER_REMOTE);
+        return;
+    }
+
     if (affinity == NULL || ctx->kind == NGX_MCP_KIND_TASK) {
         ctx->ops->send(ctx, NULL);
         return;
@@ -328,6 +345,9 @@ ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
 
     if (verdict == VERDICT_USE) {
         send_to(ctx, &affinity->server, affinity->outcome);
+
+    } else if (verdict == VERDICT_REMOTE) {
+        ngx_mcp_fail(ctx, NGX_MCP_SERVER_REMOTE);
 
     } else if (verdict == VERDICT_WAIT) {
         wait_for_listing(ctx);

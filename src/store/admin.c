@@ -40,7 +40,7 @@ on_list(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (op->query && reply) {
         op->query->cursor = ngx_mcp_reply_number(reply, 0);
-        ngx_mcp_reply_items(op->query, reply, 1);
+        ngx_mcp_reply_items(op, reply, 1);
     }
 
     ngx_mcp_query_done(op->query,
@@ -211,7 +211,7 @@ ngx_mcp_store_drain(ngx_mcp_query_t *q, const ngx_str_t *server,
             ngx_mcp_str_copy(op->pool, &op->record.server, server) != NGX_OK;
     }
 
-    ngx_mcp_op_bytes(op, server->data, server->len);
+    ngx_mcp_op_server(op, server);
     ngx_mcp_op_number(op, drain);
 
     if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN) != NGX_OK) {
@@ -230,7 +230,7 @@ ngx_mcp_store_undrain(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 
     (void) mark(up, server, NGX_MCP_DRAIN_OFF);
 
-    ngx_mcp_op_bytes(op, server->data, server->len);
+    ngx_mcp_op_server(op, server);
     ngx_mcp_op_number(op, NGX_MCP_DRAIN_OFF);
     (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN);
 }

@@ -178,8 +178,9 @@ ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items, ngx_array_t *wanted)
 }
 
 void
-ngx_mcp_follow_pending(ngx_mcp_zone_t *zone, ngx_str_t packed)
+ngx_mcp_follow_pending(ngx_mcp_op_t *op, ngx_str_t packed)
 {
+    ngx_mcp_zone_t  *zone = op->up->zone;
     uint32_t         net;
     ngx_str_t        hex, value;
     ngx_mcp_record_t record;
@@ -199,7 +200,7 @@ ngx_mcp_follow_pending(ngx_mcp_zone_t *zone, ngx_str_t packed)
         if (zone->used < zone->capacity
             && zone->counts[NGX_MCP_RECORD_COPY] < zone->capacity / COPY_SHARE
             && ngx_mcp_log_key(&hex, &record.key) == NGX_OK
-            && ngx_mcp_record_decode(&value, &record) == NGX_OK
+            && ngx_mcp_record_import(op->pool, &value, &record) == NGX_OK
             && ngx_mcp_entry_find(zone, &record.key) == NULL)
         {
             record.header.state = NGX_MCP_RECORD_COPY;

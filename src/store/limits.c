@@ -293,7 +293,7 @@ ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
         op->arg = rivals.sum.held;
     }
 
-    ngx_mcp_op_bytes(op, lease->server->name.data, lease->server->name.len);
+    ngx_mcp_op_server(op, &lease->server->name);
     ngx_mcp_op_key(op, &lease->id);
     ngx_mcp_op_number(op, (int64_t) limit);
     ngx_mcp_op_number(op, (int64_t) demand->held);

@@ -52,7 +52,8 @@ on_page(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     for (i = 1; reply && i + 2 < reply->count && has_room(zone); i += 3) {
         if (ngx_mcp_log_key(&reply->values[i], &record.key) == NGX_OK
-            && ngx_mcp_record_decode(&reply->values[i + 2], &record) == NGX_OK)
+            && ngx_mcp_record_import(op->pool, &reply->values[i + 2], &record)
+                   == NGX_OK)
         {
             preload(op->up, &record,
                     ngx_mcp_reply_number(reply, reply->count - 1),

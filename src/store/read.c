@@ -111,7 +111,7 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     ngx_mcp_sync_state_t   *sync = &op->up->zone->sync;
 
     if (reply) {
-        rc = ngx_mcp_reply_record(op->up, &reply->values[1], &op->record);
+        rc = ngx_mcp_reply_record(op, &reply->values[1], &op->record);
     }
 
     if (rc == NGX_OK) {

@@ -94,7 +94,6 @@ void
 ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
                     ngx_array_t *servers)
 {
-    ngx_str_t       *name;
     ngx_uint_t       i;
     ngx_mcp_op_t    *op = ngx_mcp_op_create(q->up, q, on_evict, 1);
     ngx_mcp_result_e result = NGX_MCP_RESULT_NONE;
@@ -102,8 +101,7 @@ ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
     ngx_mcp_op_key(op, client);
 
     for (i = 0; client == NULL && i < servers->nelts; i++) {
-        name = (ngx_str_t *) servers->elts + i;
-        ngx_mcp_op_bytes(op, name->data, name->len);
+        ngx_mcp_op_server(op, (ngx_str_t *) servers->elts + i);
     }
 
     if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_EVICT) == NGX_OK) {
@@ -322,7 +320,7 @@ static void
 on_deletes(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (op->query && reply) {
-        ngx_mcp_reply_items(op->query, reply, 0);
+        ngx_mcp_reply_items(op, reply, 0);
         op->up->store->deletes_due = reply->count != 0;
     }
 
@@ -360,7 +358,7 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
     ngx_mcp_op_number(op, (int64_t) rooms->nelts);
 
     for (i = 0, each = rooms->elts; i < rooms->nelts; i++, each++) {
-        ngx_mcp_op_bytes(op, each->server->name.data, each->server->name.len);
+        ngx_mcp_op_server(op, &each->server->name);
         ngx_mcp_op_number(op, (int64_t) each->count);
     }
 

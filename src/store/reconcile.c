@@ -35,7 +35,7 @@ add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
     ngx_mcp_record_t view;
 
     ngx_mcp_entry_view(entry, &view);
-
+    view.server = ngx_mcp_host_address(&view.server);
     start = ngx_pnalloc(op->pool,
                         PACKED_LEN + view.server.len + view.backend_id.len);
 
@@ -275,7 +275,7 @@ ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up)
 
         if (drain) {
             op = ngx_mcp_op_create(up, NULL, NULL, 0);
-            ngx_mcp_op_bytes(op, name->data, name->len);
+            ngx_mcp_op_server(op, name);
             ngx_mcp_op_number(op, (int64_t) drain);
             (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN);
         }

@@ -29,6 +29,15 @@ static ngx_mcp_redis_script_t scripts[] = {
 const ngx_uint_t ngx_mcp_latency_bounds[NGX_MCP_LATENCY_BUCKETS] = {
     250, 500, 1000, 2500, 10000, 25000, 100000, 250000};
 
+/* Under the lock, or a sync that is just clearing the mark would swallow it. */
+static void
+note_dropped(ngx_mcp_zone_t *zone)
+{
+    ngx_mcp_zone_lock(zone);
+    zone->sync.behind = 1;
+    ngx_mcp_zone_unlock(zone);
+}
+
 static void
 fail(ngx_mcp_op_t *op, const ngx_str_t *why, ngx_flag_t refused)
 {
@@ -39,7 +48,7 @@ fail(ngx_mcp_op_t *op, const ngx_str_t *why, ngx_flag_t refused)
 
     if (ngx_exiting) {
         if (op->script == NGX_MCP_SCRIPT_PUT) {
-            zone->sync.behind = 1;
+            note_dropped(zone);
         }
 
         return;
@@ -157,7 +166,7 @@ ngx_mcp_op_create(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
 
     op = ngx_pcalloc(pool, sizeof(ngx_mcp_op_t));
 
-    p = ngx_pnalloc(pool, 2 * NGX_INT64_LEN + 1);
+    p = ngx_pnalloc(pool, 2 * NGX_INT64_LEN + 1 + ngx_mcp_host_tag()->len);
 
     if (op == NULL || p == NULL
         || ngx_array_init(&op->args, pool, 12, sizeof(ngx_str_t)) != NGX_OK)
@@ -175,8 +184,9 @@ ngx_mcp_op_create(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
     ngx_mcp_op_bytes(op, up->store->timeout.data, up->store->timeout.len);
     ngx_mcp_op_bytes(
         op, p,
-        ngx_sprintf(p, "%M %uL", up->store->keep,
-                    up->zone->sync.data_set ? ngx_mcp_store_time(up) : 0)
+        ngx_sprintf(p, "%M %uL%V", up->store->keep,
+                    up->zone->sync.data_set ? ngx_mcp_store_time(up) : 0,
+                    ngx_mcp_host_tag())
             - p);
 
     return op;
@@ -232,6 +242,19 @@ ngx_mcp_op_key(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key)
     }
 }
 
+void
+ngx_mcp_op_server(ngx_mcp_op_t *op, const ngx_str_t *server)
+{
+    ngx_str_t name;
+
+    if (op && ngx_mcp_host_qualify(op->pool, server, &name) == NGX_OK) {
+        ngx_mcp_op_bytes(op, name.data, name.len);
+
+    } else if (op) {
+        op->failed = 1;
+    }
+}
+
 /* Those that an edge runs by itself, whether or not it has any work. */
 static ngx_flag_t
 is_routine(ngx_mcp_script_e script)
@@ -271,7 +294,7 @@ ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
                       scripts[script].name);
 
     if (!may_run(op, script)) {
-        op->up->zone->sync.behind = 1;
+        note_dropped(op->up->zone);
 
     } else if (ngx_mcp_redis_run(redis, &scripts[script], op->args.elts,
                                  op->args.nelts, on_reply, op)
@@ -319,7 +342,7 @@ ngx_mcp_reply_number(ngx_mcp_redis_reply_t *reply, ngx_uint_t i)
 }
 
 ngx_int_t
-ngx_mcp_reply_record(ngx_mcp_upstream_t *up, const ngx_str_t *value,
+ngx_mcp_reply_record(ngx_mcp_op_t *op, const ngx_str_t *value,
                      ngx_mcp_record_t *record)
 {
     ngx_mcp_record_t decoded = {.key = record->key};
@@ -328,11 +351,11 @@ ngx_mcp_reply_record(ngx_mcp_upstream_t *up, const ngx_str_t *value,
         return NGX_DECLINED;
     }
 
-    if (ngx_mcp_record_decode(value, &decoded) != NGX_OK) {
-        ngx_log_error(NGX_LOG_ERR, up->log, 0,
+    if (ngx_mcp_record_import(op->pool, value, &decoded) != NGX_OK) {
+        ngx_log_error(NGX_LOG_ERR, op->up->log, 0,
                       "mcp store \"%V\" holds a record that is corrupt or of a "
                       "newer format, session: %*xs",
-                      &up->space, NGX_MCP_LABEL_LEN, record->key.bytes);
+                      &op->up->space, NGX_MCP_LABEL_LEN, record->key.bytes);
         return NGX_ERROR;
     }
 
@@ -359,7 +382,7 @@ ngx_mcp_query_add(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
 }
 
 void
-ngx_mcp_reply_items(ngx_mcp_query_t *q, ngx_mcp_redis_reply_t *reply,
+ngx_mcp_reply_items(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply,
                     ngx_uint_t first)
 {
     ngx_uint_t       i;
@@ -367,10 +390,11 @@ ngx_mcp_reply_items(ngx_mcp_query_t *q, ngx_mcp_redis_reply_t *reply,
 
     for (i = first; i + 2 < reply->count; i += 3) {
         if (ngx_mcp_log_key(&reply->values[i], &record.key) == NGX_OK
-            && ngx_mcp_reply_record(q->up, &reply->values[i + 2], &record)
+            && ngx_mcp_reply_record(op, &reply->values[i + 2], &record)
                    == NGX_OK)
         {
-            ngx_mcp_query_add(q, &record, ngx_mcp_reply_number(reply, i + 1));
+            ngx_mcp_query_add(op->query, &record,
+                              ngx_mcp_reply_number(reply, i + 1));
         }
     }
 }

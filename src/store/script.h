@@ -6,6 +6,7 @@
 #include "redis/redis.h"
 #include "store/change_log.h"
 #include "store/store.h"
+#include "upstream/host.h"
 
 typedef enum {
     NGX_MCP_SCRIPT_GET = 0,
@@ -78,6 +79,9 @@ void ngx_mcp_op_number(ngx_mcp_op_t *op, int64_t n);
 /* As hex; NULL gives an empty argument. */
 void ngx_mcp_op_key(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key);
 
+/* With its host's tag, if it has one. */
+void ngx_mcp_op_server(ngx_mcp_op_t *op, const ngx_str_t *server);
+
 #define ngx_mcp_op_text(op, s)                                                 \
     ngx_mcp_op_bytes(op, (const u_char *) (s), strlen(s))
 
@@ -91,11 +95,11 @@ ngx_int_t ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script);
 uint64_t ngx_mcp_reply_number(ngx_mcp_redis_reply_t *reply, ngx_uint_t i);
 
 /* Decodes a record from Redis; one that is unreadable is logged. */
-ngx_int_t ngx_mcp_reply_record(ngx_mcp_upstream_t *up, const ngx_str_t *value,
+ngx_int_t ngx_mcp_reply_record(ngx_mcp_op_t *op, const ngx_str_t *value,
                                ngx_mcp_record_t *record);
 
-/* Adds to q->items the records that follow a key and a number in a reply. */
-void ngx_mcp_reply_items(ngx_mcp_query_t *q, ngx_mcp_redis_reply_t *reply,
+/* Adds to its query's items the records that follow a key and a number. */
+void ngx_mcp_reply_items(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply,
                          ngx_uint_t first);
 
 /* Adds a copy of a record to q->items. */
@@ -143,7 +147,7 @@ ngx_flag_t ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items,
                               ngx_array_t *wanted);
 
 /* Under the lock: keeps copies of the pending deletes that came with those. */
-void ngx_mcp_follow_pending(ngx_mcp_zone_t *zone, ngx_str_t packed);
+void ngx_mcp_follow_pending(ngx_mcp_op_t *op, ngx_str_t packed);
 
 /* Under the lock: the session has ended in Redis. */
 void ngx_mcp_follow_end(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,

@@ -34,7 +34,8 @@ enum {
     POLICY_AT,
     LOST_AT,
     SURVEY_AT,
-    SERVERS_AT = SURVEY_AT + 4
+    HOME_AT = SURVEY_AT + 4,
+    SERVERS_AT
 };
 
 /* Another worker takes over from one that has had its turn this long. */
@@ -68,10 +69,26 @@ count_elsewhere(ngx_mcp_server_t *server, ngx_uint_t total, ngx_flag_t resting)
     server->sample = sample;
 }
 
+/* Under the lock. Redis leaves out the tag of one host, its "home". */
+static ngx_mcp_server_t *
+get_surveyed(ngx_mcp_op_t *op, const ngx_str_t *name, const ngx_str_t *home)
+{
+    ngx_str_t address = ngx_mcp_host_address(name);
+    ngx_str_t tag = {name->len - address.len, name->data + address.len};
+
+    if (ngx_mcp_host_name(op->pool, tag.len ? &tag : home, &address) != NGX_OK)
+    {
+        return NULL;
+    }
+
+    return ngx_mcp_server_get(op->up->zone, &address);
+}
+
 /* Under the lock. */
 static void
-apply_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply)
+apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
+    ngx_mcp_zone_t   *zone = op->up->zone;
     ngx_uint_t        i;
     ngx_queue_t      *q;
     ngx_mcp_server_t *server;
@@ -87,7 +104,7 @@ apply_survey(ngx_mcp_zone_t *zone, ngx_mcp_redis_reply_t *reply)
     }
 
     for (i = SERVERS_AT; i + 7 < reply->count; i += 8) {
-        server = ngx_mcp_server_get(zone, &reply->values[i]);
+        server = get_surveyed(op, &reply->values[i], &reply->values[HOME_AT]);
 
         if (server) {
             count_elsewhere(server, ngx_mcp_reply_number(reply, i + 1),
@@ -279,10 +296,10 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
             || has_flag(reply, 'm')
             || zone->touched - zone->reported >= MAX_TOUCHES;
 
-    ngx_mcp_follow_pending(zone, reply->values[PENDING_AT]);
+    ngx_mcp_follow_pending(op, reply->values[PENDING_AT]);
 
     if (reply->count >= SERVERS_AT && !wiped) {
-        apply_survey(zone, reply);
+        apply_survey(op, reply);
         sync->surveyed = *sent;
     }
 
@@ -439,7 +456,8 @@ add_servers(ngx_mcp_op_t *op)
     /* the list of an exiting worker is the old configuration's */
 
     for (i = 0, p = list; i < servers->nelts && !ngx_exiting; i++) {
-        p = ngx_snprintf(p, NGX_MCP_MAX_SERVER_NAME + 1, "%V\n", &names[i]);
+        p = ngx_snprintf(p, NGX_MCP_MAX_SERVER_NAME + 1, "%V%V\n", &names[i],
+                         ngx_mcp_host_suffix(&names[i]));
     }
 
     ngx_mcp_op_bytes(op, list, p - list);
@@ -483,7 +501,8 @@ add_report(ngx_mcp_op_t *op)
 
     ngx_mcp_each(q, &zone->servers) {
         server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-        size = NGX_INT_T_LEN + sizeof(" oh \n") + server->name.len;
+        size = NGX_INT_T_LEN + sizeof(" oh \n") + server->name.len
+               + ngx_mcp_host_tag()->len;
 
         p = ngx_array_push_n(text, size);
         if (p == NULL) {
@@ -492,7 +511,7 @@ add_report(ngx_mcp_op_t *op)
         }
 
         p = ngx_sprintf(
-            p, "%ui %s%s %V\n", ngx_mcp_lease_load(server).calls,
+            p, "%ui %s%s %V%V\n", ngx_mcp_lease_load(server).calls,
             is_open(peers, server) ? "o" : "",
             server->health.heard
                     && ngx_mcp_since(server->health.heard)
@@ -500,7 +519,7 @@ add_report(ngx_mcp_op_t *op)
                                  + SYNC_PERIOD
                 ? "h"
                 : "",
-            &server->name);
+            &server->name, ngx_mcp_host_suffix(&server->name));
         text->nelts = p - (u_char *) text->elts;
     }
 

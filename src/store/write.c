@@ -20,8 +20,8 @@ put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put, ngx_mcp_record_t *copy)
 
     copy->key = put->record->key;
 
-    if (ngx_mcp_record_encode(op->pool, put->record, &value) != NGX_OK
-        || ngx_mcp_record_decode(&value, copy) != NGX_OK
+    if (ngx_mcp_record_export(op->pool, put->record, &value) != NGX_OK
+        || ngx_mcp_record_import(op->pool, &value, copy) != NGX_OK
         || (put->body
             && ngx_mcp_str_copy(op->pool, &body, put->body) != NGX_OK))
     {
@@ -40,20 +40,20 @@ put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put, ngx_mcp_record_t *copy)
 
 /* Caches the record that Redis holds after a merge of that copy. */
 static void
-put_merged(ngx_mcp_upstream_t *up, ngx_mcp_record_t *copy,
+put_merged(ngx_mcp_op_t *op, ngx_mcp_record_t *copy,
            ngx_mcp_redis_reply_t *reply)
 {
-    if (ngx_mcp_reply_record(up, &reply->values[2], copy) != NGX_OK) {
+    if (ngx_mcp_reply_record(op, &reply->values[2], copy) != NGX_OK) {
         return;
     }
 
     /* Redis's record stands even against a rival with more revisions */
 
     if (ngx_mcp_reply_number(reply, 1) == NGX_MCP_PUT_KEPT) {
-        ngx_mcp_cache_doubt(up, copy);
+        ngx_mcp_cache_doubt(op->up, copy);
     }
 
-    ngx_mcp_store_learn(up, copy, ngx_mcp_reply_number(reply, 0), 0);
+    ngx_mcp_store_learn(op->up, copy, ngx_mcp_reply_number(reply, 0), 0);
 }
 
 static void
@@ -65,7 +65,7 @@ on_batch(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     for (i = 0; reply && i < copies->nelts; i++) {
         part.values = reply->values + i * NGX_MCP_PUT_VALUES;
-        put_merged(op->up, (ngx_mcp_record_t *) copies->elts + i, &part);
+        put_merged(op, (ngx_mcp_record_t *) copies->elts + i, &part);
     }
 }
 
@@ -280,7 +280,7 @@ static void
 on_publish(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (reply) {
-        put_merged(op->up, &op->record, reply);
+        put_merged(op, &op->record, reply);
     }
 
     ngx_mcp_query_done(op->query, reply
@@ -382,8 +382,7 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         return;
     }
 
-    if (ngx_mcp_reply_record(op->up, &reply->values[2], &op->record)
-        == NGX_ERROR) {
+    if (ngx_mcp_reply_record(op, &reply->values[2], &op->record) == NGX_ERROR) {
         ngx_mcp_query_done(q, NGX_MCP_RESULT_ERROR);
         return;
     }

@@ -1,6 +1,7 @@
 #include "upstream/servers.h"
 
 #include "shm/worker.h"
+#include "upstream/host.h"
 
 #define LIST_PERIOD 1000
 
@@ -612,6 +613,12 @@ ngx_flag_t
 ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
     return figures(up, name, NULL).listed || ngx_mcp_servers_await_dns(up);
+}
+
+ngx_flag_t
+ngx_mcp_server_out_of_reach(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    return ngx_mcp_server_is_remote(name) && figures(up, name, NULL).listed;
 }
 
 ngx_flag_t

@@ -142,6 +142,10 @@ ngx_mcp_drain_e ngx_mcp_server_drain(ngx_mcp_upstream_t *up,
 ngx_flag_t ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up,
                                            const ngx_str_t    *name);
 
+/* Whether only another host can reach the server, and has a live edge. */
+ngx_flag_t ngx_mcp_server_out_of_reach(ngx_mcp_upstream_t *up,
+                                       const ngx_str_t    *name);
+
 ngx_flag_t ngx_mcp_server_full(ngx_mcp_upstream_t *up, const ngx_str_t *name);
 
 /*

@@ -7,7 +7,8 @@ local prefix = string.sub(KEYS[1], 1, -5)
 local timeout = tonumber(ARGV[1])
 
 -- "expected" is the store's time by the edge's own monotonic clock, or 0.
-local keep, expected = string.match(ARGV[2], '(%d+) (%d+)')
+-- "host" is the tag of the edge's host: see upstream/host.h.
+local keep, expected, host = string.match(ARGV[2], '(%d+) (%d+)(.*)')
 keep, expected = tonumber(keep), tonumber(expected)
 
 -- The build replaces these names with their values in format/record.h.
@@ -32,7 +33,7 @@ local RESTING = 9999999999999 -- the place in the log of an edge that has no ses
 
 -- The field "birth" names the data set. Since "epoch", no write was lost. The
 -- store's time is Redis's less "skew", and "clock" is Redis's at the last sync.
-local meta = call('HMGET', KEYS[1], 'birth', 'epoch', 'seq', 'clock', 'skew')
+local meta = call('HMGET', KEYS[1], 'birth', 'epoch', 'seq', 'clock', 'skew', 'home')
 local data_set, epoch, seq = tonumber(meta[1]), tonumber(meta[2]), tonumber(meta[3])
 local clock, skew = call('TIME'), tonumber(meta[5]) or 0
 local real = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -63,7 +64,21 @@ elseif gap > 2 * SILENT or gap < -SILENT / 3 then
   end
 end
 
+-- The first host to use the namespace has its servers indexed without its tag, so
+-- one host alone needs none. The sync keeps a copy of the field against eviction.
+local home = meta[6]
+
+if not home then
+  home = call('GET', prefix .. 'home') or host
+  call('HSET', KEYS[1], 'home', home)
+end
+
 local lib = {}
+
+-- Servers as the indexes name them.
+function lib.servers(names)
+  return (string.gsub(names, home, ''))
+end
 
 function lib.hex(bytes)
   return string.format('%08x%08x%08x%08x', struct.unpack('>I4I4I4I4', bytes))
@@ -93,16 +108,19 @@ function lib.raise(name, existing, scores)
   return added
 end
 
--- The parts of a record that scripts look at, or nil if it is unreadable.
+-- The parts of a record that scripts look at, or nil if it is unreadable. Its
+-- last three strings begin at "rest".
 function lib.parse(value)
   if not value or #value < HEADER_LEN + 20 or string.byte(value) ~= FORMAT then
     return nil
   end
-  local ok, state, flags, generation, revision, ttl, _, client, body, _, server, backend =
+  local ok, state, flags, generation, revision, ttl, _, client, body, _, address, backend, rest =
     pcall(struct.unpack, NGX_MCP_RECORD_LAYOUT, value)
+  local tag = ok and string.match(value, '^....%z\4edge%z\13(.............)', rest)
   return ok and {
     value = value, state = state, flags = flags, generation = generation, revision = revision,
-    ttl = ttl, client = client, body = body, server = server, backend = backend,
+    ttl = ttl, client = client, body = body, address = address, backend = backend, rest = rest,
+    server = tag and tag ~= home and address .. tag or address,
   } or nil
 end
 

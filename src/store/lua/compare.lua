@@ -29,7 +29,7 @@ local function verdict(packed, identity)
   end
   if r.generation ~= generation then
     return r.generation > generation and 'o' or 'w'
-  elseif r.server .. r.backend ~= identity or r.revision < revision then
+  elseif r.address .. r.backend ~= identity or r.revision < revision then
     return 'w'
   elseif r.revision == revision and lib.lacks_body(r) then
     return 'w'

@@ -40,7 +40,7 @@ local function lease(key, own)
 end
 
 for i = 6, settled - 1, 2 do
-  local own = prefix .. 'orphans:' .. ARGV[i]
+  local own = prefix .. 'orphans:' .. lib.servers(ARGV[i])
   local count = math.min(tonumber(ARGV[i + 1]), room - #reply / 3)
 
   for _, key in ipairs(call('ZRANGEBYSCORE', own, '-inf', now, 'LIMIT', 0, count)) do

@@ -2,9 +2,9 @@
 -- Arguments: server, mark (0: none).
 
 if ARGV[4] == '0' then
-  call('HDEL', prefix .. 'drain', ARGV[3])
+  call('HDEL', prefix .. 'drain', lib.servers(ARGV[3]))
 else
-  lib.index('HSET', 'drain', ARGV[3], ARGV[4])
+  lib.index('HSET', 'drain', lib.servers(ARGV[3]), ARGV[4])
 end
 
 call('HSET', KEYS[1], 'drain', table.concat(call('HGETALL', prefix .. 'drain'), '\n'))

@@ -27,17 +27,21 @@ local function sample(name, size)
 end
 
 local function of_servers()
+  local servers = {}
+  for i = 4, #ARGV do
+    servers[i] = lib.servers(ARGV[i])
+  end
   for _, key in ipairs(call('ZRANGE', prefix .. 'seen', 0, MAX_SEARCH - 1)) do
     local r = lib.read(key)
     for i = 4, #ARGV do
-      if r and r.server == ARGV[i] and unclaimed(key) then
+      if r and r.server == servers[i] and unclaimed(key) then
         return key
       end
     end
   end
   -- the longest idle are all on other servers
   for i = 4, #ARGV do
-    sample(prefix .. 'on:' .. ARGV[i], math.ceil(MAX_SEARCH / (#ARGV - 3)))
+    sample(prefix .. 'on:' .. servers[i], math.ceil(MAX_SEARCH / (#ARGV - 3)))
   end
   return best
 end

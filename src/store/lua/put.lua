@@ -12,7 +12,7 @@ local MOVE_GRACE = 3000
 local function rivals(old, new)
   return old and old.state == LIVE and new.state == LIVE
     and old.generation == new.generation
-    and (old.server ~= new.server or old.backend ~= new.backend)
+    and (old.address ~= new.address or old.backend ~= new.backend)
 end
 
 local function wins(old, new, swap)
@@ -24,7 +24,7 @@ local function wins(old, new, swap)
   elseif new.generation ~= old.generation then
     return new.generation > old.generation
   elseif rivals(old, new) then
-    return redis.sha1hex(new.server .. new.backend) > redis.sha1hex(old.server .. old.backend)
+    return redis.sha1hex(new.address .. new.backend) > redis.sha1hex(old.address .. old.backend)
   end
   return new.revision > old.revision
 end

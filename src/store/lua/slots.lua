@@ -4,7 +4,7 @@
 -- is preemptible), "1" to have the quietest stream anywhere give its slot up.
 -- Returns: slots granted, slots that others hold, 1 if this worker is to yield one.
 
-local name, me = prefix .. 'slots:' .. ARGV[3], ARGV[4]
+local name, me = prefix .. 'slots:' .. lib.servers(ARGV[3]), ARGV[4]
 local limit, held, wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
 local urgent, quiet = tonumber(ARGV[8]), tonumber(ARGV[9])
 local LEASE = 7000

@@ -11,11 +11,11 @@
 -- o: pending are due, v: an edge of an older version runs, u: deletes were given up,
 -- z: it may rest), log items, the store's time, Redis's, the pending deletes that those
 -- items name, the policy, how many records were found lost, and for a survey: live,
--- dormant, pending, edges, then for each server its name, sessions, drain mark, whether
+-- dormant, pending, edges, the home, then for each server its name, sessions, drain mark, whether
 -- another edge lists it, pending deletes, the calls and flags of the other edges'
 -- reports, and its keys.
 
-local me, servers, cursor, flags = ARGV[3], ARGV[4], tonumber(ARGV[6]), ARGV[7]
+local me, servers, cursor, flags = ARGV[3], lib.servers(ARGV[4]), tonumber(ARGV[6]), ARGV[7]
 local IDLE, DRAINED, MOVING = NGX_MCP_REASON_IDLE, NGX_MCP_REASON_DRAINED, '2'
 local EVICTED = NGX_MCP_REASON_EVICTED
 local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 20, 42000
@@ -69,17 +69,17 @@ local function revivable(r)
     and lib.has_room({ state = DORMANT, client = r.client }, tonumber(ARGV[9]))
 end
 
--- The field "client" of a record's origin, or nothing.
-local function client_field(r)
-  local origin, at = struct.unpack('>I4c0', r.value, HEADER_LEN + 9 + #r.server + #r.backend), 1
+-- What a tombstone keeps of a record's origin.
+local function last_fields(r)
+  local origin, at, kept = struct.unpack('>I4c0', r.value, r.rest), 1, ''
   while at < #origin do
     local name, value, after = struct.unpack('>I2c0I2c0', origin, at)
-    if name == 'client' and value ~= '' then
-      return string.sub(origin, at, after - 1)
+    if name == 'edge' or name == 'client' and value ~= '' then
+      kept = kept .. string.sub(origin, at, after - 1)
     end
     at = after
   end
-  return ''
+  return kept
 end
 
 -- Frees a session on its backend; returns the log item that says so.
@@ -92,10 +92,10 @@ local function retire(key, r, reason)
     .. string.sub(r.value, 5, REVISION_AT) .. struct.pack('>I4', r.revision + 1)
   local rest = string.sub(r.value, REVISION_AT + 5)
   if state == ENDED then
-    local whole, client = pcall(client_field, r)
-    client = whole and client or ''
-    rest = string.sub(r.value, REVISION_AT + 5, HEADER_LEN + 4 + #r.server)
-      .. struct.pack('>I4I4c0I4I4', 0, #client, client, 0, 0)
+    local whole, origin = pcall(last_fields, r)
+    origin = whole and origin or ''
+    rest = string.sub(r.value, REVISION_AT + 5, HEADER_LEN + 4 + #r.address)
+      .. struct.pack('>I4I4c0I4I4', 0, #origin, origin, 0, 0)
   end
   if lib.on_backend(r) then
     lib.abandon(key, r, 0)
@@ -227,7 +227,7 @@ end
 
 -- By server, the other edges' calls and flags. One that reports nothing of it may use it.
 local function read_reports(edges)
-  lib.index('HSET', 'reports', me, ARGV[11])
+  lib.index('HSET', 'reports', me, lib.servers(ARGV[11]))
 
   local flat, calls, marks, reported = call('HGETALL', prefix .. 'reports'), {}, {}, {}
 
@@ -293,6 +293,7 @@ local function survey(reply, edges, drains)
     reply[#reply + 1] = call('ZCARD', prefix .. name)
   end
   reply[#reply + 1] = count_hosts(edges)
+  reply[#reply + 1] = home
   for server, drain in pairs(names) do
     local on, keys = prefix .. 'on:' .. server, prefix .. 'keys:' .. server
     local count = call('ZCARD', keys)
@@ -307,6 +308,8 @@ local function survey(reply, edges, drains)
       lib.claim(call('SRANDMEMBER', on, MAX_CLAIMS), DRAINED)
     end
   end
+  call('SET', prefix .. 'home', home, 'PX', TTL)
+
   -- the indexes outlive their last write for as long as an edge runs
   if call('PTTL', KEYS[1]) < TTL - DAY / 24 then
     for _, name in ipairs({ 'meta', 'seen', 'dormant', 'drain', 'orphans', 'claims', 'log' }) do
@@ -345,12 +348,21 @@ end
 
 -- Whether it can leave the reaping, if there is any, to another edge.
 local function may_rest(edges)
+  local pending = call('ZCARD', prefix .. 'orphans')
+
+  -- no other edge may be able to reach its servers
+  for server in string.gmatch(pending > 0 and servers or '', '[^\n]+') do
+    if #call('ZRANGEBYSCORE', prefix .. 'orphans:' .. server, '-inf', now, 'LIMIT', 0, 1) > 0 then
+      return false
+    end
+  end
+
   for name, edge in pairs(edges) do
     if name ~= me and not is_sibling(name) and edge.ack < RESTING and edge.age < SILENT then
       return true
     end
   end
-  return call('ZCARD', prefix .. 'seen') + call('ZCARD', prefix .. 'orphans') == 0
+  return call('ZCARD', prefix .. 'seen') + pending == 0
 end
 
 -- A script that Redis was slow to run looks like a step. Older edges know of no skew.
