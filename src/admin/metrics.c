@@ -182,6 +182,16 @@ write_reaps(scrape_t *scrape)
 }
 
 static void
+write_left(scrape_t *scrape)
+{
+    ngx_atomic_t *left = scrape->status->stats.left;
+
+    sample(scrape, "reason", "refused", left[NGX_MCP_LEFT_REFUSED]);
+    sample(scrape, "reason", "failed", left[NGX_MCP_LEFT_FAILED]);
+    sample(scrape, "reason", "unlisted", left[NGX_MCP_LEFT_UNLISTED]);
+}
+
+static void
 write_errors(scrape_t *scrape)
 {
     begin(scrape, "");
@@ -318,6 +328,8 @@ static const metric_t metrics[] = {
      "Handshakes replayed to bring a session back or move it. Per edge."},
     {"reaps_total", "counter", write_reaps, 0,
      "DELETE requests that the module sent to servers. Per edge."},
+    {"sessions_left_total", "counter", write_left, 0,
+     "Sessions left on a server, their DELETE given up. Per edge."},
     {"reaps_pending", "gauge", TOTAL(pending),
      "Backend sessions that await their DELETE. Shared."},
     {"edges", "gauge", TOTAL(edges), "Edges that use the store. Shared."},

@@ -10,6 +10,9 @@
 
 #define NGX_MCP_HEADER_CHARS "abcdefghijklmnopqrstuvwxyz0123456789-_."
 
+static ngx_str_t   authorization = ngx_string("authorization");
+static ngx_array_t default_remember = {.elts = &authorization, .nelts = 1};
+
 /* They describe one hop, one body or the session itself. */
 static const char *const transient_headers[] = {
     "connection",       "content-length",
@@ -69,7 +72,7 @@ ngx_mcp_merge_loc_conf(ngx_conf_t *cf, void *parent, void *child)
 
     ngx_conf_merge_ptr_value(conf->owner, prev->owner, NULL);
     ngx_conf_merge_ptr_value(conf->key, prev->key, NULL);
-    ngx_conf_merge_ptr_value(conf->remember, prev->remember, NULL);
+    ngx_conf_merge_ptr_value(conf->remember, prev->remember, &default_remember);
     ngx_conf_merge_msec_value(conf->heartbeat, prev->heartbeat,
                               NGX_MCP_DEFAULT_HEARTBEAT);
     ngx_conf_merge_value(conf->require_session, prev->require_session, 0);
@@ -146,6 +149,13 @@ ngx_mcp_set_remember_headers(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     if (mlcf->remember != NGX_CONF_UNSET_PTR) {
         return "is duplicate";
+    }
+
+    if (ngx_strcasecmp(args[1].data, (u_char *) "off") == 0) {
+        mlcf->remember = NULL;
+
+        return cf->args->nelts > 2 ? "takes no name after \"off\""
+                                   : NGX_CONF_OK;
     }
 
     mlcf->remember = ngx_array_create(cf->pool, 2, sizeof(ngx_str_t));

@@ -16,6 +16,7 @@ typedef enum {
     NGX_MCP_RECORD_PIN = 4,     /* a task, a key or a shared session */
     NGX_MCP_RECORD_PENDING = 5, /* a backend session that awaits its DELETE */
     NGX_MCP_RECORD_COPY = 6,    /* an edge's copy of one that Redis holds */
+    NGX_MCP_RECORD_REFUSED = 7, /* a pending delete that awaits credentials */
     NGX_MCP_RECORD_STATES
 } ngx_mcp_record_e;
 
@@ -44,6 +45,9 @@ typedef enum {
 #define NGX_MCP_LIST_TOOLS 0x01
 #define NGX_MCP_LIST_PROMPTS 0x02
 #define NGX_MCP_LIST_RESOURCES 0x04
+
+/* DELETEs of one owner that await its next credentials. */
+#define NGX_MCP_MAX_REFUSED 1000
 
 /* A record rebuilt from an id has a lower one, and so loses to any other. */
 #define NGX_MCP_FIRST_REVISION 0x10000
@@ -78,7 +82,11 @@ typedef struct {
         uint32_t revision; /* grows with each change */
         uint32_t attempts; /* of a pending delete, in the zone */
     };
-    uint32_t ttl;     /* a pin's lifetime after its last use, in ms */
+    union {
+        uint32_t ttl; /* a pin's lifetime after its last use, in ms */
+        uint32_t
+            shed; /* 1 if a full zone dropped a session's remembered headers */
+    };
     uint32_t created; /* seconds since 1970 */
     union {
         uint32_t listener;          /* numbers the newest GET */
@@ -102,6 +110,7 @@ typedef struct {
     union {
         ngx_str_t restore; /* key-value list: what a replay restores */
         ngx_str_t result;  /* of a shared session: the response to initialize */
+        ngx_str_t offered; /* of a pending delete: its owner's newer "sealed" */
     };
 } ngx_mcp_record_t;
 

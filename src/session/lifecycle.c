@@ -4,6 +4,7 @@
 #include "session/origin.h"
 #include "store/update.h"
 #include "upstream/host.h"
+#include "format/remembered.h"
 
 #define MAX_VERSION 32
 
@@ -33,26 +34,33 @@ hash_credentials(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *hash)
     }
 }
 
+/* It stands for all that is remembered, so there must be nothing else. */
 ngx_mcp_hot void
 ngx_mcp_session_note_token(ngx_mcp_ctx_t *ctx)
 {
+    ngx_array_t     *names = ctx->conf->remember;
     ngx_table_elt_t *h = ctx->r->headers_in.authorization;
 
-    if (h && ctx->owner.len == 0 && h->value.len <= NGX_MCP_MAX_FINGERPRINTED) {
+    if (h && h->value.len <= NGX_MCP_MAX_FINGERPRINTED && ctx->r->args.len == 0
+        && (names == NULL
+            || (names->nelts == 1
+                && ngx_mcp_str_is((ngx_str_t *) names->elts, "authorization"))))
+    {
         ctx->token = ngx_mcp_fingerprint(ctx->up->zone->token_key, &h->value);
     }
 }
 
-/* Bound to the record's credentials, so that it lapses when those change. */
+/* Bound to what the record holds, so that it lapses when that changes. */
 static uint64_t
 bound_token(ngx_mcp_ctx_t *ctx)
 {
-    uint64_t credentials;
+    uint64_t credentials, remembered;
 
     ngx_memcpy(&credentials, &ctx->record.header.credentials,
                sizeof(credentials));
+    ngx_memcpy(&remembered, &ctx->record.header.remembered, sizeof(remembered));
 
-    return ctx->token ? ctx->token ^ credentials : 0;
+    return ctx->token ? ctx->token ^ credentials ^ remembered : 0;
 }
 
 void
@@ -67,6 +75,24 @@ ngx_mcp_session_describe(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
                            | (ctx->legacy ? NGX_MCP_FLAG_LEGACY : 0);
 
     ngx_mcp_client_hash(ctx, &record->header.client);
+}
+
+/* A server has accepted the request, so its headers may serve its owner's
+ * DELETEs. */
+static void
+retry_refused(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t      fields, sealed;
+    ngx_mcp_hash_t hash;
+
+    if (ctx->owner.len && ngx_mcp_store_has_refused(ctx->up, &ctx->owner_hash)
+        && ngx_mcp_remembered_read(ctx, &fields, &hash) == NGX_OK && fields.len
+        && ngx_mcp_remembered_seal(ctx->pool, &ctx->up->keyring, &fields,
+                                   &sealed)
+               == NGX_OK)
+    {
+        ngx_mcp_store_retry_refused(ctx->up, &ctx->owner_hash, &sealed);
+    }
 }
 
 /* Adds what it takes to send the backend a DELETE without the client. */
@@ -84,7 +110,7 @@ complete(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record, const ngx_str_t *version)
         return NGX_ERROR;
     }
 
-    return ngx_mcp_remembered_seal(ctx->up, ctx->pool, &fields,
+    return ngx_mcp_remembered_seal(ctx->pool, &ctx->up->keyring, &fields,
                                    &record->sealed);
 }
 
@@ -246,6 +272,7 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
 
     ngx_mcp_session_note_token(ctx);
     ctx->use.token = bound_token(ctx);
+    retry_refused(ctx);
 
     return 0;
 }
@@ -376,10 +403,13 @@ edit_credentials(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
     ngx_mcp_record_header_t *now = &update->values.header;
 
     if (ngx_mcp_hash_equal(&record->header.credentials, &now->credentials)
-        && ngx_mcp_hash_equal(&record->header.remembered, &now->remembered))
+        && ngx_mcp_hash_equal(&record->header.remembered, &now->remembered)
+        && !record->header.shed)
     {
         return NGX_DECLINED;
     }
+
+    record->header.shed = 0;
 
     record->header.credentials = now->credentials;
     record->header.remembered = now->remembered;
@@ -389,44 +419,44 @@ edit_credentials(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 }
 
 /*
- * As hash_credentials(), but a token that has matched the record is known again
- * by its fingerprint. This only ever spares an update: trust needs the hash.
+ * A token that has matched the record is known again by its fingerprint. This
+ * only ever spares an update: trust needs the hash.
  */
-static void
-recall_credentials(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *hash)
-{
-    uint64_t        token = bound_token(ctx);
-    ngx_mcp_hash_t *recorded = &ctx->record.header.credentials;
-
-    if (token && token == ctx->use.token) {
-        ngx_mcp_debug(ctx, "knows the token by its fingerprint");
-        *hash = *recorded;
-        return;
-    }
-
-    hash_credentials(ctx, hash);
-
-    if (ngx_mcp_hash_equal(hash, recorded)) {
-        ctx->use.token = token;
-    }
-}
-
 static void
 follow_credentials(ngx_mcp_ctx_t *ctx)
 {
+    uint64_t                 token = bound_token(ctx);
     ngx_str_t                fields, sealed;
+    ngx_flag_t               same;
     ngx_mcp_hash_t           credentials, remembered;
+    ngx_mcp_zone_t          *zone = ctx->up->zone;
     ngx_mcp_record_header_t *header = &ctx->record.header;
     ngx_mcp_update_t        *update;
 
-    recall_credentials(ctx, &credentials);
+    /* what a full zone has dropped comes back once there is ample room */
+    ngx_flag_t wanted = header->shed && zone->used < zone->capacity / 4 * 3;
 
-    if (ngx_mcp_remembered_read(ctx, &fields, &remembered) != NGX_OK
-        || (ngx_mcp_hash_equal(&credentials, &header->credentials)
-            && ngx_mcp_hash_equal(&remembered, &header->remembered))
-        || !is_at_own_endpoint(
-            ctx, !ngx_mcp_hash_equal(&credentials, &header->credentials))
-        || ngx_mcp_remembered_seal(ctx->up, ctx->pool, &fields, &sealed)
+    if (token && token == ctx->use.token && !wanted) {
+        ngx_mcp_debug(ctx, "knows the token by its fingerprint");
+        return;
+    }
+
+    if (ngx_mcp_remembered_read(ctx, &fields, &remembered) != NGX_OK) {
+        return;
+    }
+
+    hash_credentials(ctx, &credentials);
+    same = ngx_mcp_hash_equal(&credentials, &header->credentials);
+
+    if (same && ngx_mcp_hash_equal(&remembered, &header->remembered) && !wanted)
+    {
+        ctx->use.token = token;
+        return;
+    }
+
+    if (!is_at_own_endpoint(ctx, !same)
+        || ngx_mcp_remembered_seal(ctx->pool, &ctx->up->keyring, &fields,
+                                   &sealed)
                != NGX_OK)
     {
         return;
@@ -438,7 +468,6 @@ follow_credentials(ngx_mcp_ctx_t *ctx)
         update->values.header.credentials = credentials;
         update->values.header.remembered = remembered;
         update->values.sealed = sealed;
-
         ngx_mcp_update_run(update);
     }
 }
@@ -459,6 +488,7 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
 
     } else if (!ctx->adopted) {
         follow_credentials(ctx);
+        retry_refused(ctx);
 
         if (ctx->legacy) {
             ngx_mcp_origin_name_client(ctx);

@@ -2,11 +2,11 @@
 #include "http/request.h"
 #include "format/kvlist.h"
 #include "store/update.h"
+#include "format/remembered.h"
 
 #define MAX_CLIENT_NAME 64
 
-static const ngx_str_t query_field = ngx_string("?");
-static const ngx_str_t seal_context = ngx_string("remembered");
+static const ngx_str_t query_field = ngx_string(NGX_MCP_QUERY_FIELD);
 
 static ngx_str_t
 client_name(ngx_mcp_ctx_t *ctx)
@@ -127,21 +127,38 @@ ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
 }
 
 ngx_int_t
-ngx_mcp_remembered_seal(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                        const ngx_str_t *fields, ngx_str_t *sealed)
+ngx_mcp_remembered_headers(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
+                           const ngx_mcp_record_t *record, ngx_str_t *headers)
 {
-    ngx_str_null(sealed);
+    size_t query;
 
-    return fields->len
-               ? ngx_mcp_seal(pool, &up->keyring, &seal_context, fields, sealed)
-               : NGX_OK;
+    /* until newer ones are offered, that string is what a replay restores */
+
+    if ((record->offered.len == 0
+         || ngx_mcp_remembered_open(pool, &up->keyring, &record->offered,
+                                    headers)
+                != NGX_OK)
+        && ngx_mcp_remembered_open(pool, &up->keyring, &record->sealed, headers)
+               != NGX_OK)
+    {
+        return NGX_DECLINED;
+    }
+
+    query = ngx_mcp_kvlist_only(headers, NGX_MCP_QUERY_FIELD).len;
+
+    if (query) {
+        headers->data += query;
+        headers->len -= query;
+    }
+
+    return NGX_OK;
 }
 
 ngx_flag_t
 ngx_mcp_origin_matches(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_t *record,
                        ngx_flag_t same_query)
 {
-    ngx_str_t fields = ngx_null_string, query;
+    ngx_str_t fields, query;
     ngx_str_t path = ngx_mcp_request_path(ctx->r);
     ngx_str_t own_name = ngx_mcp_kvlist_get(&record->origin, "name");
     ngx_str_t own_path = ngx_mcp_kvlist_get(&record->origin, "path");
@@ -156,15 +173,14 @@ ngx_mcp_origin_matches(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_t *record,
         return 1;
     }
 
-    if (record->sealed.len
-        && ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &seal_context,
-                          &record->sealed, &fields)
-               != NGX_OK)
+    if (ngx_mcp_remembered_open(ctx->pool, &ctx->up->keyring, &record->sealed,
+                                &fields)
+        != NGX_OK)
     {
         return 0;
     }
 
-    query = ngx_mcp_kvlist_get(&fields, (const char *) query_field.data);
+    query = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
 
     return ngx_mcp_str_equal(&query, &ctx->r->args);
 }
@@ -198,25 +214,20 @@ find_location(ngx_mcp_upstream_t *up, const ngx_str_t *origin)
 /* Remembered headers that no key opens any more are done without. */
 static ngx_int_t
 recall_remembered(ngx_mcp_snapshot_t *t, ngx_mcp_upstream_t *up,
-                  const ngx_str_t *sealed)
+                  const ngx_mcp_record_t *record)
 {
     ngx_str_t    fields;
+    ngx_pool_t  *pool = t->headers.pool;
     ngx_keyval_t field;
 
-    if (sealed->len == 0
-        || ngx_mcp_unseal(t->headers.pool, &up->keyring, &seal_context, sealed,
-                          &fields)
-               != NGX_OK)
-    {
-        return NGX_OK;
-    }
+    (void) ngx_mcp_remembered_open(pool, &up->keyring, &record->sealed,
+                                   &fields);
+    t->args = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
+
+    (void) ngx_mcp_remembered_headers(pool, up, record, &fields);
 
     while (ngx_mcp_kvlist_next(&fields, &field) == NGX_OK) {
-        if (ngx_mcp_str_equal(&field.key, &query_field)) {
-            t->args = field.value;
-
-        } else if (ngx_mcp_snapshot_header(t, &field.key, &field.value)
-                   != NGX_OK) {
+        if (ngx_mcp_snapshot_header(t, &field.key, &field.value) != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -299,7 +310,7 @@ ngx_mcp_snapshot_from_record(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
         || (version.len
             && ngx_mcp_snapshot_header(t, &name, &version) != NGX_OK)
         || (has_flag(origin, 's') && recall_scheme(t) != NGX_OK)
-        || recall_remembered(t, up, &record->sealed) != NGX_OK)
+        || recall_remembered(t, up, record) != NGX_OK)
     {
         return NULL;
     }

@@ -29,7 +29,10 @@ ngx_flag_t ngx_mcp_origin_matches(ngx_mcp_ctx_t          *ctx,
 ngx_int_t ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
                                   ngx_mcp_hash_t *hash);
 
-ngx_int_t ngx_mcp_remembered_seal(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                                  const ngx_str_t *fields, ngx_str_t *sealed);
+/* The headers for a record's DELETE, as fields; NGX_DECLINED if no key opens
+ * them. */
+ngx_int_t ngx_mcp_remembered_headers(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
+                                     const ngx_mcp_record_t *record,
+                                     ngx_str_t              *headers);
 
 #endif

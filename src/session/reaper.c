@@ -28,15 +28,46 @@ typedef struct {
     ngx_event_t        event;    /* its progress, or its deadline */
 } deletion_t;
 
-/* Returns when to try again, or 0. */
-static ngx_msec_t
-judge(deletion_t *d)
+/* Why a server did not take the DELETE's credentials, and what helps. */
+static const char *
+explain_refusal(deletion_t *d)
 {
+    ngx_str_t         headers;
+    ngx_mcp_record_t *record = &d->item.record;
+
+    if (ngx_mcp_remembered_headers(d->pool, d->route.up, record, &headers)
+        != NGX_OK)
+    {
+        return "its headers were sealed with a secret that is gone";
+    }
+
+    if (headers.len) {
+        return record->header.flags & NGX_MCP_FLAG_OWNED
+                   ? "the credentials that it carried have expired, or do not "
+                     "suffice"
+                   : "the credentials that it carried have expired, or do not "
+                     "suffice; "
+                     "\"mcp_owner\" or a shorter \"mcp_idle_timeout\" helps "
+                     "with those that expire";
+    }
+
+    return record->header.shed ? "the zone was full and had dropped its "
+                                 "headers; raise size= in \"mcp_affinity\""
+                               : "it carried no credentials; name their "
+                                 "headers in \"mcp_remember_headers\"";
+}
+
+/* Decides what becomes of a DELETE that was tried. */
+static void
+judge(deletion_t *d, ngx_mcp_settled_t *settled)
+{
+    u_char             *label = d->item.record.key.bytes;
     ngx_uint_t          status = d->detached.status;
     ngx_mcp_upstream_t *up = d->route.up;
     ngx_mcp_stats_t    *stats = &up->zone->stats;
     ngx_str_t          *server = &d->item.record.server;
     ngx_flag_t          lost = ngx_mcp_detached_lost(&d->detached);
+    ngx_flag_t          last = d->item.attempt >= MAX_ATTEMPTS;
     ngx_flag_t          refused =
         !lost
         && (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN);
@@ -45,22 +76,35 @@ judge(deletion_t *d)
         && (status == 0 || status >= NGX_HTTP_INTERNAL_SERVER_ERROR
             || status == NGX_HTTP_TOO_MANY_REQUESTS);
 
+    *settled = (ngx_mcp_settled_t){.key = d->item.record.key};
+
     ngx_atomic_fetch_add(
         refused || failed ? &stats->failed_deletes : &stats->deletes, 1);
 
     if (refused) {
+        settled->refused =
+            (d->item.record.header.flags & NGX_MCP_FLAG_OWNED) && !last;
+
         ngx_log_error(NGX_LOG_WARN, up->log, 0,
                       "mcp server \"%V\" answered %ui to the DELETE of an idle "
-                      "or ended session; name the headers that it needs in "
-                      "\"mcp_remember_headers\", session: %*xs",
-                      server, status, NGX_MCP_LABEL_LEN,
-                      d->item.record.key.bytes);
+                      "or ended session, which %s: %s, session: %*xs",
+                      server, status,
+                      settled->refused ? "awaits its owner's next token"
+                                       : "stays there",
+                      explain_refusal(d), NGX_MCP_LABEL_LEN, label);
+
+        if (!settled->refused) {
+            ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_REFUSED], 1);
+        }
 
     } else if (!failed) {
         ngx_log_error(NGX_LOG_INFO, up->log, 0,
                       "mcp server \"%V\" answered %ui to DELETE, session: %*xs",
-                      server, status, NGX_MCP_LABEL_LEN,
-                      d->item.record.key.bytes);
+                      server, status, NGX_MCP_LABEL_LEN, label);
+
+        if (!lost && status >= NGX_HTTP_SPECIAL_RESPONSE) {
+            ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_REFUSED], 1);
+        }
 
     } else if (ngx_mcp_server_listing(up, server) == NGX_MCP_LISTING_MISSING
                && !ngx_mcp_server_listed_elsewhere(up, server))
@@ -68,36 +112,32 @@ judge(deletion_t *d)
         ngx_log_error(NGX_LOG_INFO, up->log, 0,
                       "mcp gives up the DELETE on server \"%V\", which no edge "
                       "lists, session: %*xs",
-                      server, NGX_MCP_LABEL_LEN, d->item.record.key.bytes);
+                      server, NGX_MCP_LABEL_LEN, label);
+        ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_UNLISTED], 1);
 
-    } else if (d->item.attempt < MAX_ATTEMPTS) {
-        return (ngx_msec_t) FIRST_RETRY << (d->item.attempt - 1);
+    } else if (!last) {
+        settled->retry = (ngx_msec_t) FIRST_RETRY << (d->item.attempt - 1);
 
     } else {
         ngx_log_error(NGX_LOG_WARN, up->log, 0,
                       "mcp gives up the DELETE on server \"%V\" after %ui "
                       "attempts, session: %*xs",
-                      server, d->item.attempt, NGX_MCP_LABEL_LEN,
-                      d->item.record.key.bytes);
+                      server, d->item.attempt, NGX_MCP_LABEL_LEN, label);
+        ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_FAILED], 1);
     }
-
-    return 0;
 }
 
 static void
 on_deletion(ngx_event_t *ev)
 {
-    deletion_t        *d = ev->data;
-    ngx_mcp_reaper_t  *reaper = d->route.up->worker->reaper;
-    ngx_mcp_settled_t *settled;
+    deletion_t       *d = ev->data;
+    ngx_mcp_reaper_t *reaper = d->route.up->worker->reaper;
 
     if (!ngx_mcp_detached_over(&d->detached) && !ev->timedout) {
         return;
     }
 
-    settled = &reaper->settled[reaper->done++];
-    settled->key = d->item.record.key;
-    settled->retry = judge(d);
+    judge(d, &reaper->settled[reaper->done++]);
 
     if (ev->timedout && d->route.backend && d->detached.status == 0) {
         ngx_mcp_backend_failed(d->route.backend, 0);

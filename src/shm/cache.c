@@ -10,6 +10,9 @@
  */
 #define MARK_TIME 1000
 
+/* Sessions that lose their headers for one that grows, at most. */
+#define MAX_SHED 64
+
 ngx_flag_t
 ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
@@ -336,6 +339,10 @@ ngx_mcp_cache_read(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
                 && ngx_mcp_str_copy(pool, body, &entry->body->bytes) != NGX_OK))
         {
             rc = NGX_MCP_CACHE_ERROR;
+
+        } else if (up->conf->redis && ngx_mcp_record_is_shed(&view.header)) {
+            rc = NGX_MCP_CACHE_STALE; /* a change must not take them out of
+                                         Redis too */
         }
     }
 
@@ -394,6 +401,19 @@ ngx_mcp_cache_write(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     /* eviction could end the very session that is being changed */
 
     entry = ngx_mcp_entry_find(zone, &record->key);
+
+    if (entry && is_growth(entry, record) && ngx_mcp_zone_is_full(zone)) {
+        /* the header of a call must not eat into the reserve */
+
+        for (evict = 0; evict < MAX_SHED && ngx_mcp_zone_is_full(zone)
+                        && ngx_mcp_shed_headers(up);
+             evict++)
+        {
+            /* void */
+        }
+
+        entry = ngx_mcp_entry_find(zone, &record->key);
+    }
 
     if (entry) {
         return is_growth(entry, record)

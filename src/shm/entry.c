@@ -9,6 +9,9 @@
 /* The share of the capacity by which a light client's body may exceed it. */
 #define BODY_RESERVE 32
 
+#define link_size(entry)                                                       \
+    ngx_mcp_link_size(&(entry)->header, (entry)->sealed_len)
+
 static void
 set_payer(ngx_mcp_zone_t *zone, ngx_mcp_blob_t *blob, ngx_mcp_client_t *payer)
 {
@@ -117,10 +120,10 @@ ngx_mcp_entry_view(ngx_mcp_entry_t *entry, ngx_mcp_record_t *record)
     record->header = entry->header;
     record->server = entry->server->name;
 
-    record->backend_id.data = entry->tail;
+    record->backend_id.data = entry->tail + link_size(entry);
     record->backend_id.len = entry->backend_id_len;
 
-    record->sealed.data = entry->tail + entry->backend_id_len;
+    record->sealed.data = record->backend_id.data + entry->backend_id_len;
     record->sealed.len = entry->sealed_len;
 
     record->restore.data = record->sealed.data + entry->sealed_len;
@@ -148,7 +151,8 @@ pending_size(ngx_mcp_blob_t *origin)
 static void
 count(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_int_t step)
 {
-    ngx_uint_t state = entry->header.state;
+    ngx_uint_t   state = entry->header.state;
+    ngx_queue_t *link = (ngx_queue_t *) entry->tail;
 
     zone->counts[state] += step;
 
@@ -170,6 +174,17 @@ count(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_int_t step)
 
     if (ngx_mcp_record_is_key(&entry->header)) {
         entry->server->keys += step;
+    }
+
+    if (link_size(entry) && step < 0) {
+        ngx_queue_remove(link);
+
+    } else if (link_size(entry) && state <= NGX_MCP_RECORD_DORMANT) {
+        ngx_queue_insert_tail(
+            &zone->sealed[ngx_mcp_client_heavy(zone, entry->client)], link);
+
+    } else if (link_size(entry)) {
+        ngx_queue_init(link);
     }
 
     if (state == NGX_MCP_RECORD_PENDING) {
@@ -261,6 +276,7 @@ ngx_mcp_entry_abandon(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
 
     entry->header.state = NGX_MCP_RECORD_PENDING;
     entry->header.attempts = 0;
+    entry->header.created = (uint32_t) ngx_time();
     entry->due = ngx_current_msec + delay;
 
     count(zone, entry, 1);
@@ -336,7 +352,7 @@ create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
     entry->renewed = ngx_mcp_hour();
     entry->refs_id = ++zone->refs_ids;
 
-    p = ngx_mcp_str_append(entry->tail, &record->backend_id);
+    p = ngx_mcp_str_append(entry->tail + link_size(entry), &record->backend_id);
     p = ngx_mcp_str_append(p, &record->sealed);
     (void) ngx_mcp_str_append(p, &record->restore);
 

@@ -47,7 +47,7 @@ typedef struct {
     unsigned used:1;         /* "active" is a use, not its loading */
     unsigned diverged:1;     /* it was changed while Redis was down */
     unsigned unwritten:1;    /* Redis has yet to have it */
-    u_char   tail[];         /* the strings that are its own */
+    _Alignas(void *) u_char tail[]; /* its link if any, and its own strings */
 } ngx_mcp_entry_t;
 
 #define ngx_mcp_entry_find(zone, key)                                          \
@@ -55,9 +55,21 @@ typedef struct {
 
 #define ngx_mcp_entry_of(q) ngx_queue_data(q, ngx_mcp_entry_t, queue)
 
+/* An entry whose headers may be shed has a link in zone->sealed. */
+#define ngx_mcp_link_size(header, sealed_len)                                  \
+    ((sealed_len) && !(header)->shed ? sizeof(ngx_queue_t) : 0)
+
+#define ngx_mcp_entry_of_link(q) ngx_queue_data(q, ngx_mcp_entry_t, tail)
+
 #define ngx_mcp_entry_size(record)                                             \
-    (offsetof(ngx_mcp_entry_t, tail) + (record)->backend_id.len                \
-     + (record)->sealed.len + (record)->restore.len)
+    (offsetof(ngx_mcp_entry_t, tail)                                           \
+     + ngx_mcp_link_size(&(record)->header, (record)->sealed.len)              \
+     + (record)->backend_id.len + (record)->sealed.len                         \
+     + (record)->restore.len)
+
+/* Whether it is a session whose remembered headers the zone has dropped. */
+#define ngx_mcp_record_is_shed(header)                                         \
+    ((header)->state <= NGX_MCP_RECORD_DORMANT && (header)->shed)
 
 /* An origin's bytes follow its node; a body's are allocated apart. */
 #define ngx_mcp_blob_has_body(blob)                                            \

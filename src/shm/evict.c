@@ -1,5 +1,6 @@
 #include "shm/evict.h"
 #include "shm/worker.h"
+#include "format/remembered.h"
 
 /* Bounds on the work done under the lock at one time. */
 #define MAX_EVICT 64
@@ -20,7 +21,7 @@
 #define CLOCK_MARGIN 20
 
 /* As long as Redis keeps a pending delete. */
-#define COPY_TIME 86400000
+#define PENDING_TIME 86400000
 
 /* An idle entry stays cached this long after Redis would have ended it. */
 #define CACHE_MARGIN 60000
@@ -80,6 +81,67 @@ ngx_mcp_retire(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry,
                       &ngx_mcp_outcomes[ngx_mcp_outcome_of(reason)].name);
 
     retire(up->zone, entry, reason, is_revivable(up, entry));
+}
+
+/*
+ * The newest go first. The oldest are the next to be needed, and would never
+ * last until their DELETE in a zone that stays full.
+ */
+ngx_flag_t
+ngx_mcp_shed_headers(ngx_mcp_upstream_t *up)
+{
+    ngx_pool_t      *pool;
+    ngx_queue_t     *link, *queue;
+    ngx_mcp_zone_t  *zone = up->zone;
+    ngx_mcp_entry_t *entry, was;
+    ngx_mcp_record_t record;
+
+    queue = &zone->sealed[!ngx_queue_empty(&zone->sealed[1])];
+    pool = ngx_queue_empty(queue) ? NULL : ngx_create_pool(4096, up->log);
+
+    if (pool == NULL) {
+        return 0;
+    }
+
+    link = ngx_queue_last(queue);
+    ngx_queue_remove(link);
+    ngx_queue_init(link);
+
+    entry = ngx_mcp_entry_of_link(link);
+    was = *entry;
+    ngx_mcp_entry_view(entry, &record);
+    record.header.shed = 1;
+
+    if (!entry->stale
+        && ngx_mcp_remembered_shed(pool, &up->keyring, &record.sealed)
+               == NGX_OK)
+    {
+        ngx_mcp_debug_key(up->log, &record.key,
+                          "zone drops remembered headers");
+        entry = ngx_mcp_entry_write(zone, &record, 0);
+    }
+
+    if (entry) {
+        entry->diverged = was.diverged;
+        entry->unwritten = was.unwritten;
+    }
+
+    ngx_destroy_pool(pool);
+
+    return 1;
+}
+
+void
+ngx_mcp_give_up(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+{
+    ngx_log_error(
+        NGX_LOG_WARN, up->log, 0,
+        "mcp gives up the DELETE that server \"%V\" refused, and waits no "
+        "longer for its owner, session: %*xs",
+        &entry->server->name, NGX_MCP_LABEL_LEN, entry->node.key.bytes);
+
+    ngx_atomic_fetch_add(&up->zone->stats.left[NGX_MCP_LEFT_REFUSED], 1);
+    ngx_mcp_entry_delete(up->zone, entry);
 }
 
 static ngx_flag_t
@@ -158,6 +220,9 @@ evict(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
 
     if (entry->header.state == NGX_MCP_RECORD_LIVE && up->conf->redis == NULL) {
         retire(zone, entry, NGX_MCP_REASON_EVICTED, 0);
+
+    } else if (entry->header.state == NGX_MCP_RECORD_REFUSED) {
+        ngx_mcp_give_up(up, entry);
 
     } else {
         ngx_mcp_entry_forget(zone, entry);
@@ -296,14 +361,20 @@ ngx_mcp_zone_evict(ngx_mcp_upstream_t *up, ngx_uint_t least,
     ngx_mcp_client_t *asking;
 
     for (n = 0; n < MAX_EVICT; n++) {
-        full = zone->used - zone->pending >= zone->capacity;
+        full = ngx_mcp_zone_is_full(zone);
 
         if (n >= least && !full) {
             break;
         }
 
-        rc = evict_entry(up, NGX_MCP_RECORD_ENDED) ? NGX_OK
-                                                   : evict_excess(up, full);
+        if (evict_entry(up, NGX_MCP_RECORD_ENDED)
+            || evict_entry(up, NGX_MCP_RECORD_REFUSED)
+            || ngx_mcp_shed_headers(up))
+        {
+            continue;
+        }
+
+        rc = evict_excess(up, full);
 
         if (rc == NGX_OK) {
             continue;
@@ -355,6 +426,9 @@ expire_queue(ngx_mcp_upstream_t *up, ngx_mcp_record_e state, ngx_msec_t after)
 
         if (state == NGX_MCP_RECORD_DORMANT && up->conf->redis == NULL) {
             retire(zone, entry, entry->header.reason, 0);
+
+        } else if (state == NGX_MCP_RECORD_REFUSED) {
+            ngx_mcp_give_up(up, entry);
 
         } else if (state != NGX_MCP_RECORD_LIVE || up->conf->redis) {
             ngx_mcp_entry_forget(zone, entry);
@@ -448,9 +522,11 @@ ngx_mcp_expire(ngx_mcp_upstream_t *up)
     more |= expire_queue(up, NGX_MCP_RECORD_DORMANT, up->conf->keep);
     more |= expire_queue(up, NGX_MCP_RECORD_ENDED, NGX_MCP_TOMBSTONE_TIME);
 
+    more |= expire_queue(up, NGX_MCP_RECORD_REFUSED, PENDING_TIME);
+
     /* an older edge does not say when a pending delete is done with */
     more |= expire_queue(up, NGX_MCP_RECORD_COPY,
-                         up->conf->redis && !sync->mixed ? COPY_TIME : 0);
+                         up->conf->redis && !sync->mixed ? PENDING_TIME : 0);
 
     return more;
 }

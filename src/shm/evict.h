@@ -14,6 +14,9 @@
 #define ngx_mcp_idle_timeout(up)                                               \
     ((up)->conf->idle_timeout ? (up)->conf->idle_timeout : NGX_MCP_LONGEST_IDLE)
 
+#define ngx_mcp_zone_is_full(zone)                                             \
+    ((zone)->used - (zone)->pending >= (zone)->capacity)
+
 /* Use that Redis is told of in advance, so that it hears of little. */
 #define ngx_mcp_touch_slack(up)                                                \
     ((up)->conf->evict ? 0 : (ngx_msec_int_t) (ngx_mcp_idle_timeout(up) / 20))
@@ -32,6 +35,15 @@ void ngx_mcp_retire(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry,
  */
 ngx_int_t ngx_mcp_zone_evict(ngx_mcp_upstream_t *up, ngx_uint_t least,
                              const ngx_mcp_hash_t *client);
+
+/*
+ * Drops one session's remembered headers, if any has them. The entry is
+ * replaced, so no pointer to one may be held.
+ */
+ngx_flag_t ngx_mcp_shed_headers(ngx_mcp_upstream_t *up);
+
+/* Frees a DELETE that was refused, and says that its session stays. */
+void ngx_mcp_give_up(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
 
 /* Frees some of what has outlived its time. Returns whether there is more. */
 ngx_flag_t ngx_mcp_expire(ngx_mcp_upstream_t *up);

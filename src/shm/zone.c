@@ -111,6 +111,8 @@ create_zone(ngx_shm_zone_t *shm)
     }
 
     ngx_queue_init(&zone->bodies);
+    ngx_queue_init(&zone->sealed[0]);
+    ngx_queue_init(&zone->sealed[1]);
     ngx_queue_init(&zone->servers);
     ngx_queue_init(&zone->holders);
     ngx_queue_init(&zone->locks);

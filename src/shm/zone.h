@@ -67,6 +67,14 @@ typedef enum {
     NGX_MCP_PROBLEMS
 } ngx_mcp_problem_e;
 
+/* Why a session stays on its server for good. */
+typedef enum {
+    NGX_MCP_LEFT_REFUSED = 0, /* the server refused the DELETE */
+    NGX_MCP_LEFT_FAILED,      /* it failed each attempt */
+    NGX_MCP_LEFT_UNLISTED,    /* no edge lists it any more */
+    NGX_MCP_LEFT_CAUSES
+} ngx_mcp_left_e;
+
 typedef struct ngx_mcp_node_s ngx_mcp_node_t;
 
 /* The head of everything that is found by its key. */
@@ -190,9 +198,10 @@ typedef struct {
     ngx_atomic_t failed_recoveries; /* replays that did not */
     ngx_atomic_t deletes;           /* DELETEs that a backend answered */
     ngx_atomic_t failed_deletes;    /* attempts that failed or were refused */
-    ngx_atomic_t queued;            /* requests that have waited in the queue */
-    ngx_atomic_t queue_time;        /* how long, in milliseconds */
-    ngx_atomic_t dropped; /* records that neither Redis nor the zone kept */
+    ngx_atomic_t left[NGX_MCP_LEFT_CAUSES]; /* DELETEs given up */
+    ngx_atomic_t queued;     /* requests that have waited in the queue */
+    ngx_atomic_t queue_time; /* how long, in milliseconds */
+    ngx_atomic_t dropped;    /* records that neither Redis nor the zone kept */
     ngx_atomic_t store_errors; /* Redis scripts that failed */
     ngx_atomic_t latency_sum;  /* of Redis scripts, in microseconds */
     ngx_atomic_t latency[NGX_MCP_LATENCY_BUCKETS + 1]; /* not cumulative */
@@ -213,10 +222,11 @@ typedef struct ngx_mcp_zone_s {
     ngx_queue_t entries[NGX_MCP_RECORD_STATES]; /* least recently used first */
     ngx_uint_t  counts[NGX_MCP_RECORD_STATES];  /* their lengths */
     ngx_queue_t bodies;                         /* blobs that may be evicted */
-    ngx_queue_t servers;                        /* ngx_mcp_server_t */
-    ngx_queue_t holders;                        /* ngx_mcp_holder_t */
-    ngx_queue_t locks;                          /* recoveries under way */
-    ngx_uint_t  waiting; /* requests in the queue of mcp_queue */
+    ngx_queue_t sealed[2]; /* sessions with headers; of heavy clients in [1] */
+    ngx_queue_t servers;   /* ngx_mcp_server_t */
+    ngx_queue_t holders;   /* ngx_mcp_holder_t */
+    ngx_queue_t locks;     /* recoveries under way */
+    ngx_uint_t  waiting;   /* requests in the queue of mcp_queue */
 
     uint32_t   refs_ids;      /* numbers each counting of an entry's users */
     uint32_t   first_refs_id; /* earlier counts may include a dead worker's */

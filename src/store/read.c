@@ -151,7 +151,8 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     if (rc == NGX_OK
         && (ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
                 == NGX_MCP_CACHE_MISS
-            || ngx_mcp_record_compare(&cached, &op->record.header) < 0))
+            || ngx_mcp_record_compare(&cached, &op->record.header)
+                   < (ngx_mcp_record_is_shed(&cached) ? 1 : 0)))
     {
         ngx_mcp_query_answer(q, &op->record, NGX_MCP_RESULT_OK);
 

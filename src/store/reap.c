@@ -294,8 +294,9 @@ lease_from_zone(ngx_mcp_query_t *q, ngx_uint_t room, ngx_array_t *rooms)
 
 /* Those that the zone does not hold are left in "settled", for Redis. */
 static ngx_uint_t
-settle_in_zone(ngx_mcp_zone_t *zone, ngx_mcp_settled_t *settled, ngx_uint_t n)
+settle_in_zone(ngx_mcp_upstream_t *up, ngx_mcp_settled_t *settled, ngx_uint_t n)
 {
+    ngx_mcp_zone_t  *zone = up->zone;
     ngx_uint_t       i, left = 0;
     ngx_mcp_entry_t *entry;
 
@@ -304,6 +305,9 @@ settle_in_zone(ngx_mcp_zone_t *zone, ngx_mcp_settled_t *settled, ngx_uint_t n)
 
         if (entry == NULL) {
             settled[left++] = settled[i];
+
+        } else if (settled[i].refused) {
+            ngx_mcp_refused_keep(up, entry);
 
         } else if (settled[i].retry) {
             entry->due = ngx_current_msec + settled[i].retry;
@@ -342,7 +346,7 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
     }
 
     ngx_mcp_zone_lock(q->up->zone);
-    n = settle_in_zone(q->up->zone, settled, n);
+    n = settle_in_zone(q->up, settled, n);
     lease_from_zone(q, room, rooms);
     ngx_mcp_zone_unlock(q->up->zone);
 
@@ -364,7 +368,8 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
 
     for (i = 0; i < n; i++) {
         ngx_mcp_op_key(op, &settled[i].key);
-        ngx_mcp_op_number(op, (int64_t) settled[i].retry);
+        ngx_mcp_op_number(op,
+                          settled[i].refused ? -1 : (int64_t) settled[i].retry);
     }
 
     if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DELETES) != NGX_OK) {

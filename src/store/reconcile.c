@@ -25,7 +25,8 @@
 #define is_pending(state) ((state) >= NGX_MCP_RECORD_PENDING)
 
 /* The zone sends its own pending deletes, unless it is about to go. */
-#define is_for_redis(state) ((state) != NGX_MCP_RECORD_PENDING || ngx_exiting)
+#define is_for_redis(state)                                                    \
+    (!is_pending(state) || (state) == NGX_MCP_RECORD_COPY || ngx_exiting)
 
 static void
 add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
@@ -126,7 +127,7 @@ ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
     }
 
     if ((rc == NGX_MCP_CACHE_HIT || rc == NGX_MCP_CACHE_STALE)
-        && record.header.state != NGX_MCP_RECORD_PENDING)
+        && !is_pending(record.header.state))
     {
         ngx_mcp_debug_key(up->log, key, "writes the record back");
         ngx_mcp_put_queue(up, &put);

@@ -163,6 +163,9 @@ void ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
 /* Gives a Redis that came back empty the drain marks that the zone holds. */
 void ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up);
 
+/* Under the lock: has a pending delete await its owner's next credentials. */
+void ngx_mcp_refused_keep(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
+
 /* Frees locks that have run out. */
 void ngx_mcp_lock_sweep(ngx_mcp_upstream_t *up);
 

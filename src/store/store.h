@@ -46,8 +46,9 @@ typedef struct {
 
 /* A DELETE that was tried. */
 typedef struct {
-    ngx_mcp_hash_t key;   /* the pending delete */
-    ngx_msec_t     retry; /* when to try again; 0 for never */
+    ngx_mcp_hash_t key;     /* the pending delete */
+    ngx_msec_t     retry;   /* when to try again; 0 for never */
+    ngx_flag_t     refused; /* then it awaits its owner's next credentials */
 } ngx_mcp_settled_t;
 
 /* How many more DELETEs a listed server takes. */
@@ -189,6 +190,16 @@ void ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
  */
 void ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
                            ngx_uint_t n, ngx_uint_t room, ngx_array_t *rooms);
+
+/*
+ * Whether the zone has refused DELETEs of an owner; and the way to have them
+ * tried with the owner's newer "sealed". Redis takes that from the records.
+ */
+ngx_flag_t ngx_mcp_store_has_refused(ngx_mcp_upstream_t   *up,
+                                     const ngx_mcp_hash_t *owner);
+void       ngx_mcp_store_retry_refused(ngx_mcp_upstream_t   *up,
+                                       const ngx_mcp_hash_t *owner,
+                                       const ngx_str_t      *sealed);
 
 /* Whether ngx_mcp_store_deletes() is worth calling. */
 ngx_flag_t ngx_mcp_store_has_deletes(ngx_mcp_upstream_t *up);

@@ -33,6 +33,8 @@ enum {
     PENDING_AT,
     POLICY_AT,
     LOST_AT,
+    UNLISTED_AT,
+    REFUSED_AT,
     SURVEY_AT,
     HOME_AT = SURVEY_AT + 4,
     SERVERS_AT
@@ -255,6 +257,30 @@ any_worker_failed(ngx_mcp_zone_t *zone)
 }
 
 static void
+count_left(ngx_mcp_upstream_t *up, ngx_mcp_left_e cause, ngx_uint_t n)
+{
+    if (n == 0) {
+        return;
+    }
+
+    ngx_atomic_fetch_add(&up->zone->stats.left[cause], n);
+
+    if (cause == NGX_MCP_LEFT_UNLISTED) {
+        ngx_log_error(
+            NGX_LOG_NOTICE, up->log, 0,
+            "mcp gives up DELETEs on servers of \"%V\" that no edge lists",
+            &up->name);
+
+    } else {
+        ngx_log_error(NGX_LOG_WARN, up->log, 0,
+                      "mcp gives up %ui DELETEs that servers of \"%V\" "
+                      "refused, and waits no "
+                      "longer for their owners",
+                      n, &up->name);
+    }
+}
+
+static void
 on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     int64_t               step;
@@ -330,12 +356,10 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_reconcile_drains(up);
     }
 
-    if (has_flag(reply, 'u')) {
-        ngx_log_error(
-            NGX_LOG_NOTICE, up->log, 0,
-            "mcp gives up DELETEs on servers of \"%V\" that no edge lists",
-            &up->name);
-    }
+    count_left(up, NGX_MCP_LEFT_UNLISTED,
+               ngx_mcp_reply_number(reply, UNLISTED_AT));
+    count_left(up, NGX_MCP_LEFT_REFUSED,
+               ngx_mcp_reply_number(reply, REFUSED_AT));
 
     up->store->deletes_due |= has_flag(reply, 'o');
 

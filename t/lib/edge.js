@@ -36,13 +36,13 @@ export class Edge extends Service {
     return listenDirectives(this);
   }
 
-  #configure() {
+  configure() {
     fs.writeFileSync(path.join(this.dir, 'nginx.conf'), nginxConf(this));
     return ['-p', `${this.dir}/`, '-c', 'nginx.conf', '-e', this.log];
   }
 
   spawn() {
-    const args = this.#configure();
+    const args = this.configure();
     this.logStart = readText(this.log).length;
     const { released, upgradable } = this.options;
     const command = [...(upgradable ? ORPHANED : []), released ? 'nginx' : nginxBinary, ...args];
@@ -60,7 +60,7 @@ export class Edge extends Service {
 
   /** Runs `nginx -t`. */
   check() {
-    const { status, stderr } = spawnSync(nginxBinary, ['-t', ...this.#configure()], {
+    const { status, stderr } = spawnSync(nginxBinary, ['-t', ...this.configure()], {
       env: { ...process.env, ...nginxEnv },
       encoding: 'utf8',
     });
@@ -104,7 +104,7 @@ export class Edge extends Service {
     );
 
     this.options = { ...this.options, ...changes };
-    this.#configure();
+    this.configure();
     process.kill(master, 'SIGUSR2');
     await this.process.until(() => this.workers().length === 2 * old.length, 'new workers');
     process.kill(master, 'SIGQUIT');
@@ -117,7 +117,7 @@ export class Edge extends Service {
     const old = this.workers();
     const refusals = this.errorLog('[emerg]').length;
     this.options = { ...this.options, ...changes };
-    this.#configure();
+    this.configure();
     this.#signal('SIGHUP');
     await this.process.until(() => {
       const refusal = this.errorLog('[emerg]')[refusals];

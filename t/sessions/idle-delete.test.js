@@ -11,7 +11,7 @@ const guarded = shared((lab) => lab.python({ users }));
 test('25 abandoned sessions get one DELETE each on a server that wants a token', async (lab) => {
   const server = await guarded();
   const redis = (await lab.redis()).patient;
-  const options = { servers: [server], redis, workers: 2, http: 'mcp_idle_timeout 2s;', location };
+  const options = { servers: [server], redis, workers: 2, http: 'mcp_idle_timeout 2s;' };
   const edges = await lab.edges(2, options);
   await times(25, (i) => initialize(edges, { token: i % 2 ? 'alice-1' : 'bob-1' }), 5);
   const ids = server.ledger.opened();
@@ -38,14 +38,6 @@ test('it carries the headers that the backend last accepted, and no others', asy
     ['Bearer alice-2', 'blue', undefined],
   );
   await waitFor(() => server.ledger.live().length === 0);
-});
-
-test('a 401 to it logs a warning that names mcp_remember_headers', async (lab) => {
-  const server = await guarded();
-  const edge = await lab.edge({ servers: [server], http });
-  await initialize(edge, { token: 'alice-1' });
-  await edge.waitForLog(/\[warn\].*mcp_remember_headers/);
-  assert.equal(server.ledger.deletes()[0].headers.authorization, undefined);
 });
 
 test("it goes through the session's own location, with its Host and URI", async (lab) => {

@@ -237,6 +237,29 @@ function lib.abandon(key, r, delay)
   unsent[#unsent + 1] = lib.item('P', 0, name, 0)
 end
 
+-- A record's "sealed", its last string, and the bytes before that string.
+function lib.tail(r)
+  local ok, _, sealed, at = pcall(struct.unpack, '>I4c0I4c0', r.value, r.rest)
+  if not ok then
+    return '', '', r.value
+  end
+  return sealed, string.sub(r.value, at + 4), string.sub(r.value, 1, at - 1)
+end
+
+-- Queues a refused DELETE again, with newer credentials of its owner.
+function lib.retry(name, sealed)
+  local key = prefix .. 'o:' .. name
+  local value, left = call('GET', key), call('PTTL', key)
+  local r = value and left > 0 and lib.parse(string.sub(value, 2))
+  if r then
+    local _, _, head = lib.tail(r)
+    call('SET', key, string.sub(value, 1, 1) .. head .. struct.pack('>I4', #sealed) .. sealed,
+      'PX', left)
+    call('ZREM', prefix .. 'refused', name)
+    lib.index_pending(name, r.server, now)
+  end
+end
+
 function lib.lacks_body(r)
   return r.body ~= NO_HASH and call('PTTL', prefix .. 'b:' .. lib.hex(r.body)) == -2
 end

@@ -1,11 +1,50 @@
 -- Settles DELETEs that were tried, and leases those that are due.
 -- Arguments: how many to lease, for how long, how many servers follow, each with
 -- how many it takes; then for each pending delete to settle its key and the time
--- until it is due again (0: it is done with).
+-- until it is due again (0: it is done with, -1: it awaits its owner's credentials).
 -- Returns: for each pending delete leased, its key, its attempt and its record.
 
 local all, room, reply = prefix .. 'orphans', tonumber(ARGV[3]), {}
 local settled = 6 + 2 * ARGV[5]
+
+-- What the owner's most recently used session remembers.
+local function newest_sealed(owner)
+  local best, latest = nil, 0
+  for _, key in ipairs(call('SRANDMEMBER', prefix .. 'c:' .. owner, 16)) do
+    local used = tonumber(call('ZSCORE', prefix .. 'seen', key)) or 0
+    if used > latest then
+      best, latest = key, used
+    end
+  end
+  local r = best and lib.read(best)
+  return r and lib.tail(r) or ''
+end
+
+-- It leaves the queues, since it must not keep its server from being stopped.
+local function await_owner(key, r, own)
+  local owner = lib.hex(r.client)
+  local sealed, expiry = newest_sealed(owner), now + call('PTTL', prefix .. 'o:' .. key)
+  local _, tried = lib.tail(r)
+
+  call('ZREM', all, key)
+  call('ZREM', own, key)
+
+  if sealed ~= '' and sealed ~= tried then
+    return lib.retry(key, sealed)
+  end
+
+  unsent[#unsent + 1] = lib.item('X', 0, key, 0)
+  call('ZREMRANGEBYSCORE', prefix .. 'a:' .. owner, '-inf', now)
+
+  if call('ZCARD', prefix .. 'a:' .. owner) < NGX_MCP_MAX_REFUSED then
+    lib.index('ZADD', 'a:' .. owner, expiry, key)
+  else
+    expiry = 0
+    call('DEL', prefix .. 'o:' .. key)
+  end
+
+  lib.index('ZADD', 'refused', expiry, key)
+end
 
 for i = settled, #ARGV, 2 do
   local key, r = ARGV[i], lib.read_pending(ARGV[i])
@@ -13,6 +52,8 @@ for i = settled, #ARGV, 2 do
 
   if ARGV[i + 1] == '0' or not r then
     lib.forget_pending(key, own, ARGV[i + 1] == '0')
+  elseif ARGV[i + 1] == '-1' then
+    await_owner(key, r, own)
   else
     call('ZADD', all, 'XX', now + ARGV[i + 1], key)
     call('ZADD', own, 'XX', now + ARGV[i + 1], key)

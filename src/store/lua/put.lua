@@ -29,6 +29,19 @@ local function wins(old, new, swap)
   return new.revision > old.revision
 end
 
+-- A server has accepted new headers from an owner whose DELETEs may wait for them.
+local function retry_refused(old, new)
+  local name = prefix .. 'a:' .. lib.hex(new.client)
+  local waiting = call('ZRANGEBYSCORE', name, now, '+inf')
+  local sealed = #waiting > 0 and lib.tail(new) or ''
+  if sealed ~= '' and not (old and lib.tail(old) == sealed) then
+    call('DEL', name)
+    for _, key in ipairs(waiting) do
+      lib.retry(key, sealed)
+    end
+  end
+end
+
 local function write(key, old, new, mode, used)
   local stored, swap = '', mode == 'swap'
   if old then
@@ -50,6 +63,9 @@ local function write(key, old, new, mode, used)
     end
   end
   lib.write(key, old, new, used)
+  if new.state == LIVE and bit.band(new.flags, OWNED) ~= 0 then
+    retry_refused(old, new)
+  end
   if new.state == ENDED then
     local reason = string.byte(new.value, NGX_MCP_RECORD_REASON_AT + 1)
     lib.publish(lib.item('E', reason, key, mode == 'restore' and 0 or new.revision))

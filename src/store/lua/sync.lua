@@ -8,9 +8,10 @@
 -- server a line with its calls,
 -- flags (o: it may give it new work, h: it has just heard from it) and name.
 -- Returns: data_set, epoch, new place, flags (f: memory is nearly full, g: gap, m: more,
--- o: pending are due, v: an edge of an older version runs, u: deletes were given up,
+-- o: pending are due, v: an edge of an older version runs, 
 -- z: it may rest), log items, the store's time, Redis's, the pending deletes that those
--- items name, the policy, how many records were found lost, and for a survey: live,
+-- items name, the policy, how many records were found lost, how many deletes were given
+-- up on unlisted servers and after a refusal, and for a survey: live,
 -- dormant, pending, edges, the home, then for each server its name, sessions, drain mark, whether
 -- another edge lists it, pending deletes, the calls and flags of the other edges'
 -- reports, and its keys.
@@ -21,7 +22,7 @@ local EVICTED = NGX_MCP_REASON_EVICTED
 local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 20, 42000
 local MAX_GIVEN_UP = 1000
 local REST, REPLACED = 2000, 5000
-local news, lost = {}, 0
+local news, lost, unlisted_left, refused_left = {}, 0, 0, 0
 
 local function flag(letter)
   return string.find(flags, letter, 1, true)
@@ -206,7 +207,7 @@ local function count_pending(names, total)
 
     for _, key in ipairs(unlisted and call('ZRANGE', own, 0, budget - 1) or {}) do
       lib.forget_pending(key, own, true)
-      budget, total, news.u = budget - 1, total - 1, true
+      budget, total, unlisted_left = budget - 1, total - 1, unlisted_left + 1
     end
 
     counts[server] = call('ZCARD', own)
@@ -289,6 +290,7 @@ local function survey(reply, edges, drains)
     names[drains[i]] = drains[i + 1]
   end
   call('ZREMRANGEBYSCORE', prefix .. 'dormant', '-inf', now)
+  refused_left = call('ZREMRANGEBYSCORE', prefix .. 'refused', '-inf', now)
   for _, name in ipairs({ 'seen', 'dormant', 'orphans' }) do
     reply[#reply + 1] = call('ZCARD', prefix .. name)
   end
@@ -440,7 +442,7 @@ if flag('r') and not news.z then
   news.o = #call('ZRANGEBYSCORE', prefix .. 'orphans', '-inf', now, 'LIMIT', 0, 1) > 0
 end
 
-local reply = { data_set, epoch, 0, '', '', now, real, '', '', lost }
+local reply = { data_set, epoch, 0, '', '', now, real, '', '', lost, 0, 0 }
 
 if flag('p') then
   local text = redis.pcall('INFO', 'memory')
@@ -454,6 +456,7 @@ end
 
 if flag('s') then
   survey(reply, edges, read_drains(older))
+  reply[11], reply[12] = unlisted_left, refused_left
 end
 
 lib.publish('')

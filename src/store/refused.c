@@ -1,0 +1,97 @@
+/*
+ * A DELETE that its server has refused waits for new credentials of the
+ * session's owner. These are the ones that the zone holds; for those in Redis,
+ * see deletes.lua and put.lua.
+ */
+
+#include "store/script.h"
+#include "shm/evict.h"
+#include "shm/worker.h"
+
+/* In one zone. This bounds the search for an owner's. */
+#define MAX_REFUSED 10000
+
+/* Those that one request makes due again take this share of the capacity. */
+#define RETRY_SHARE 16
+
+void
+ngx_mcp_refused_keep(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+{
+    ngx_mcp_zone_t  *zone = up->zone;
+    ngx_mcp_entry_t *kept = NULL;
+    ngx_mcp_record_t record;
+
+    ngx_mcp_entry_view(entry, &record);
+    record.header.state = NGX_MCP_RECORD_REFUSED;
+    record.restore.len = 0;
+
+    if (zone->counts[NGX_MCP_RECORD_REFUSED] < MAX_REFUSED
+        && entry->client->counts[NGX_MCP_RECORD_REFUSED] < NGX_MCP_MAX_REFUSED)
+    {
+        kept = ngx_mcp_entry_write(zone, &record, 0);
+    }
+
+    if (kept == NULL) {
+        ngx_mcp_give_up(up, entry);
+        return;
+    }
+
+    /* its day runs from when it was first due */
+
+    kept->active -= (ngx_msec_t) (ngx_time() - kept->header.created) * 1000;
+}
+
+ngx_flag_t
+ngx_mcp_store_has_refused(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *owner)
+{
+    ngx_flag_t        has;
+    ngx_mcp_client_t *client;
+
+    if (up->zone->counts[NGX_MCP_RECORD_REFUSED] == 0) {
+        return 0;
+    }
+
+    ngx_mcp_zone_lock(up->zone);
+    client = ngx_mcp_node_find(up->zone, NGX_MCP_NODE_CLIENT, owner);
+    has = client && client->counts[NGX_MCP_RECORD_REFUSED];
+    ngx_mcp_zone_unlock(up->zone);
+
+    return has;
+}
+
+void
+ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *owner,
+                            const ngx_str_t *sealed)
+{
+    ngx_queue_t     *q, *next;
+    ngx_mcp_zone_t  *zone = up->zone;
+    ngx_mcp_entry_t *entry;
+    ngx_mcp_record_t record;
+
+    ngx_mcp_zone_lock(zone);
+
+    ngx_mcp_each_safe(q, next, &zone->entries[NGX_MCP_RECORD_REFUSED]) {
+        entry = ngx_mcp_entry_of(q);
+
+        if (!ngx_mcp_hash_equal(&entry->header.client, owner)) {
+            continue;
+        }
+
+        ngx_mcp_debug_key(up->log, &entry->node.key,
+                          "tries a DELETE again with its owner's credentials");
+
+        ngx_mcp_entry_view(entry, &record);
+        record.header.state = NGX_MCP_RECORD_PENDING;
+        record.offered = *sealed;
+
+        if (zone->pending >= zone->capacity / RETRY_SHARE
+            || ngx_mcp_entry_write(zone, &record, 0) == NULL)
+        {
+            break; /* the owner's next request goes on */
+        }
+    }
+
+    ngx_mcp_zone_unlock(zone);
+
+    ngx_mcp_worker_wake(up);
+}
