@@ -3,6 +3,7 @@
 #include "admin/admin.h"
 #include "admin/status.h"
 #include "http/local_response.h"
+#include "protocol/json.h"
 #include "store/store.h"
 
 /* Bounds what one call of print() writes, which is never a label's value. */
@@ -52,15 +53,16 @@ static void
 print_label(scrape_t *scrape, const char *opening, const ngx_str_t *value)
 {
     size_t i;
-    u_char c, *p = ngx_array_push_n(&scrape->text,
-                                    ngx_strlen(opening) + 3 + 2 * value->len);
+    u_char c, *start,
+        *p = ngx_array_push_n(&scrape->text,
+                              ngx_strlen(opening) + 3 + 2 * value->len);
 
     if (p == NULL) {
         scrape->failed = 1;
         return;
     }
 
-    p = ngx_sprintf(p, "%s=\"", opening);
+    p = start = ngx_sprintf(p, "%s=\"", opening);
 
     for (i = 0; i < value->len; i++) {
         c = value->data[i];
@@ -71,6 +73,9 @@ print_label(scrape_t *scrape, const char *opening, const ngx_str_t *value)
 
         *p++ = c == LF ? 'n' : c;
     }
+
+    /* one stray byte makes Prometheus refuse the whole scrape */
+    (void) ngx_mcp_utf8_mend(start, p - start);
 
     *p++ = '"';
     scrape->text.nelts = p - (u_char *) scrape->text.elts;

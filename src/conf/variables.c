@@ -14,7 +14,7 @@ get_outcome(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t none = ngx_null_string;
 
-    return ctx->state == NGX_MCP_REQUEST_NEW || (!ctx->up && !ctx->outcome)
+    return !ctx->outcome && (ctx->state <= NGX_MCP_REQUEST_READING || !ctx->up)
                ? none
                : ngx_mcp_outcomes[ctx->outcome].name;
 }
@@ -224,7 +224,7 @@ warn_if_unread(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf,
     }
 }
 
-/* A copy without control characters, so that it can stand in a header. */
+/* A copy in UTF-8 with no control characters, for a header or a JSON log. */
 static ngx_int_t
 get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
              uintptr_t data)
@@ -265,6 +265,8 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
             text.data[i] = '?';
         }
     }
+
+    (void) ngx_mcp_utf8_mend(text.data, text.len);
 
     *v = (ngx_http_variable_value_t){
         .len = text.len, .valid = 1, .data = text.data};

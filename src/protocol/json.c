@@ -226,6 +226,10 @@ ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
     ngx_str_t key, text = ngx_mcp_json_trim(object);
 
     while ((p = next_key(&text, p, &key)) != NULL) {
+        if (text.data + text.len - p >= 4 && ngx_memcmp(p, "null", 4) == 0) {
+            continue;
+        }
+
         for (i = 0; names[i] != NULL; i++) {
             if (key_is(&key, names[i], ngx_strlen(names[i]))) {
                 rest->data = p;
@@ -339,6 +343,35 @@ fold(u_char **pos, u_char *last)
     return c < 0 || c >= 0x80 ? 0x80 : (u_char) ngx_tolower(c);
 }
 
+/* Unicode's case folding leads to these three letters from others. */
+#define folds_to(a, b)                                                         \
+    ((a) == (b) || ((a) == 0x80 && ((b) == 'i' || (b) == 'k' || (b) == 's')))
+
+ngx_flag_t
+ngx_mcp_json_mentions(const ngx_str_t *text, const char *word)
+{
+    size_t i = 0;
+    u_char c, *p = text->data, *last = p + text->len;
+
+    while (p < last && word[i]) {
+        if (i == 0 && (*p | 0x20) != word[0] && *p != '\\') {
+            p++;
+            continue;
+        }
+
+        c = fold(&p, last);
+
+        if (c && folds_to(c, (u_char) word[i])) {
+            i++;
+
+        } else if (c) {
+            i = c == (u_char) word[0];
+        }
+    }
+
+    return word[i] == '\0';
+}
+
 static ngx_flag_t
 key_resembles(const ngx_str_t *key, const char *name, size_t len)
 {
@@ -348,9 +381,7 @@ key_resembles(const ngx_str_t *key, const char *name, size_t len)
         a = fold(&p, key->data + key->len - 1);
         b = fold(&q, (u_char *) name + len);
 
-        /* Unicode's case folding leads to these three letters from others */
-
-        if (a != b && !(a == 0x80 && (b == 'i' || b == 'k' || b == 's'))) {
+        if (!folds_to(a, b)) {
             return 0;
         }
 

@@ -32,7 +32,8 @@ ngx_int_t ngx_mcp_json_member(const ngx_str_t *object, const char *name,
 /*
  * Finds the first member of an object that has one of "names", a list that ends
  * with NULL, without reading its value: "rest" runs from there to the end of
- * the text. Returns the index of the name, or NGX_DECLINED.
+ * the text. A member that is null counts as absent. Returns the index of the
+ * name, or NGX_DECLINED.
  */
 ngx_int_t ngx_mcp_json_seek(const ngx_str_t *object, const char *const *names,
                             ngx_str_t *rest);
@@ -52,6 +53,13 @@ ngx_flag_t ngx_mcp_json_framed(const ngx_str_t *text);
 ngx_flag_t ngx_mcp_json_only(const ngx_str_t *object, const char *name,
                              ngx_str_t *value);
 
+/*
+ * Whether any bytes hold this word in a spelling that a parser could take for
+ * it, also in UTF-16 or 32. It is in lower case, and its first letter has no
+ * look-alike and does not occur again.
+ */
+ngx_flag_t ngx_mcp_json_mentions(const ngx_str_t *text, const char *word);
+
 /* Whether a value that was found is this string, however it is escaped. */
 ngx_flag_t ngx_mcp_json_is(const ngx_str_t *value, const char *name);
 
@@ -70,6 +78,9 @@ ngx_int_t ngx_mcp_json_next(const ngx_str_t *array, ngx_str_t *element);
  */
 ngx_int_t ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value,
                               ngx_str_t *text);
+
+/* Makes '?' of each byte that is not valid UTF-8. True if there was one. */
+ngx_flag_t ngx_mcp_utf8_mend(u_char *p, size_t size);
 
 /* Encodes any bytes as a string value; invalid UTF-8 becomes '?'. */
 ngx_int_t ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text,

@@ -9,6 +9,7 @@
 
 enum {
     OTHER = 0,
+    METHOD,
     RESULT,
     ERROR,
     IS_ERROR,
@@ -62,7 +63,9 @@ static u_char
 name_member(ngx_mcp_result_scanner_t *s)
 {
     if (s->depth == 1) {
-        s->over |= text_is(s, "method");
+        if (text_is(s, "method")) {
+            return METHOD;
+        }
 
         return text_is(s, "result")  ? RESULT
                : text_is(s, "error") ? ERROR
@@ -84,6 +87,10 @@ static void
 read_value(ngx_mcp_result_scanner_t *s, u_char c)
 {
     switch (s->member[s->depth]) {
+
+    case METHOD:
+        s->over = c != 'n';
+        break;
 
     case RESULT:
         /* some libraries write "result":null beside an error */

@@ -25,6 +25,12 @@ ngx_mcp_rpc_kind(const ngx_str_t *text)
         return kinds[i];
     }
 
+    /* null is a result too, where nothing else says what the message is */
+
+    if (ngx_mcp_json_member(text, "result", &rest) == NGX_OK) {
+        return NGX_MCP_RPC_RESULT;
+    }
+
     return ngx_mcp_json_first(text) == '[' ? NGX_MCP_RPC_BATCH
                                            : NGX_MCP_RPC_OTHER;
 }

@@ -22,8 +22,8 @@ typedef struct {
 } ngx_mcp_rpc_error_t;
 
 /*
- * Stops at the first of the keys "method", "result" and "error", without
- * reading its value, so a large result costs no more than a small one.
+ * Stops at the first of "method", "result" and "error" that is not null,
+ * without reading its value, so a large result costs no more than a small one.
  */
 ngx_mcp_rpc_kind_e ngx_mcp_rpc_kind(const ngx_str_t *text);
 

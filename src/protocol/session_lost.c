@@ -6,7 +6,7 @@
 
 #include "protocol/session_lost.h"
 
-#include "protocol/json.h"
+#include "protocol/rpc.h"
 
 #define JAVA_TRANSPORT "\"io.modelcontextprotocol.server.transport."
 
@@ -353,6 +353,7 @@ shows_work(ngx_uint_t status, const ngx_str_t *body)
 
     return status / 100 == 2
            && (ngx_mcp_json_first(body) == '['
+               || ngx_mcp_rpc_kind(body) == NGX_MCP_RPC_RESULT
                || ngx_mcp_json_seek(body, names, &rest) != NGX_DECLINED);
 }
 

@@ -110,10 +110,10 @@ ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
 
 /*
  * The length of the character at "p", or 0 if it is not valid UTF-8.
- * ngx_utf8_decode() lets through sequences that jansson and clients refuse.
+ * ngx_utf8_decode() lets through sequences that jansson and Prometheus refuse.
  */
 static size_t
-json_char_len(const u_char *p, size_t size)
+char_len(const u_char *p, size_t size)
 {
     size_t i, len;
     u_char min, max;
@@ -143,10 +143,29 @@ json_char_len(const u_char *p, size_t size)
     return len;
 }
 
+ngx_flag_t
+ngx_mcp_utf8_mend(u_char *p, size_t size)
+{
+    size_t     i, len;
+    ngx_flag_t mended = 0;
+
+    for (i = 0; i < size; i += len) {
+        len = char_len(p + i, size - i);
+
+        if (len == 0) {
+            p[i] = '?';
+            len = 1;
+            mended = 1;
+        }
+    }
+
+    return mended;
+}
+
 ngx_int_t
 ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *value)
 {
-    size_t    i, len;
+    size_t    len;
     json_t   *json;
     ngx_str_t clean;
 
@@ -154,14 +173,7 @@ ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *value)
         return NGX_ERROR;
     }
 
-    for (i = 0; i < clean.len; i += len) {
-        len = json_char_len(clean.data + i, clean.len - i);
-
-        if (len == 0) {
-            clean.data[i] = '?';
-            len = 1;
-        }
-    }
+    (void) ngx_mcp_utf8_mend(clean.data, clean.len);
 
     json = json_stringn((char *) clean.data, clean.len);
 

@@ -22,26 +22,26 @@ key_of(ngx_mcp_ctx_t *ctx, const ngx_str_t *message, ngx_mcp_hash_t *key)
     return 1;
 }
 
-static ngx_flag_t
-is_label(const ngx_str_t *name)
+static void
+name_call(ngx_mcp_call_t *call, ngx_str_t name)
 {
-    u_char  *p = name->data, *last = p + name->len;
-    uint32_t c;
+    size_t i;
 
-    if (name->len > NGX_MCP_MAX_NAME || ngx_mcp_str_is(name, "other")) {
-        return 0;
+    if (name.len > NGX_MCP_MAX_NAME || ngx_mcp_str_is(&name, "other")) {
+        return;
     }
 
-    while (p < last) {
-        c = *p < 0x80 ? *p++ : ngx_utf8_decode(&p, last - p);
-
-        if (c < ' ' || c == 0x7f || c > 0x10ffff
-            || (c >= 0xd800 && c <= 0xdfff)) {
-            return 0;
+    for (i = 0; i < name.len; i++) {
+        if (name.data[i] < ' ' || name.data[i] == 0x7f) {
+            return;
         }
+
+        call->name[i] = name.data[i];
     }
 
-    return 1;
+    if (!ngx_mcp_utf8_mend(call->name, name.len)) {
+        call->len = name.len;
+    }
 }
 
 static void
@@ -61,7 +61,6 @@ leave_to_stream(ngx_mcp_meter_t *meter)
 void
 ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t        name;
     ngx_mcp_meter_t *meter;
 
     if (ctx->r->method != NGX_HTTP_POST || !ngx_mcp_is_watched(ctx)
@@ -92,12 +91,7 @@ ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
     meter->scanner.over = 1;
 
     if (ngx_mcp_method_has_names(meter->call.method)) {
-        name = ngx_mcp_request_name(ctx);
-
-        if (name.len && is_label(&name)) {
-            meter->call.len = name.len;
-            ngx_memcpy(meter->call.name, name.data, name.len);
-        }
+        name_call(&meter->call, ngx_mcp_request_name(ctx));
     }
 }
 

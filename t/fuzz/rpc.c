@@ -53,6 +53,10 @@ kind_of(json_t *message)
 
     json_object_foreach(message, name, value)
     {
+        if (json_is_null(value)) {
+            continue;
+        }
+
         if (strcmp(name, "method") == 0) {
             return NGX_MCP_RPC_METHOD;
         }
@@ -60,6 +64,10 @@ kind_of(json_t *message)
         if (strcmp(name, "result") == 0 || strcmp(name, "error") == 0) {
             return *name == 'r' ? NGX_MCP_RPC_RESULT : NGX_MCP_RPC_ERROR;
         }
+    }
+
+    if (json_object_get(message, "result")) {
+        return NGX_MCP_RPC_RESULT;
     }
 
     return json_is_array(message) ? NGX_MCP_RPC_BATCH : NGX_MCP_RPC_OTHER;
