@@ -3,6 +3,16 @@
 groups:
   - name: nginx-mcp
     rules:
+      # Every other rule is blind while this one fires.
+      - alert: McpScrapesFailing
+        expr: up == 0 and on (job, instance) last_over_time(nginx_mcp_zone_capacity_bytes[1d])
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Prometheus cannot read the metrics of {{ $labels.instance }}'
+          description: The page of targets in Prometheus gives the reason.
+
       - alert: McpStoreDown
         expr: nginx_mcp_store_up == 0
         for: 1m
@@ -57,14 +67,14 @@ groups:
 
       - alert: McpCallsFailing
         expr: |
-          sum by (upstream) (rate(nginx_mcp_requests_total{outcome=~"server_unreachable|server_busy|server_timeout|server_failed|server_unlisted|store_unavailable|recovery_failed|edge_failed|wrong_upstream|queue_full|queue_timeout"}[5m]))
-            / sum by (upstream) (rate(nginx_mcp_requests_total[5m])) > 0.05
+          sum by (upstream) (rate(nginx_mcp_requests_total{outcome=~"server_unreachable|server_busy|server_timeout|server_failed|server_unlisted|server_remote|store_unavailable|recovery_failed|edge_failed|wrong_upstream|queue_full|queue_timeout|nginx_failed"}[5m]))
+            / sum by (upstream) (rate(nginx_mcp_requests_total{outcome!="nginx_refused"}[5m])) > 0.05
         for: 5m
         labels:
           severity: critical
         annotations:
           summary: '{{ $value | humanizePercentage }} of requests to {{ $labels.upstream }} fail'
-          description: A failed call gets status 200, so alerts on 5xx do not see it.
+          description: A failed call gets status 200, so alerts on 5xx do not see it. The outcome nginx_failed points to auth_request.
 
       - alert: McpSessionsRefused
         expr: |

@@ -97,7 +97,9 @@
     X(STATE_FOREIGN, "state_foreign", NGX_MCP_IN_BAND + 403, -32602,           \
       "Invalid requestState")                                                  \
     NGX_MCP_FAILURE(X, SERVER_REMOTE, "server_remote", 503,                    \
-                    "The server can be reached only from another proxy host")
+                    "The server can be reached only from another proxy host")  \
+    X(NGINX_REFUSED, "nginx_refused", 0, 0, "")                                \
+    X(NGINX_FAILED, "nginx_failed", 0, 0, "")
 /* clang-format on */
 
 #define NGX_MCP_OUTCOME_ENUM(id, name, status, code, message) NGX_MCP_##id,

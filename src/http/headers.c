@@ -254,6 +254,7 @@ ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ngx_table_elt_t *h = ctx->id_header;
 
     ctx->sent_id = *id;
+    ctx->swapped = id->len != 0;
 
     ngx_mcp_request_changed(ctx->r);
 
@@ -277,6 +278,16 @@ ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ctx->id_header = ngx_mcp_header_add(&ctx->r->headers_in.headers, &name, id);
 
     return ctx->id_header ? NGX_OK : NGX_ERROR;
+}
+
+void
+ngx_mcp_request_reset_id(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->swapped && ctx->id_header) {
+        ctx->swapped = 0;
+        ctx->id_header->value = ctx->id;
+        ngx_mcp_request_changed(ctx->r);
+    }
 }
 
 ngx_int_t

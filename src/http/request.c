@@ -1,6 +1,10 @@
 #include "http/request.h"
 #include "store/admission.h"
 
+/* The limit modules keep these to themselves. */
+#define LIMIT_REQ_REJECTED 3
+#define LIMIT_CONN_REJECTED 2
+
 #if (NGX_DEBUG)
 static const char *const state_names[] = {
     "new",      "reading",   "routing",   "admitting",  "recovering",
@@ -53,6 +57,54 @@ ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
     }
 }
 
+/* A legacy message has the backend's id in its query. */
+static void
+drop_query(ngx_mcp_ctx_t *ctx)
+{
+    ngx_http_request_t *r = ctx->r;
+    ngx_str_t           path = ngx_mcp_request_path(r);
+
+    /* after a redirect, the arguments may be the new location's */
+
+    if (r->unparsed_uri.len == path.len + 1 + r->args.len
+        && ngx_mcp_str_equal(
+            &r->args, &(ngx_str_t){r->args.len, path.data + path.len + 1}))
+    {
+        r->args.len = 0;
+    }
+
+    r->unparsed_uri = path;
+    ngx_mcp_request_changed(r);
+}
+
+/* Names what nginx has done with a request that the module never routed. */
+static void
+judge_unrouted(ngx_mcp_ctx_t *ctx)
+{
+    ngx_http_request_t *r = ctx->r;
+    ngx_uint_t status = r->err_status ? r->err_status : r->headers_out.status;
+
+    if (ctx->state > NGX_MCP_REQUEST_READING || ctx->outcome || !ctx->up) {
+        return;
+    }
+
+    if (status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+        && r->limit_req_status != LIMIT_REQ_REJECTED
+        && r->limit_conn_status != LIMIT_CONN_REJECTED)
+    {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_NGINX_FAILED);
+
+    } else if (status != NGX_HTTP_CLIENT_CLOSED_REQUEST
+               && (status >= NGX_HTTP_BAD_REQUEST || r->error_page))
+    {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_NGINX_REFUSED);
+
+    } else {
+        ngx_mcp_debug(ctx, "request was never routed, and has no outcome");
+        ctx->up = NULL;
+    }
+}
+
 /* Afterwards nothing of the module's writes to the request, or finalizes it. */
 static void
 let_go(ngx_mcp_ctx_t *ctx)
@@ -65,6 +117,12 @@ let_go(ngx_mcp_ctx_t *ctx)
 
     if (ctx->ops) {
         ctx->ops->stop(ctx);
+    }
+
+    ngx_mcp_request_reset_id(ctx);
+
+    if (ctx->query_sent) {
+        drop_query(ctx);
     }
 }
 
@@ -85,6 +143,12 @@ ngx_mcp_redirect_handler(ngx_http_request_t *r)
     if (ctx) {
         ngx_mcp_debug(ctx, "lets go of a redirected request");
         let_go(ctx);
+
+        /* the action's own status is about to replace the request's */
+
+        if (r->post_action) {
+            judge_unrouted(ctx);
+        }
     }
 
     return NGX_DECLINED;
@@ -96,6 +160,7 @@ finish(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
 
+    judge_unrouted(ctx);
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_FINISHED);
 
     let_go(ctx);

@@ -127,6 +127,8 @@ struct ngx_mcp_ctx_s {
     unsigned read:1;      /* its body has arrived */
     unsigned loaded:1;    /* "body" is the whole of it */
     unsigned checked:1;   /* its body has passed the strict check */
+    unsigned ambiguous:1; /* a server could read its body in another way */
+    unsigned swapped:1;   /* its session header is the backend's for now */
     unsigned two_ids:1;   /* it has more than one session header */
     unsigned rpc:1;       /* it has no session, and is JSON-RPC */
     unsigned has_key:1;   /* use.key names its session */
@@ -285,6 +287,9 @@ ngx_flag_t ngx_mcp_response_is_events(ngx_http_request_t *r);
 
 /* Gives the backend this session id or, if it is empty, none. */
 ngx_int_t ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
+
+/* Gives the request the client's id back, for all that is not the backend. */
+void ngx_mcp_request_reset_id(ngx_mcp_ctx_t *ctx);
 
 /* Forgets what variables have cached of the parts that are rewritten. */
 void ngx_mcp_request_changed(ngx_http_request_t *r);

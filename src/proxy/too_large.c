@@ -88,12 +88,14 @@ has_error_page(ngx_http_core_loc_conf_t *clcf)
 static ngx_flag_t
 is_worth_reading(ngx_http_request_t *r, ngx_http_core_loc_conf_t *clcf)
 {
-    ngx_str_t type = ngx_mcp_header_value(r, "Content-Type");
+    ngx_str_t      type = ngx_mcp_header_value(r, "Content-Type");
+    ngx_mcp_ctx_t *ctx = ngx_mcp_ctx_find(r);
 
     return r == r->main && r->method == NGX_HTTP_POST && r->request_body == NULL
            && r->headers_in.content_length_n <= MAX_READ
            && r->headers_in.expect == NULL && !has_error_page(clcf)
-           && !ngx_mcp_legacy_has_route(r) && ngx_mcp_ctx_find(r) == NULL
+           && !ngx_mcp_legacy_has_route(r)
+           && (ctx == NULL || ctx->state == NGX_MCP_REQUEST_NEW)
            && ngx_strlcasestrn(type.data, type.data + type.len,
                                (u_char *) "json", 3);
 }
@@ -106,6 +108,9 @@ read_ends(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf)
     if (ctx == NULL) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
+
+    /* an internal redirect has cleared it, and the body filter looks there */
+    ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
 
     ctx->conf = conf;
     ctx->up = conf->upstream;

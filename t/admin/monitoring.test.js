@@ -1,8 +1,18 @@
 // The example dashboard, the example alerts and docs/metrics.md, against a real scrape.
 import fs from 'node:fs';
 import { adminEdges } from '../lib/admin.js';
-import { assert, eventually, initialize, repoPath, shared, test, waitFor } from '../lib/harness.js';
-import { Prometheus, promtool, scrape } from '../lib/prometheus.js';
+import {
+  assert,
+  eventually,
+  initialize,
+  repoPath,
+  request,
+  rpc,
+  shared,
+  test,
+  waitFor,
+} from '../lib/harness.js';
+import { METRICS, Prometheus, promtool, scrape } from '../lib/prometheus.js';
 
 const read = (file) => fs.readFileSync(repoPath(file), 'utf8');
 const matches = (text, pattern) => [...text.matchAll(pattern)].map((match) => match.slice(1));
@@ -96,11 +106,33 @@ test('in a real Prometheus, a loaded edge gives every panel its data', async (la
   );
 });
 
+test('in a real Prometheus, an outage of authentication and of scrapes raises alerts', async (lab) => {
+  const server = `${METRICS} location = /auth { return 502; }`;
+  const edge = await lab.edge({
+    servers: ['127.0.0.1:1'],
+    server,
+    location: 'auth_request /auth;',
+  });
+  const prometheus = await lab.start(Prometheus, 'prometheus', { edges: [edge] });
+  const fires = async (alert) => (await prometheus.firing()).includes(alert);
+
+  await waitFor(
+    () => request(edge, { body: rpc('ping') }).then(() => fires('McpCallsFailing')),
+    'failing calls',
+    60_000,
+  );
+  assert.equal(await fires('McpScrapesFailing'), false);
+  await edge.reload({ server: 'location = /metrics { return 404; }' });
+  await waitFor(() => fires('McpScrapesFailing'), 'failing scrapes', 60_000);
+});
+
 test('a healthy edge raises no alert, and each fault raises its own', async (lab) => {
-  const { samples } = await scraped();
+  const target = { job: 'edges', instance: 'edge' };
+  const samples = [...(await scraped()).samples, { name: 'up', labels: {}, value: 1 }];
   const rising = '0+60x40';
   const faults = {
-    none: {},
+    none: { '"nginx_refused"': rising },
+    McpScrapesFailing: { 'up{job': '1x5 0x34', zone_capacity_bytes: '999999999x5 stale' },
     McpStoreDown: { 'store_up{': '0x40' },
     McpStoreSlow: {
       'store_latency_seconds_bucket{upstream="workers",le="+Inf"': '1000000+1000000x40',
@@ -119,7 +151,9 @@ test('a healthy edge raises no alert, and each fault raises its own', async (lab
   const tests = Object.entries(faults).map(([alert, changes]) => ({
     interval: '1m',
     input_series: samples.map(({ name, labels, value }) => {
-      const pairs = Object.entries(labels).map(([label, text]) => `${label}="${text}"`);
+      const pairs = Object.entries({ ...labels, ...target }).map(
+        ([label, text]) => `${label}="${text}"`,
+      );
       const series = `${name}{${pairs}}`;
       const change = Object.keys(changes).find((part) => series.includes(part));
       return { series, values: changes[change] ?? `${value}+0x40` };
