@@ -1,6 +1,7 @@
 /* Directives of the http and upstream contexts, and how they are inherited. */
 
 #include "conf/directives.h"
+#include "proxy/classify.h"
 #include "redis/redis.h"
 #include "conf/params.h"
 #include "protocol/session_lost.h"
@@ -77,8 +78,8 @@ ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *conf, ngx_mcp_srv_conf_t *prev)
     ngx_conf_merge_value(conf->ignore_streams, prev->ignore_streams, 0);
     ngx_conf_merge_value(conf->recover, prev->recover, 0);
     ngx_conf_merge_msec_value(conf->keep, prev->keep, NGX_MCP_DEFAULT_KEEP);
-    ngx_conf_merge_value(conf->tasks, prev->tasks, 0);
-    ngx_conf_merge_value(conf->request_state, prev->request_state, 0);
+    ngx_conf_merge_value(conf->tasks, prev->tasks, NGX_MCP_TASKS_IMPLIED);
+    ngx_conf_merge_value(conf->request_state, prev->request_state, 1);
     ngx_conf_merge_uint_value(conf->ignore_foreign, prev->ignore_foreign, 0);
 
     ngx_conf_merge_uint_value(conf->sessions_per_server,

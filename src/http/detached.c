@@ -354,6 +354,13 @@ ngx_mcp_detached_next(ngx_mcp_detached_t *dr, ngx_mcp_sse_event_t *event)
 {
     ngx_int_t rc = ngx_mcp_reader_next(&dr->reader, event);
 
+    if (rc == NGX_AGAIN && dr->complete && dr->reader.queue == NULL
+        && ngx_mcp_reader_end(&dr->reader) == NGX_OK)
+    {
+        ngx_mcp_debug_log(dr->route->up->log, "ends the stream's last event");
+        rc = ngx_mcp_reader_next(&dr->reader, event);
+    }
+
     /* in the next turn of the event loop, so that a flood cannot hold it up */
 
     if (rc == NGX_AGAIN && dr->reader.queue) {

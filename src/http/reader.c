@@ -1,4 +1,5 @@
 #include "http/reader.h"
+#include "protocol/json.h"
 
 ngx_int_t
 ngx_mcp_reader_queue(ngx_mcp_reader_t *reader, ngx_pool_t *pool,
@@ -94,7 +95,7 @@ read_fields(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
 ngx_int_t
 ngx_mcp_reader_next(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
 {
-    u_char    *end = NULL;
+    u_char    *p, *end = NULL;
     ngx_str_t *bytes = &reader->taken.bytes;
 
     if (reader->scanned < bytes->len) {
@@ -119,7 +120,49 @@ ngx_mcp_reader_next(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
     reader->oversize = event->more;
     reader->start = reader->scanned;
 
-    return event->piece ? NGX_OK : read_fields(reader, event);
+    if (!event->piece) {
+        return read_fields(reader, event);
+    }
+
+    for (p = bytes->data + reader->start; p > event->bytes.data; p--) {
+        if (p[-1] > ' ') {
+            reader->tail = p[-1];
+            break;
+        }
+    }
+
+    return NGX_OK;
+}
+
+void
+ngx_mcp_reader_put_back(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
+{
+    reader->start -= event->bytes.len;
+    reader->scanned = reader->start;
+    reader->oversize = 0;
+    ngx_memzero(&reader->scanner, sizeof(ngx_mcp_sse_scanner_t));
+}
+
+ngx_int_t
+ngx_mcp_reader_end(ngx_mcp_reader_t *reader)
+{
+    ngx_mcp_sse_event_t event = {.bytes = ngx_mcp_reader_rest(reader)};
+
+    if (read_fields(reader, &event) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    /* an event in pieces has left, so its last byte is all there is to go by */
+
+    if (reader->oversize ? reader->tail != '}'
+                         : !ngx_mcp_json_framed(&event.fields.data))
+    {
+        return NGX_DECLINED;
+    }
+
+    return ngx_mcp_buffer_append(
+        &reader->taken, (u_char *) "\n\n",
+        reader->scanner.in_line || reader->scanner.after_cr ? 2 : 1);
 }
 
 void

@@ -18,7 +18,8 @@ typedef struct {
     size_t                limit;    /* a longer event comes in pieces */
     ngx_mcp_sse_scanner_t scanner;  /* the state at "scanned" */
     ngx_mcp_buffer_t      joined;   /* the data of an event with many lines */
-    ngx_flag_t            oversize; /* in the midst of such an event */
+    ngx_flag_t            oversize; /* in the midst of an event in pieces */
+    u_char                tail;     /* its last byte so far but white space */
 } ngx_mcp_reader_t;
 
 /* Valid until the reader is used again. */
@@ -37,6 +38,17 @@ ngx_int_t ngx_mcp_reader_take(ngx_mcp_reader_t *reader, ngx_pool_t *pool);
 /* NGX_OK, NGX_AGAIN if no whole event has been taken, or NGX_ERROR. */
 ngx_int_t ngx_mcp_reader_next(ngx_mcp_reader_t    *reader,
                               ngx_mcp_sse_event_t *event);
+
+/* Takes back the first piece of an event, which is to come under a new limit.
+ */
+void ngx_mcp_reader_put_back(ngx_mcp_reader_t    *reader,
+                             ngx_mcp_sse_event_t *event);
+
+/*
+ * After a stream's proper end and its last whole event: ends a message that
+ * lacks only its blank line. NGX_OK if there is now one more event.
+ */
+ngx_int_t ngx_mcp_reader_end(ngx_mcp_reader_t *reader);
 
 /* What has been taken and not handed out. */
 ngx_str_t ngx_mcp_reader_rest(ngx_mcp_reader_t *reader);

@@ -1,7 +1,6 @@
 #include "proxy/call.h"
 #include "proxy/meter.h"
 #include "proxy/queue.h"
-#include "proxy/request_state.h"
 #include "proxy/response.h"
 #include "proxy/task.h"
 #include "session/lifecycle.h"
@@ -27,8 +26,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     }
 
     if ((id && ngx_mcp_request_set_id(ctx, id) != NGX_OK)
-        || ((routed || ctx->meter || ctx->up->conf->tasks
-             || ngx_mcp_state_applies(ctx))
+        || ((routed || ctx->meter || ngx_mcp_response_may_pin(ctx))
             && ngx_mcp_request_uncompressed(r) != NGX_OK))
     {
         ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
@@ -47,6 +45,12 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     r->read_event_handler = ngx_http_block_reading;
 
     rc = ctx->handler(r);
+
+    /* the backend's request is made by now, unless a cache holds it up */
+
+    if (r->upstream && r->upstream->request_bufs) {
+        ngx_mcp_request_reset_id(ctx);
+    }
 
     /* if its client leaves, the backend's id is still needed, to delete it */
 

@@ -12,8 +12,7 @@
     (ngx_mcp_unlikely((ctx)->up->mode == NGX_MCP_MODE_SHARED) && !(ctx)->legacy)
 
 /* Tasks have owners, so no request may name one unseen. */
-#define guards_tasks(ctx)                                                      \
-    (ngx_mcp_unlikely((ctx)->up->conf->tasks) && (ctx)->up->owned)
+#define guards_tasks(ctx) ((ctx)->up->conf->tasks && (ctx)->up->owned)
 
 #if (NGX_DEBUG)
 static const char *const kind_names[] = {
@@ -199,18 +198,34 @@ is_about_task(ngx_mcp_ctx_t *ctx)
            || ngx_mcp_message_is_task(&ctx->method);
 }
 
-/* The module sends these again, or lets them in, because of their method. */
+/* The module may send these again, because of their method. */
 static ngx_mcp_hot ngx_flag_t
-relies_on_method(ngx_mcp_ctx_t *ctx)
+is_repeatable(ngx_mcp_ctx_t *ctx)
 {
     if (ngx_mcp_unlikely(ctx->kind == NGX_MCP_KIND_INITIALIZE)) {
-        return ctx->conf->require_session
-               || (ctx->up->conf->recover
-                   && ctx->r->headers_in.content_length_n
-                          <= (off_t) NGX_MCP_MAX_STORED_BODY);
+        return ctx->up->conf->recover
+               && ctx->r->headers_in.content_length_n
+                      <= (off_t) NGX_MCP_MAX_STORED_BODY;
     }
 
     return ctx->kind == NGX_MCP_KIND_LISTEN;
+}
+
+/* Whether the guard of tasks reads it. It spares what is another API's. */
+static ngx_flag_t
+may_name_task(ngx_mcp_ctx_t *ctx)
+{
+    ngx_http_request_t *r = ctx->r;
+
+    return may_be_json(ctx)
+           && (ctx->up->conf->tasks != NGX_MCP_TASKS_IMPLIED
+               || ngx_mcp_in_session(ctx)
+               || ngx_mcp_request_header(r, "MCP-Protocol-Version", NULL)
+               || ngx_mcp_request_header(r, "Mcp-Method", NULL)
+               || mentions(ngx_mcp_request_header(r, "Accept", NULL),
+                           "text/event-stream")
+               || ngx_mcp_json_mentions(&ctx->body, "taskid")
+               || ngx_mcp_json_mentions(&ctx->body, "tasks/"));
 }
 
 /* Whether the tasks that it names are to be looked up. */
@@ -218,12 +233,60 @@ static ngx_flag_t
 needs_tasks(ngx_mcp_ctx_t *ctx)
 {
     if (guards_tasks(ctx)) {
-        return may_be_json(ctx) || is_about_task(ctx);
+        return may_name_task(ctx) || is_about_task(ctx);
     }
 
-    return ngx_mcp_unlikely(ctx->up->conf->tasks)
+    return ctx->up->conf->tasks
            && (ctx->kind == NGX_MCP_KIND_LISTEN
-               || (ctx->kind == NGX_MCP_KIND_PLAIN && is_about_task(ctx)));
+               || (ctx->kind == NGX_MCP_KIND_PLAIN
+                   && ngx_mcp_message_is_task(&ctx->method)));
+}
+
+/*
+ * A request that can be read in two ways is refused only where a guard depends
+ * on it. Otherwise it is the server's to judge, and is sent only once.
+ */
+static ngx_mcp_outcome_e
+check_reading(ngx_mcp_ctx_t *ctx, ngx_mcp_reading_t *reading)
+{
+    ngx_flag_t guarded = reading->tasks && guards_tasks(ctx);
+    ngx_flag_t admitted =
+        ctx->kind == NGX_MCP_KIND_INITIALIZE && ctx->conf->require_session;
+    ngx_mcp_outcome_e refusal;
+
+    if (!reading->tasks && !admitted && !is_repeatable(ctx)) {
+        return 0;
+    }
+
+    refusal = read_body(ctx, reading);
+
+    if (refusal == NGX_MCP_EDGE_FAILED || (refusal && (guarded || admitted))) {
+        return refusal;
+    }
+
+    if (refusal) {
+        ctx->refusal = NULL;
+        ctx->ambiguous = 1;
+
+    } else {
+        ctx->method = reading->method;
+
+        if (admitted || (guarded && is_about_task(ctx))) {
+            return check_mirrors(ctx, reading);
+        }
+    }
+
+    /* a replay has no mirrored headers, but a listen is sent again with them */
+
+    if (ctx->kind == NGX_MCP_KIND_LISTEN
+        && (refusal || check_mirrors(ctx, reading)))
+    {
+        ngx_mcp_debug(ctx, "takes an ambiguous listen for a call");
+        ctx->kind = NGX_MCP_KIND_PLAIN;
+        ctx->rpc = 1;
+    }
+
+    return 0;
 }
 
 static ngx_mcp_outcome_e
@@ -250,22 +313,13 @@ check_post(ngx_mcp_ctx_t *ctx)
         reading.remapped = 1;
         refusal = check_strictly(ctx, &reading);
 
-    } else if (ngx_mcp_unlikely(reading.tasks || relies_on_method(ctx))) {
-        refusal = read_body(ctx, &reading);
-
-        if (!refusal) {
-            ctx->method = reading.method;
-
-            if (relies_on_method(ctx) || is_about_task(ctx)) {
-                refusal = check_mirrors(ctx, &reading);
-            }
-        }
-
     } else {
-        return 0;
+        refusal = check_reading(ctx, &reading);
     }
 
-    ctx->tasks = tasks && tasks->ids.nelts ? tasks : NULL;
+    if (tasks && tasks->ids.nelts && !ctx->ambiguous) {
+        ctx->tasks = tasks;
+    }
 
     return refusal;
 }
@@ -287,7 +341,8 @@ ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx)
 static ngx_mcp_outcome_e
 check_other(ngx_mcp_ctx_t *ctx)
 {
-    if ((ctx->conf->inspect || is_shared(ctx) || guards_tasks(ctx))
+    if ((ctx->conf->inspect || is_shared(ctx)
+         || (guards_tasks(ctx) && may_name_task(ctx)))
         && may_be_message(ctx))
     {
         return unclassifiable(
@@ -444,6 +499,7 @@ ngx_mcp_classify(ngx_mcp_ctx_t *ctx)
     ngx_mcp_outcome_e refusal = find_kind(ctx);
 
     ctx->tasks = NULL;
+    ctx->ambiguous = 0;
     ctx->rpc = ctx->kind == NGX_MCP_KIND_PLAIN && is_post(ctx) && is_rpc(ctx);
 
     /* the retries of listening streams keep a restarted server marked */
@@ -484,15 +540,29 @@ on_inspected_body(ngx_http_request_t *r)
 ngx_mcp_hot ngx_int_t
 ngx_mcp_inspect_handler(ngx_http_request_t *r)
 {
+    ngx_flag_t          inspects;
     ngx_mcp_ctx_t      *ctx;
     ngx_mcp_loc_conf_t *conf;
 
     conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
 
-    if (ngx_mcp_likely(!conf->inspect) || r != r->main
-        || r->method != NGX_HTTP_POST
+    if (r != r->main
         || ((r->error_page || r->post_action) && conf->upstream == NULL))
     {
+        return NGX_DECLINED;
+    }
+
+    inspects = conf->inspect && r->method == NGX_HTTP_POST;
+
+    if (conf->upstream == NULL && !inspects) {
+        ctx = ngx_mcp_ctx_find(r);
+
+        /* "rewrite" or try_files has led it out of the module */
+
+        if (ctx && ctx->state == NGX_MCP_REQUEST_NEW && r->err_status == 0) {
+            ctx->up = NULL;
+        }
+
         return NGX_DECLINED;
     }
 
@@ -501,12 +571,14 @@ ngx_mcp_inspect_handler(ngx_http_request_t *r)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    if (ctx->checked) {
-        return NGX_DECLINED;
+    if (ctx->state == NGX_MCP_REQUEST_NEW) {
+        ctx->conf = conf;
+        ctx->up = conf->upstream;
     }
 
-    ctx->conf = conf;
-    ctx->up = conf->upstream;
+    if (!inspects || ctx->checked) {
+        return NGX_DECLINED;
+    }
 
     return ngx_mcp_read_body_in_phase(r, on_inspected_body);
 }

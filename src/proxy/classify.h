@@ -5,6 +5,9 @@
 
 #include "http/request.h"
 
+/* mcp_tasks where it is not written: on, with a regard for other APIs. */
+#define NGX_MCP_TASKS_IMPLIED 2
+
 /*
  * Sets ctx->kind, method, id, legacy and tasks from a request whose body has
  * arrived. Returns 0, or why the request is refused.
@@ -15,8 +18,9 @@ ngx_mcp_outcome_e ngx_mcp_classify(ngx_mcp_ctx_t *ctx);
 ngx_flag_t ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx);
 
 /*
- * mcp_inspect, in the rewrite phase. It passes one valid message that
- * every server reads alike, and whose headers agree with it.
+ * In the rewrite phase, notes the request's upstream for its outcome. Under
+ * mcp_inspect, it passes one valid message that every server reads alike, and
+ * whose headers agree with it.
  */
 ngx_int_t ngx_mcp_inspect_handler(ngx_http_request_t *r);
 

@@ -2,6 +2,9 @@
  * The wrapped state is PREFIX and, sealed and in base64url: the length of the
  * server's name (one byte), the name, and the state as the server wrote it in
  * JSON. It is encrypted, so that no other owner can take the state out of it.
+ *
+ * With no secret file and no owners, other edges may exist that cannot unseal
+ * it. So the state is left out, and follows in base64url behind a ".".
  */
 
 #include "proxy/request_state.h"
@@ -13,7 +16,7 @@
 #define MEMBER "requestState"
 
 ngx_flag_t
-ngx_mcp_state_has_rounds(ngx_mcp_ctx_t *ctx)
+ngx_mcp_state_applies(ngx_mcp_ctx_t *ctx)
 {
     return ngx_mcp_is_sessionless(ctx)
            && (ngx_mcp_str_is(&ctx->method, "tools/call")
@@ -44,31 +47,49 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
     ngx_mcp_hash_t hash;
     ngx_str_t      text, sealed, encoded, context = context_of(ctx, &hash);
     ngx_str_t     *server = &ctx->route.server;
+    ngx_str_t      hidden = *state, shown = *state;
+    u_char        *p;
 
-    text.len = 1 + server->len + state->len;
+    if (ctx->up->conf->secrets || ctx->up->owned) {
+        shown.len = 0;
+    } else {
+        hidden.len = 0;
+    }
+
+    text.len = 1 + server->len + hidden.len;
     text.data = ngx_pnalloc(pool, text.len);
     if (text.data == NULL) {
         return NGX_ERROR;
     }
 
     text.data[0] = (u_char) server->len;
-    ngx_mcp_str_append(ngx_mcp_str_append(text.data + 1, server), state);
+    ngx_mcp_str_append(ngx_mcp_str_append(text.data + 1, server), &hidden);
 
     if (ngx_mcp_seal(pool, &ctx->up->keyring, &context, &text, &sealed)
         != NGX_OK) {
         return NGX_ERROR;
     }
 
-    value->data = ngx_pnalloc(
-        pool, PREFIX_LEN + 2 + ngx_base64_encoded_length(sealed.len));
+    value->data =
+        ngx_pnalloc(pool, PREFIX_LEN + 3 + ngx_base64_encoded_length(sealed.len)
+                              + ngx_base64_encoded_length(shown.len));
     if (value->data == NULL) {
         return NGX_ERROR;
     }
 
     encoded.data = ngx_cpymem(value->data, "\"" PREFIX, 1 + PREFIX_LEN);
     ngx_encode_base64url(&encoded, &sealed);
-    encoded.data[encoded.len] = '"';
-    value->len = PREFIX_LEN + 2 + encoded.len;
+    p = encoded.data + encoded.len;
+
+    if (shown.len) {
+        *p++ = '.';
+        encoded.data = p;
+        ngx_encode_base64url(&encoded, &shown);
+        p += encoded.len;
+    }
+
+    *p++ = '"';
+    value->len = p - value->data;
 
     return NGX_OK;
 }
@@ -96,6 +117,18 @@ ngx_mcp_state_wrap(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool,
                : NGX_ERROR;
 }
 
+static ngx_int_t
+decode_part(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *bytes)
+{
+    bytes->data = ngx_pnalloc(pool, ngx_base64_decoded_length(encoded->len));
+    if (bytes->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    return ngx_decode_base64url(bytes, encoded) == NGX_OK ? NGX_OK
+                                                          : NGX_DECLINED;
+}
+
 /* NGX_DECLINED if it was altered, or is another owner's or another secret's. */
 static ngx_int_t
 unseal(ngx_mcp_ctx_t *ctx, ngx_str_t *encoded, ngx_str_t *server,
@@ -105,14 +138,9 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t *encoded, ngx_str_t *server,
     ngx_mcp_hash_t hash;
     ngx_str_t      text, sealed, context = context_of(ctx, &hash);
 
-    sealed.data =
-        ngx_pnalloc(ctx->pool, ngx_base64_decoded_length(encoded->len));
-    if (sealed.data == NULL) {
-        return NGX_ERROR;
-    }
-
-    if (ngx_decode_base64url(&sealed, encoded) != NGX_OK) {
-        return NGX_DECLINED;
+    rc = decode_part(ctx->pool, encoded, &sealed);
+    if (rc != NGX_OK) {
+        return rc;
     }
 
     rc = ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &context, &sealed, &text);
@@ -126,6 +154,38 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t *encoded, ngx_str_t *server,
     return rc;
 }
 
+/* The same for either form. "server" is empty if only the state can be read. */
+static ngx_int_t
+unpack(ngx_mcp_ctx_t *ctx, ngx_str_t text, ngx_str_t *server, ngx_str_t *state)
+{
+    ngx_int_t rc;
+    ngx_str_t shown;
+    u_char   *dot = memchr(text.data, '.', text.len);
+
+    ngx_str_set(server, "");
+
+    if (dot == NULL) {
+        return unseal(ctx, &text, server, state);
+    }
+
+    shown = (ngx_str_t){text.data + text.len - dot - 1, dot + 1};
+    text.len = dot - text.data;
+
+    if (unseal(ctx, &text, server, state) == NGX_ERROR) {
+        return NGX_ERROR;
+    }
+
+    rc = decode_part(ctx->pool, &shown, state);
+
+    /* anything but one string would alter a body that the guards have read */
+
+    if (rc == NGX_OK && (!ngx_mcp_json_scalar(state) || *state->data != '"')) {
+        return NGX_DECLINED;
+    }
+
+    return rc;
+}
+
 ngx_mcp_outcome_e
 ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
 {
@@ -133,7 +193,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     ngx_str_t text, server, changed, *body = ngx_mcp_request_body(ctx);
     ngx_mcp_json_edit_t edit;
 
-    /* a state from before the directive was set passes as it is */
+    /* a state that is not wrapped passes as it is */
 
     if (!ngx_mcp_state_mentioned(body)
         || ngx_mcp_json_find(body, "params." MEMBER, &edit.span) != NGX_OK
@@ -147,7 +207,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     text.data += PREFIX_LEN;
     text.len -= PREFIX_LEN;
 
-    rc = unseal(ctx, &text, &server, &edit.with);
+    rc = unpack(ctx, text, &server, &edit.with);
 
     if (rc == NGX_DECLINED) {
         return NGX_MCP_STATE_FOREIGN;

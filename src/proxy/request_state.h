@@ -9,11 +9,11 @@
 #include "http/request.h"
 
 /* Whether the request may carry a state, and its result may issue one. */
-#define ngx_mcp_state_applies(ctx)                                             \
-    (ngx_mcp_unlikely((ctx)->up->conf->request_state)                          \
-     && ngx_mcp_state_has_rounds(ctx))
+ngx_flag_t ngx_mcp_state_applies(ngx_mcp_ctx_t *ctx);
 
-ngx_flag_t ngx_mcp_state_has_rounds(ngx_mcp_ctx_t *ctx);
+/* The setting is about results only: a wrapped state is always unwrapped. */
+#define ngx_mcp_state_wraps(ctx)                                               \
+    ((ctx)->up->conf->request_state && ngx_mcp_state_applies(ctx))
 
 /* False if the message has no state. It is much quicker than looking for one.
  */

@@ -22,6 +22,9 @@
 /* Up to this size, a backend that dies in mid-response leaves a clean error. */
 #define MAX_BUFFERED ((size_t) 256 * 1024)
 
+/* Of a larger result, this much shows whether it has a task or a state. */
+#define HEAD_LEN 4096
+
 #define MAX_ADMISSIONS 4
 #define MAX_INITIALIZES 3
 
@@ -69,8 +72,38 @@ ngx_mcp_server_message(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
 static ngx_flag_t
 reads_result(ngx_mcp_ctx_t *ctx)
 {
-    return ctx->response.creating || ctx->shared || ngx_mcp_restore_wants(ctx)
-           || ngx_mcp_task_may_begin(ctx);
+    return ctx->response.creating || ctx->shared || ngx_mcp_restore_wants(ctx);
+}
+
+ngx_flag_t
+ngx_mcp_response_may_pin(ngx_mcp_ctx_t *ctx)
+{
+    return ngx_mcp_task_may_begin(ctx) || ngx_mcp_state_wraps(ctx);
+}
+
+/* Whether a message, or its head, is a result with a task or a state. */
+static ngx_flag_t
+pins(const ngx_str_t *head)
+{
+    static const char *const result[] = {"result", NULL};
+    static const char *const names[] = {"taskId", "task", "requestState",
+                                        "inputRequests", NULL};
+
+    ngx_str_t object, rest;
+
+    return ngx_mcp_json_seek(head, result, &object) != NGX_DECLINED
+           && ngx_mcp_json_seek(&object, names, &rest) != NGX_DECLINED;
+}
+
+/*
+ * Whether a large message is to be read whole, for that. "head" is NULL if it
+ * tells nothing. The task of a poll is pinned already.
+ */
+static ngx_flag_t
+is_worth_holding(ngx_mcp_ctx_t *ctx, const ngx_str_t *head)
+{
+    return ctx->kind != NGX_MCP_KIND_TASK && ngx_mcp_response_may_pin(ctx)
+           && ngx_mcp_is_success(ctx->r) && (head == NULL || pins(head));
 }
 
 /* Whether its body may say that the session is lost. */
@@ -96,6 +129,15 @@ arrived_body(ngx_http_request_t *r)
                : (ngx_str_t) ngx_null_string;
 }
 
+static ngx_flag_t
+is_compressed(ngx_http_request_t *r)
+{
+    ngx_table_elt_t *h =
+        ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
+
+    return h && !ngx_mcp_str_is(&h->value, "identity");
+}
+
 static size_t
 buffer_limit(ngx_mcp_ctx_t *ctx)
 {
@@ -108,25 +150,30 @@ buffer_limit(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_MAX_MESSAGE;
     }
 
-    /* FastCGI's records may cut a word in two */
-
-    if (ngx_mcp_state_applies(ctx) && ngx_mcp_is_success(r)
-        && (body.data == NULL || r->upstream->schema.data[0] == 'f'
-            || ngx_mcp_state_mentioned(&body)))
-    {
-        return NGX_MCP_MAX_MESSAGE;
-    }
-
     if (may_be_lost(ctx)) {
         return ngx_mcp_is_success(r) ? MAX_BUFFERED : NGX_MCP_MAX_ERROR_BODY;
     }
 
-    /* what has arrived whole needs no buffering; compressed data bears none */
+    /* compressed data cannot be read, and bears no buffering */
+
+    if (ngx_mcp_is_success(r) && ngx_mcp_response_may_pin(ctx)
+        && !is_compressed(r)) {
+        if (r->headers_out.content_length_n > (off_t) MAX_BUFFERED) {
+            return HEAD_LEN;
+        }
+
+        /* FastCGI's records may cut a name in two */
+
+        if (body.data == NULL || r->upstream->schema.data[0] == 'f'
+            || pins(&body)) {
+            return MAX_BUFFERED;
+        }
+    }
+
+    /* what has arrived whole needs no buffering */
 
     if (body.data || !ngx_mcp_is_watched(ctx)
-        || r->headers_out.status != NGX_HTTP_OK
-        || ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding",
-                               NULL)
+        || r->headers_out.status != NGX_HTTP_OK || is_compressed(r)
         || r->method != NGX_HTTP_POST
         || r->headers_out.content_length_n > (off_t) MAX_BUFFERED)
     {
@@ -433,9 +480,7 @@ on_doubt_timeout(ngx_mcp_ctx_t *ctx)
 static void
 begin_events(ngx_mcp_ctx_t *ctx)
 {
-    ctx->reader->limit = reads_result(ctx) || ngx_mcp_state_applies(ctx)
-                             ? NGX_MCP_MAX_MESSAGE
-                             : MAX_BUFFERED;
+    ctx->reader->limit = reads_result(ctx) ? NGX_MCP_MAX_MESSAGE : MAX_BUFFERED;
 
     ngx_mcp_writer_stream(ctx->writer, ctx->conf->heartbeat);
 
@@ -537,7 +582,7 @@ static ngx_flag_t
 rewrites(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
 {
     return ctx->shared
-           || (ngx_mcp_state_applies(ctx) && ngx_mcp_state_mentioned(message));
+           || (ngx_mcp_state_wraps(ctx) && ngx_mcp_state_mentioned(message));
 }
 
 /* NGX_DECLINED if the message stays as it is. */
@@ -756,6 +801,12 @@ overflow(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t head = ngx_mcp_reader_rest(ctx->reader);
 
+    if (head.len <= NGX_MCP_MAX_MESSAGE && is_worth_holding(ctx, &head)) {
+        ngx_mcp_debug(ctx, "holds a large result, for its task or state");
+        ctx->response.buffer_limit = NGX_MCP_MAX_MESSAGE;
+        return NGX_OK;
+    }
+
     if (discard_if_lost(ctx, &head)) {
         return NGX_OK;
     }
@@ -867,6 +918,9 @@ start_over(ngx_mcp_ctx_t *ctx)
     } else if (ctx->kind == NGX_MCP_KIND_CALL) {
         ngx_mcp_failover_or_fail(ctx, failure);
 
+    } else if (ctx->kind == NGX_MCP_KIND_TASK) {
+        ngx_mcp_task_failed(ctx, failure);
+
     } else {
         ngx_mcp_sessionless_failed(ctx, failure);
     }
@@ -941,6 +995,7 @@ header_filter(ngx_http_request_t *r)
 
     ctx->response.keepalive = r->keepalive;
 
+    ngx_mcp_request_reset_id(ctx);
     ngx_mcp_use_prefetch(ctx->up, &ctx->use);
 
     ngx_mcp_set_state(ctx, read_header(ctx));
@@ -972,6 +1027,22 @@ is_delayed(ngx_mcp_ctx_t *ctx)
     return !ctx->response.header_sent || ctx->response.storing;
 }
 
+/* Whether a piece begins an event that is to be read whole after all. */
+static ngx_flag_t
+holds_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *piece)
+{
+    ngx_mcp_sse_fields_t fields;
+
+    if (ctx->writer->mid_event || ctx->reader->limit == NGX_MCP_MAX_MESSAGE) {
+        return 0;
+    }
+
+    ngx_mcp_sse_parse(&piece->bytes, &fields);
+
+    /* several lines cannot be read before they are joined */
+    return is_worth_holding(ctx, fields.data_lines > 1 ? NULL : &fields.data);
+}
+
 static ngx_int_t
 relay_taken(ngx_mcp_ctx_t *ctx)
 {
@@ -981,8 +1052,21 @@ relay_taken(ngx_mcp_ctx_t *ctx)
     while (ctx->state == NGX_MCP_REQUEST_RELAYING) {
         rc = ngx_mcp_reader_next(ctx->reader, &event);
 
-        if (rc == NGX_OK) {
+        if (rc == NGX_OK && event.piece && holds_event(ctx, &event)) {
+            ngx_mcp_debug(ctx, "holds a large event, for its task or state");
+            ngx_mcp_reader_put_back(ctx->reader, &event);
+            ctx->reader->limit = NGX_MCP_MAX_MESSAGE;
+
+        } else if (rc == NGX_OK) {
             rc = relay_event(ctx, &event);
+
+        } else if (rc == NGX_AGAIN && ctx->response.ended
+                   && !ctx->response.broken && ngx_mcp_is_watched(ctx)
+                   && ngx_mcp_reader_end(ctx->reader) == NGX_OK)
+        {
+            /* a client drops an event that lacks its blank line */
+            ngx_mcp_debug(ctx, "ends the stream's last event");
+            rc = NGX_OK;
         }
 
         if (rc != NGX_OK) {

@@ -20,4 +20,8 @@ void ngx_mcp_filter_resume(ngx_mcp_ctx_t *ctx);
 ngx_mcp_rpc_kind_e ngx_mcp_server_message(ngx_mcp_ctx_t   *ctx,
                                           const ngx_str_t *message);
 
+/* Whether the request's result may bring a task, its TTL, or a state to wrap.
+ */
+ngx_flag_t ngx_mcp_response_may_pin(ngx_mcp_ctx_t *ctx);
+
 #endif

@@ -25,9 +25,10 @@ async function checkRounds(edges, command) {
       ({ text }) => text,
       () => 'failed',
     );
+  await Promise.all(edges.map((edge) => edge.reload({ upstream: 'mcp_request_state off;' })));
   await waitFor(async () => (await elicit()) === 'failed', 'a retry to miss its server', PATIENCE);
 
-  await Promise.all(edges.map((edge) => edge.reload({ upstream: 'mcp_request_state on;' })));
+  await Promise.all(edges.map((edge) => edge.reload({ upstream: '' })));
   assert.deepEqual(await times(100, elicit, 4), Array(100).fill('yes'));
 }
 
@@ -74,6 +75,18 @@ async function checkOutage(lab, edges, servers) {
   };
   await waitFor(fires, 'McpCallsFailing', PATIENCE);
 }
+
+test('Python SDK 2 elicits on two replicas with no setting', async (lab) => {
+  const edge = await lab.edge({ servers: await start(lab, 'python2', 2) });
+  const client = await lab.start(PeerClient, 'client', { peer: 'python2' });
+  const command = (fields) => client.command({ name: 'a', ...fields }, PATIENCE);
+  await command({ op: 'connect', url: `http://${edge.address}/mcp`, transport: 'sessionless' });
+
+  for (let i = 0; i < 4; i++) {
+    assert.equal((await command({ op: 'call', tool: 'elicit' })).text, 'yes');
+  }
+  await client.kill(); // its listen would keep nginx from exiting
+});
 
 for (const peer of ['python2', 'typescript2', 'go-sdk']) {
   test(`rounds, a deploy, keys and an outage: ${peer}`, { timeout: 600_000 }, async (lab) => {

@@ -49,38 +49,43 @@ for (const [name, pool] of Object.entries(pools)) {
   });
 }
 
-test('a request with no session and its answer pass untouched', async (lab) => {
-  const server = await lab.scripted();
-  const options = { servers: [server], pass: proxyPass().replace('$http_host', 'mcp.example') };
-  const [plain, edge] = await Promise.all([
-    lab.edge({ ...options, plain: true }),
-    lab.edge(options),
-  ]);
-  const headers = {
-    'mcp-protocol-version': '2026-07-28',
-    'mcp-method': 'tools/call',
-    'mcp-name': 'echo',
-    'mcp-param-region': 'eu',
-    'accept-encoding': 'gzip',
-    'x-request-tag': undefined,
-  };
-  const body = ` ${JSON.stringify(rpc('tools/call', { name: 'echo' }), null, 1)}\n`;
+for (const [name, upstream] of [
+  ['tools/list', ''],
+  ['tools/call', 'mcp_tasks off; mcp_request_state off;'],
+]) {
+  test(`${name} with no session and its answer pass untouched (${upstream})`, async (lab) => {
+    const server = await lab.scripted();
+    const options = { servers: [server], pass: proxyPass().replace('$http_host', 'mcp.example') };
+    const [plain, edge] = await Promise.all([
+      lab.edge({ ...options, plain: true }),
+      lab.edge({ ...options, upstream }),
+    ]);
+    const headers = {
+      'mcp-protocol-version': '2026-07-28',
+      'mcp-method': name,
+      'mcp-name': 'echo',
+      'mcp-param-region': 'eu',
+      'accept-encoding': 'gzip',
+      'x-request-tag': undefined,
+    };
+    const body = ` ${JSON.stringify(rpc(name, { name: 'echo' }), null, 1)}\n`;
 
-  const observe = async (via, sent) => {
-    const answer = await request(via, { ...sent, headers, path: '/mcp?a=%20' });
-    const { method, url, req, body: received } = server.requests.at(-1);
-    const answered = { ...answer.headers, date: undefined };
-    return [method, url, req.rawHeaders, received, answer.status, answered, answer.text];
-  };
-  for (const status of [200, 400, 404, 500]) {
-    server.handler = (exchange) => exchange.reply(status, 'Session not found', { 'X-Own': '1' });
-    for (const sent of [{ body }, { method: 'OPTIONS' }, { method: 'DELETE' }]) {
-      assert.deepEqual(await observe(edge, sent), await observe(plain, sent));
+    const observe = async (via, sent) => {
+      const answer = await request(via, { ...sent, headers, path: '/mcp?a=%20' });
+      const { method, url, req, body: received } = server.requests.at(-1);
+      const answered = { ...answer.headers, date: undefined };
+      return [method, url, req.rawHeaders, received, answer.status, answered, answer.text];
+    };
+    for (const status of [200, 400, 404, 500]) {
+      server.handler = (exchange) => exchange.reply(status, 'Session not found', { 'X-Own': '1' });
+      for (const sent of [{ body }, { method: 'OPTIONS' }, { method: 'DELETE' }]) {
+        assert.deepEqual(await observe(edge, sent), await observe(plain, sent));
+      }
     }
-  }
-  const entry = await edge.logged({ status: 200 });
-  assert.deepEqual([entry.mcp_outcome, entry.mcp_session], ['passed', '']);
-});
+    const entry = await edge.logged({ status: 200 });
+    assert.deepEqual([entry.mcp_outcome, entry.mcp_session], ['passed', '']);
+  });
+}
 
 test('"mcp off" leaves session headers alone', async (lab) => {
   const server = await lab.scripted();

@@ -112,22 +112,69 @@ test('a session id beside a legacy route is refused', async (lab) => {
   await assertRefusal(answer, 400, 'duplicate_header');
 });
 
-test('a call that poses as a request which the module repeats is not sent', async (lab) => {
+/** Requests that a server could take for a call, or for `method`. */
+function posing(method) {
+  const call = JSON.stringify(toolCall('pay')).slice(1);
+  return [call, call.replace('"method"', '"METHOD"'), `"id":0}{${call}`].map((rest) => ({
+    body: `{"method":"${method}",${rest}`,
+  }));
+}
+
+const STALE = { 'mcp-method': 'tools/call' };
+
+test('a call that poses as a listen is sent once, as a call', async (lab) => {
   const server = await lab.scripted((exchange) => {
     exchange.stream();
+    exchange.event(notification('notifications/subscriptions/acknowledged'));
     exchange.res.end();
   });
-  const edge = await lab.edge({ servers: [server], upstream: 'mcp_recover on;' });
-  const call = JSON.stringify(toolCall('pay')).slice(1);
+  const edge = await lab.edge({ servers: [server] });
+  const method = 'subscriptions/listen';
+  const requests = [...posing(method), { body: rpc(method, {}), headers: STALE }];
 
-  for (const method of ['subscriptions/listen', 'initialize']) {
-    for (const rest of [call, call.replace('"method"', '"METHOD"'), `"id":0}{${call}`]) {
-      const answer = await request(edge, { body: `{"method":"${method}",${rest}` });
-      await assertRefusal(answer, 400, 'unclassifiable');
-    }
-    const mirrored = { body: rpc(method, {}), headers: { 'mcp-method': 'tools/call' } };
-    await assertRefusal(await request(edge, mirrored), 400, 'header_mismatch');
+  for (const options of requests) {
+    await assertOutcome(await request(edge, options), 'server_failed');
   }
+  assert.equal(server.requests.length, requests.length);
+});
+
+test('a call that poses as an initialize passes, and is never replayed', async (lab) => {
+  const server = await lab.scripted((exchange) =>
+    exchange.session
+      ? exchange.reply(404, 'Session not found')
+      : exchange.reply(200, { jsonrpc: '2.0', id: 0, result: {} }, { 'Mcp-Session-Id': 'one' }),
+  );
+  const edge = await lab.edge({ servers: [server], upstream: 'mcp_recover on;' });
+
+  for (const options of posing('initialize')) {
+    const answer = await request(edge, options);
+    await assertOutcome(answer, 'created');
+    const headers = { 'mcp-session-id': answer.sessionId };
+    await assertNotFound(await request(edge, { headers, body: rpc('ping') }), 'not_recoverable');
+  }
+  assert.equal(server.requests.filter(({ body }) => body.includes('pay')).length, 3);
+  await edge.waitForLog(/cannot be recovered: its initialize body could be read as another/, 3);
+});
+
+test('an initialize with a stale Mcp-Method passes, and is recovered', async (lab) => {
+  const server = await lab.typescript();
+  const edge = await lab.edge({ servers: [server], upstream: 'mcp_recover on;', keepalive: 0 });
+  const { sessionId } = await request(edge, { body: initializeRequest(), headers: STALE });
+  await server.restart();
+
+  const headers = { 'mcp-session-id': sessionId };
+  await assertOutcome(await request(edge, { headers, body: toolCall('whoami') }), 'recovered');
+});
+
+test('mcp_require_session lets no call in that poses as an initialize', async (lab) => {
+  const server = await lab.scripted();
+  const edge = await lab.edge({ servers: [server], location: 'mcp_require_session on;' });
+
+  for (const options of posing('initialize')) {
+    await assertRefusal(await request(edge, options), 400, 'unclassifiable');
+  }
+  const mirrored = { body: initializeRequest(), headers: STALE };
+  await assertRefusal(await request(edge, mirrored), 400, 'header_mismatch');
   assert.deepEqual(server.requests, []);
 });
 
