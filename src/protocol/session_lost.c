@@ -262,15 +262,19 @@ exception_is_lost(const ngx_str_t *body)
 static verdict_e
 read_code(ngx_uint_t status, const ngx_str_t *body)
 {
-    ngx_str_t code, value;
+    static const char *const id[] = {"id", NULL};
+
+    ngx_str_t  code, value;
+    ngx_flag_t has_id = ngx_mcp_json_seek(body, id, &value) != NGX_DECLINED;
 
     (void) ngx_mcp_json_find(body, "error.code", &code);
 
-    /* these may begin with a name or an argument that the client chose */
-    if (ngx_mcp_str_is(&code, "-32601")
-        || (ngx_mcp_str_is(&code, "-32602") && status != 404
-            && ngx_mcp_json_member(body, "id", &value) == NGX_OK
-            && !ngx_mcp_str_is(&value, "null")))
+    /*
+     * These may begin with a name or an argument that the client chose. An
+     * error with no id is the transport's, which has read neither.
+     */
+    if ((ngx_mcp_str_is(&code, "-32601") && (status != 404 || has_id))
+        || (ngx_mcp_str_is(&code, "-32602") && status != 404 && has_id))
     {
         return SAYS_OTHER;
     }

@@ -42,8 +42,9 @@ check_quoted(ngx_uint_t status, const ngx_str_t *text)
 
     CHECK(!lost(status, message));
     CHECK(!lost(status, error_with("{\"error\":{\"message\":", message)));
-    CHECK(!lost(status,
-                error_with("{\"error\":{\"code\":-32601,\"message\":", text)));
+    CHECK(!lost(
+        status,
+        error_with("{\"id\":1,\"error\":{\"code\":-32601,\"message\":", text)));
     CHECK(!lost(status,
                 error_with("{\"error\":{\"message\":\"No\",\"data\":", text)));
 }

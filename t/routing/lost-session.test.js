@@ -31,6 +31,8 @@ const WORDINGS = [
   [404, 'Not Found: Session not found'],
   [401, 'Unauthorized: Session not found'],
   [404, 'Invalid session'],
+  [404, error(-32601, 'Session not found')],
+  [404, { error: { code: -32601, message: 'Session not found' } }],
   [404, error(-32001, 'We have no record of that session here')],
   [404, { error: 'Session not found' }],
   [400, error(-32000, 'No active session')],
@@ -43,6 +45,7 @@ const WORDINGS = [
 const OTHER_ERRORS = [
   [404, '<html><h1>404 Not Found</h1></html>'],
   [404, error(-32601, 'Method not found')],
+  [404, { ...error(-32601, 'Session not found'), id: 1 }],
   [404, ''],
   [404, `${'x'.repeat(100_000)} Session not found`],
   [400, error(-32700, 'Parse error')],

@@ -132,7 +132,7 @@ TEST(classify_passes_other_errors)
         }
     }
 
-    CHECK(!lost(404, S("{\"error\":{\"code\":-32601,"
+    CHECK(!lost(404, S("{\"id\":1,\"error\":{\"code\":-32601,"
                        "\"message\":\"Session not found\"}}")));
     CHECK(!lost(404, S("{\"id\":\"Session not found\",\"error\":{}}")));
     CHECK(!lost(404, S("{\"error\":{\"message\":7}}")));
