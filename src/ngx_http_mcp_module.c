@@ -192,7 +192,7 @@ precontent_handler(ngx_http_request_t *r)
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    /* after X-Accel-Redirect, the session header is no longer the client's */
+    /* after X-Accel-Redirect, its session is in use and its route is spent */
 
     if (ngx_mcp_unlikely(ctx->kind != NGX_MCP_KIND_PLAIN)) {
         ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,

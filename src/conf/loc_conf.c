@@ -5,6 +5,7 @@
 
 #include "admin/admin.h"
 #include "http/local_response.h"
+#include "protocol/json.h"
 
 #define NGX_MCP_DEFAULT_HEARTBEAT (15 * NGX_MCP_SECOND)
 
@@ -258,7 +259,6 @@ ngx_mcp_set_admin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 char *
 ngx_mcp_set_error(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    u_char             *p, *last;
     ngx_str_t          *args = cf->args->elts;
     ngx_mcp_loc_conf_t *mlcf = conf;
 
@@ -266,13 +266,8 @@ ngx_mcp_set_error(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return "needs a message";
     }
 
-    for (p = args[1].data, last = p + args[1].len; p < last; /* void */) {
-        if (*p < 0x80) {
-            p++;
-
-        } else if (ngx_utf8_decode(&p, last - p) > 0x10ffff) {
-            return "needs a message in UTF-8";
-        }
+    if (ngx_mcp_utf8_mend(args[1].data, args[1].len)) {
+        return "needs a message in UTF-8";
     }
 
     mlcf->error_message = args[1];

@@ -70,7 +70,8 @@ remap_ids(ngx_mcp_ctx_t *ctx)
 
         if ((i == CANCELLED_ID
              && !ngx_mcp_str_is(&ctx->method, "notifications/cancelled"))
-            || ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK)
+            || ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK
+            || (i != CALL_ID && ngx_mcp_str_is(&found[i].span, "null")))
         {
             continue;
         }

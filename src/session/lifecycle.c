@@ -178,7 +178,10 @@ body_to_store(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
 
     body = ngx_mcp_request_body(ctx);
 
-    if (body->len && body->len <= NGX_MCP_MAX_STORED_BODY) {
+    if (ctx->ambiguous) {
+        why = "could be read as another request";
+
+    } else if (body->len && body->len <= NGX_MCP_MAX_STORED_BODY) {
         ngx_mcp_hash(&record->header.body, NGX_MCP_HASH_BODY, body, NULL);
 
         if (ngx_mcp_cache_admits_body(ctx->up, &record->header, body->len)) {
