@@ -918,9 +918,6 @@ start_over(ngx_mcp_ctx_t *ctx)
     } else if (ctx->kind == NGX_MCP_KIND_CALL) {
         ngx_mcp_failover_or_fail(ctx, failure);
 
-    } else if (ctx->kind == NGX_MCP_KIND_TASK) {
-        ngx_mcp_task_failed(ctx, failure);
-
     } else {
         ngx_mcp_sessionless_failed(ctx, failure);
     }

@@ -1,7 +1,6 @@
 #include "proxy/task.h"
 #include "proxy/request_state.h"
 #include "proxy/response.h"
-#include "proxy/sessionless.h"
 #include "protocol/message.h"
 #include "protocol/rpc.h"
 #include "session/lifecycle.h"
@@ -16,26 +15,12 @@
 #define last_task(ctx)                                                         \
     ((ngx_str_t *) (ctx)->tasks->ids.elts + (ctx)->tasks->ids.nelts - 1)
 
-/* Where tasks have no owners, a request loses no more than its route. */
-#define needs_store(ctx) ((ctx)->up->owned)
+/* Where tasks have no owners, a listen loses no more than its route. */
+#define needs_store(ctx)                                                       \
+    ((ctx)->kind != NGX_MCP_KIND_LISTEN || (ctx)->up->owned)
 
 /* In a session, a task goes where the session goes; its record is a guard. */
 #define guards_session(ctx) ((ctx)->up->conf->tasks && (ctx)->owner.len)
-
-/* With one server and no owners, a pin is of use only once there are more. */
-static ngx_flag_t
-is_worth_waiting(ngx_mcp_ctx_t *ctx)
-{
-    ngx_array_t *servers;
-
-    if (needs_store(ctx)) {
-        return 1;
-    }
-
-    servers = ngx_mcp_servers_list(ctx->up, ctx->pool, NULL);
-
-    return servers == NULL || servers->nelts != 1;
-}
 
 /* A listen goes to the server of its tasks, if they have but one. */
 static void
@@ -92,7 +77,7 @@ on_find(ngx_mcp_query_t *q)
         ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
 
     } else if (!found && q->trust == NGX_MCP_READ_MAYBE_STALE
-               && ctx->tasks->pauses++ < MAX_PAUSES && is_worth_waiting(ctx))
+               && ctx->tasks->pauses++ < MAX_PAUSES)
     {
         ngx_mcp_ctx_continue(ctx, ngx_mcp_task_look_up, LOOKUP_PAUSE);
 
@@ -140,33 +125,6 @@ ngx_mcp_task_look_up(ngx_mcp_ctx_t *ctx)
     ngx_mcp_hash(&q->record.key, NGX_MCP_HASH_TASK, last_task(ctx),
                  ctx->tasks->scoped ? &ctx->id : NULL);
     ngx_mcp_store_find(q);
-}
-
-void
-ngx_mcp_task_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    ngx_mcp_route_t *route = &ctx->route;
-
-    if (route->sent
-        || (failure != NGX_MCP_SERVER_UNREACHABLE
-            && failure != NGX_MCP_SERVER_GONE)
-        || !ngx_mcp_route_has_choice(route)
-        || ngx_mcp_ctx_affinity(ctx) == NULL)
-    {
-        ngx_mcp_sessionless_failed(ctx, failure);
-        return;
-    }
-
-    ngx_mcp_debug(ctx, "may do without its task's server");
-
-    ctx->kind = NGX_MCP_KIND_PLAIN;
-    prefer(ctx, &ctx->record.server);
-
-    if (failure == NGX_MCP_SERVER_UNREACHABLE) {
-        ngx_mcp_route_avoid(route, &route->server);
-    }
-
-    ngx_mcp_route_sessionless(ctx);
 }
 
 ngx_mcp_hot ngx_flag_t
@@ -293,12 +251,6 @@ pin(ngx_mcp_ctx_t *ctx, const ngx_str_t *result)
     ngx_mcp_record_t record;
 
     if (ctx->response.storing || !begin(ctx, result, &record)) {
-        return;
-    }
-
-    if (!is_worth_waiting(ctx)) {
-        ngx_mcp_debug(ctx, "does not wait for the store: its server is alone");
-        (void) ngx_mcp_store_put(ctx->up, &record, NULL, NULL);
         return;
     }
 

@@ -8,10 +8,6 @@
 /* Fails a request if one of ctx->tasks is foreign, or else calls "done". */
 void ngx_mcp_task_look_up(ngx_mcp_ctx_t *ctx);
 
-/* A task's server has failed it. Servers may share tasks, so another is tried.
- */
-void ngx_mcp_task_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
-
 /* Whether the request's result may begin a task, or a longer life for one. */
 ngx_flag_t ngx_mcp_task_may_begin(ngx_mcp_ctx_t *ctx);
 

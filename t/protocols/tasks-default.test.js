@@ -1,6 +1,6 @@
 // What mcp_tasks and mcp_request_state leave alone in a configuration that does not name them.
 import { gzipSync } from 'node:zlib';
-import { createTask, pollTask, scriptedTasks, sessionless, workCall } from '../lib/generations.js';
+import { createTask, scriptedTasks, sessionless, workCall } from '../lib/generations.js';
 import {
   assert,
   assertOutcome,
@@ -9,7 +9,6 @@ import {
   request,
   rpc,
   test,
-  times,
   waitFor,
 } from '../lib/harness.js';
 
@@ -123,29 +122,3 @@ for (const type of ['application/json', 'text/event-stream']) {
     server.handler = (x) => x.normal();
   });
 }
-
-for (const failure of ['open', 'closed']) {
-  test(`without owners, no poll fails for want of Redis (${failure})`, async (lab) => {
-    const redis = await lab.redis();
-    const servers = await times(2, () => scriptedTasks(lab));
-    const upstream = `mcp_store_failure ${failure};`;
-    const edges = await lab.edges(2, { servers, redis: redis.patient, upstream });
-    await redis.kill();
-    const id = await createTask(edges[0], { id: 'task' });
-
-    await assertOutcome(await pollTask(edges[0], id), 'task_routed');
-    await assertOutcome(await pollTask(edges[1], id), 'passed');
-  });
-}
-
-test("a lone server's task does not wait for Redis", async (lab) => {
-  const redis = await lab.redis();
-  const servers = [await scriptedTasks(lab)];
-  const [edge] = await lab.edges(1, { servers, redis: `${redis.url} timeout=5s` });
-
-  redis.freeze();
-  const id = await createTask(edge, { id: 'task' });
-  await assertOutcome(await pollTask(edge, id), 'task_routed');
-  assert.deepEqual(edge.errorLog(/\[(warn|error)\].*redis/i), []);
-  redis.thaw();
-});

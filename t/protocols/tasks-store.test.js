@@ -68,7 +68,7 @@ for (const [name, startEdges] of Object.entries(stores)) {
 test('Redis keeps a task for 24 hours at most, and never its id', async (lab) => {
   const redis = await lab.redis();
   const [edge] = await lab.edges(1, {
-    servers: await times(2, () => scriptedTasks(lab)),
+    servers: [await scriptedTasks(lab)],
     redis: redis.patient,
     upstream,
   });
@@ -103,10 +103,9 @@ test('the answer that creates a task waits until Redis has it', async (lab) => {
   for (const id of told) await assertOutcome(await pollTask(edges[1], id), 'task_routed');
 });
 
-test('while Redis is down, only an edge that has cached a task lets its owner in', async (lab) => {
+test('while Redis is down, only an edge that has cached a task routes it', async (lab) => {
   const redis = await lab.redis();
-  const location = 'mcp_owner ann;';
-  const edges = await lab.edges(2, { servers: await workers(), redis: redis.patient, location });
+  const edges = await lab.edges(2, { servers: await workers(), redis: redis.patient, upstream });
   const earlier = await createTask(edges[0]);
   await redis.kill();
   const later = await createTask(edges[0]);
@@ -145,13 +144,12 @@ test('after Redis is wiped, a poll waits for its task to be written back', async
   await assertOutcome(await answer, 'task_routed');
 });
 
-test('"mcp_store_failure closed" refuses even an owner\'s cached task while Redis is down', async (lab) => {
+test('"mcp_store_failure closed" refuses even a cached task while Redis is down', async (lab) => {
   const redis = await lab.redis();
   const options = {
     servers: await workers(),
     redis: redis.patient,
     upstream: `${upstream} mcp_store_failure closed;`,
-    location: 'mcp_owner ann;',
   };
   const [edge] = await lab.edges(1, options);
   const id = await createTask(edge);

@@ -26,10 +26,11 @@ import { bothStores, REDIS } from '../lib/stores.js';
 import { tasksClient } from '../lib/tasks-client.js';
 
 const MIB = 1024 * 1024;
+const upstream = 'mcp_tasks on;';
 
 const workers = shared(taskServers);
 
-const stores = bothStores((options) => options);
+const stores = bothStores((options) => ({ upstream, ...options }));
 const twoEdges = stores[REDIS];
 
 const outcomeOf = async (answer) => (await (await answer).logged()).mcp_outcome;
@@ -105,7 +106,7 @@ test('an unknown task goes to any server', async (lab) => {
 
 test('the headers and the body must name the same task', async (lab) => {
   const server = await scriptedTasks(lab);
-  const edge = await lab.edge({ servers: [server], location: 'mcp_owner $http_x_user;' });
+  const edge = await lab.edge({ servers: [server], upstream, location: 'mcp_owner $http_x_user;' });
   await createTask(edge, { id: 'anns' }, as('ann'));
 
   for (const [taskId, name] of [
@@ -130,8 +131,7 @@ test('the headers and the body must name the same task', async (lab) => {
 test('a task is learned however its answer is written', async (lab) => {
   const server = await scriptedTasks(lab);
   const normal = server.handler;
-  // With one server, a response would not wait for Redis.
-  const edges = await twoEdges(lab, { servers: [server, '127.0.0.1:1 down'] });
+  const edges = await twoEdges(lab, { servers: [server] });
   const json = { 'Content-Type': 'Application/JSON; charset=utf-8' };
   const forms = {
     spaced: (exchange, text) => exchange.reply(200, `\r\n${text}\r\n`, json),
@@ -161,7 +161,7 @@ test('a task is learned however its answer is written', async (lab) => {
 });
 
 test('a result that only mentions a task is not one', async (lab) => {
-  const edge = await lab.edge({ servers: [await scriptedTasks(lab)] });
+  const edge = await lab.edge({ servers: [await scriptedTasks(lab)], upstream });
   const nested = { resultType: 'task', taskId: 'nested' };
   await createTask(edge, { id: 'plain', resultType: 'complete', structuredContent: nested });
   for (const id of ['plain', 'nested']) await assertOutcome(await pollTask(edge, id), 'passed');
@@ -170,7 +170,7 @@ test('a result that only mentions a task is not one', async (lab) => {
 test('a result of up to 4 MiB is examined, and a larger one passes unchanged', async (lab) => {
   const server = await scriptedTasks(lab);
   const normal = server.handler;
-  const edge = await lab.edge({ servers: [server] });
+  const edge = await lab.edge({ servers: [server], upstream });
 
   for (const type of ['application/json', 'text/event-stream']) {
     for (const size of [4 * MIB, 4 * MIB + 1, 12 * MIB]) {
@@ -190,33 +190,19 @@ test('a result of up to 4 MiB is examined, and a larger one passes unchanged', a
   }
 });
 
-test('a task survives a reload, and is sought elsewhere once its server is gone', async (lab) => {
+test('a task survives a reload, and its poll fails cleanly when its server is gone', async (lab) => {
   const [doomed, other] = await times(2, () => scriptedTasks(lab));
-  const edge = await lab.edge({ servers: [doomed], keepalive: 0 });
+  const edge = await lab.edge({ servers: [doomed], upstream, keepalive: 0 });
   const sent = sessionless('tasks/get', { taskId: await createTask(edge, { id: 'task' }) });
   await edge.reload({ servers: [other, doomed] });
   await times(2, async () => assertOutcome(await request(edge, sent), 'task_routed'));
-  assert.deepEqual(other.requests, []);
 
-  await edge.reload({ servers: [`${other.address} down`, `${doomed.address} down`] });
+  await edge.reload({ servers: [other, `${doomed.address} down`] });
   await assertFailedCall(await request(edge, sent), sent.body.id, 'server_unreachable');
+  await edge.reload({ servers: [other, doomed] });
   await doomed.kill();
-  await edge.reload({ servers: [doomed] });
   await assertFailedCall(await request(edge, sent), sent.body.id, 'server_unreachable');
-
-  for (const servers of [[other, `${doomed.address} down`], [other, doomed], [other]]) {
-    await edge.reload({ servers });
-    await assertOutcome(await request(edge, sent), 'passed');
-  }
-  assert.equal(other.requests.length, 3);
-});
-
-test('a poll that its server may have had is not sent to another', async (lab) => {
-  const [first, other] = await times(2, () => scriptedTasks(lab));
-  const edge = await lab.edge({ servers: [first, `${other.address} backup`], keepalive: 0 });
-  const sent = sessionless('tasks/cancel', { taskId: await createTask(edge, { id: 'task' }) });
-  first.handler = (exchange) => exchange.drop();
-
-  await assertFailedCall(await request(edge, sent), sent.body.id, 'server_failed');
+  await edge.reload({ servers: [other] });
+  await assertFailedCall(await request(edge, sent), sent.body.id, 'server_unreachable');
   assert.deepEqual(other.requests, []);
 });
