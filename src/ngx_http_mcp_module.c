@@ -363,15 +363,16 @@ static ngx_http_module_t module_ctx = {
     ngx_mcp_merge_loc_conf    /* merge location configuration */
 };
 
-ngx_module_t ngx_http_mcp_module = {NGX_MODULE_V1,
-                                    &module_ctx,      /* module context */
-                                    ngx_mcp_commands, /* module directives */
-                                    NGX_HTTP_MODULE,  /* module type */
-                                    NULL,             /* init master */
-                                    NULL,             /* init module */
-                                    init_worker,      /* init process */
-                                    NULL,             /* init thread */
-                                    NULL,             /* exit thread */
-                                    exit_worker,      /* exit process */
-                                    NULL,             /* exit master */
-                                    NGX_MODULE_V1_PADDING};
+ngx_module_t ngx_http_mcp_module = {
+    NGX_MODULE_V1,
+    &module_ctx,                /* module context */
+    ngx_mcp_commands,           /* module directives */
+    NGX_HTTP_MODULE,            /* module type */
+    NULL,                       /* init master */
+    ngx_mcp_stream_init_module, /* init module */
+    init_worker,                /* init process */
+    NULL,                       /* init thread */
+    NULL,                       /* exit thread */
+    exit_worker,                /* exit process */
+    NULL,                       /* exit master */
+    NGX_MODULE_V1_PADDING};

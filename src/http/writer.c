@@ -9,6 +9,11 @@
     ngx_string("{\"jsonrpc\":\"2.0\",\"method\":\"notifications/" list         \
                "/list_changed\"}")
 
+/* Clients of every revision ignore it, since none has such a request. */
+#define NO_NEWS                                                                \
+    "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/cancelled\","             \
+    "\"params\":{\"requestId\":\"ngx-mcp-none\"}}"
+
 ngx_http_output_body_filter_pt ngx_mcp_next_body_filter;
 
 static ngx_int_t
@@ -43,6 +48,10 @@ ngx_mcp_writer_event(ngx_mcp_writer_t *writer, const ngx_mcp_sse_event_t *event)
     ngx_mcp_writer_bytes(writer, event->bytes.data + skip,
                          event->bytes.len - skip);
 
+    if (event->fields.id.len) {
+        writer->has_id = 1;
+    }
+
     writer->mid_event = event->more != 0;
     writer->after_cr =
         !event->more && event->bytes.data[event->bytes.len - 1] == CR;
@@ -68,17 +77,25 @@ ngx_mcp_writer_message(ngx_mcp_writer_t *writer, const ngx_str_t *json)
 void
 ngx_mcp_writer_retry(ngx_mcp_writer_t *writer, ngx_msec_t delay)
 {
-    u_char line[sizeof("retry: \n\n") + NGX_INT_T_LEN];
+    u_char     line[sizeof("retry: \n") + NGX_INT_T_LEN];
+    ngx_uint_t quirks = ngx_mcp_client_quirks(writer->r);
 
     if (writer->mid_event) {
         return;
     }
 
-    if (ngx_mcp_client_quirks(writer->r) & NGX_MCP_QUIRK_NO_RETRY) {
-        put(writer, "\n");
-    } else {
+    if (!(quirks & NGX_MCP_QUIRK_NO_RETRY)) {
         ngx_mcp_writer_bytes(writer, line,
-                             ngx_sprintf(line, "retry: %M\n\n", delay) - line);
+                             ngx_sprintf(line, "retry: %M\n", delay) - line);
+    }
+
+    /* an event that is left unfinished sets the delay, and is not parsed */
+
+    if (quirks & NGX_MCP_QUIRK_NEEDS_DATA) {
+        put(writer, "event: message\ndata: " NO_NEWS "\n\n");
+
+    } else if (!(quirks & NGX_MCP_QUIRK_OLD)) {
+        put(writer, "\n");
     }
 }
 
@@ -112,7 +129,13 @@ on_heartbeat(ngx_event_t *ev)
         return;
     }
 
-    put(writer, ": ping\n\n");
+    put(writer, ": ping\n");
+
+    /* once it has an id, Python's parser makes an event of each blank line */
+
+    if (!writer->has_id || !(ngx_mcp_client_quirks(r) & NGX_MCP_QUIRK_OLD)) {
+        put(writer, "\n");
+    }
 
     if (ngx_mcp_writer_flush(writer) == NGX_ERROR) {
         ngx_mcp_terminate(r);

@@ -21,6 +21,7 @@ typedef struct {
     unsigned            flushed:1;   /* the header has been pushed out */
     unsigned            mid_event:1; /* nothing of the module's may follow */
     unsigned            after_cr:1;  /* an LF was added to the last event */
+    unsigned            has_id:1;    /* an event had an id */
     unsigned            failed:1;    /* memory ran out; the next send fails */
 } ngx_mcp_writer_t;
 
@@ -35,7 +36,7 @@ void ngx_mcp_writer_event(ngx_mcp_writer_t          *writer,
 /* Adds an event of the module's own; "json" is one line. */
 void ngx_mcp_writer_message(ngx_mcp_writer_t *writer, const ngx_str_t *json);
 
-/* Ends an event with how long the client is to wait before it reconnects. */
+/* A stream's last bytes: how long the client is to wait until it reconnects. */
 void ngx_mcp_writer_retry(ngx_mcp_writer_t *writer, ngx_msec_t delay);
 
 /* Adds a list_changed notification for each NGX_MCP_LIST_* bit. */

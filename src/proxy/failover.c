@@ -399,7 +399,15 @@ ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover)
 
     ctx->failover = failover;
 
-    if (++ctx->failovers > MAX_FAILOVERS) {
+    /* a newer configuration may have the server, and must keep the session */
+
+    if (ngx_exiting && ctx->stream
+        && (failover == NGX_MCP_FAILOVER_MISSING
+            || failover == NGX_MCP_FAILOVER_GONE))
+    {
+        ngx_mcp_fail(ctx, NGX_MCP_STREAM_SHUTDOWN);
+
+    } else if (++ctx->failovers > MAX_FAILOVERS) {
         ngx_mcp_fail(ctx, failover == NGX_MCP_FAILOVER_UNREACHABLE
                               ? NGX_MCP_SERVER_UNREACHABLE
                               : NGX_MCP_RECOVERY_FAILED);

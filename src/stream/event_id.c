@@ -5,6 +5,7 @@
  */
 
 #include "stream/stream.h"
+#include "http/quirks.h"
 
 #define PREFIX "ngx-mcp-"
 #define HEAD_LEN (sizeof(PREFIX "l01234567") - 1)
@@ -46,6 +47,11 @@ ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream)
     u_char            head[sizeof("id: ") + HEAD_LEN], *p;
     ngx_str_t        *id = &stream->last_id.bytes;
     ngx_mcp_writer_t *writer = stream->ctx->writer;
+    ngx_uint_t        quirks = ngx_mcp_client_quirks(stream->ctx->r);
+
+    if ((quirks & NGX_MCP_QUIRK_OLD) && !(quirks & NGX_MCP_QUIRK_NEEDS_DATA)) {
+        return;
+    }
 
     p = ngx_cpymem(head, "id: ", 4);
 
@@ -60,7 +66,11 @@ ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream)
 
     ngx_mcp_writer_bytes(writer, head, p - head);
     ngx_mcp_writer_bytes(writer, id->data, id->len);
-    ngx_mcp_writer_bytes(writer, (u_char *) "\ndata:\n", 7);
+    ngx_mcp_writer_bytes(writer, (u_char *) "\n", 1);
+
+    if (!(quirks & NGX_MCP_QUIRK_OLD)) {
+        ngx_mcp_writer_bytes(writer, (u_char *) "data:\n", 6);
+    }
 }
 
 ngx_str_t

@@ -2,7 +2,6 @@
 
 #include "stream/stream.h"
 #include "http/local_response.h"
-#include "http/quirks.h"
 #include "proxy/route.h"
 #include "proxy/sessionless.h"
 #include "proxy/task.h"
@@ -16,9 +15,6 @@
 
 /* Ticks fall on multiples of this, so that one wake-up serves many streams. */
 #define TICK_GRID 50
-
-/* For streams that no client reopens, without worker_shutdown_timeout. */
-#define EXIT_TIME 300000
 
 #if (NGX_DEBUG)
 static const char *const state_names[] = {
@@ -251,7 +247,16 @@ outwaits_failure(ngx_mcp_stream_t *stream)
 static void
 after_failure(ngx_mcp_stream_t *stream)
 {
-    if (outwaits_failure(stream)) {
+    ngx_flag_t waits = outwaits_failure(stream);
+
+    if (stream->failure == NGX_MCP_STREAM_SHUTDOWN
+        || (waits && ngx_mcp_stream_is_stranded(stream)))
+    {
+        ngx_mcp_debug(stream->ctx,
+                      "stream has no server in the exiting worker");
+        ngx_mcp_stream_send_away(stream);
+
+    } else if (waits) {
         ngx_mcp_stream_back_off(stream, 0);
 
     } else if (stream->ctx->kind == NGX_MCP_KIND_LISTEN
@@ -262,49 +267,6 @@ after_failure(ngx_mcp_stream_t *stream)
 
     } else {
         ngx_mcp_stream_send_error(stream, stream->failure);
-    }
-}
-
-/* Whether its client would open another GET, and its server take that. */
-static ngx_flag_t
-is_reopened(ngx_mcp_stream_t *stream)
-{
-    return ngx_mcp_stream_is_get(stream)
-           && stream->ctx->conf->keep_streams != NGX_MCP_KEEP_ON
-           && !(ngx_mcp_client_quirks(stream->ctx->r) & NGX_MCP_QUIRK_ONE_GET);
-}
-
-static void
-check_exit(ngx_mcp_stream_t *stream)
-{
-    ngx_core_conf_t *ccf;
-
-    if (!ngx_exiting) {
-        return;
-    }
-
-    if (is_reopened(stream)) {
-        if (stream->session.known || stream->opened) {
-            ngx_mcp_stream_close(stream, NGX_MCP_STREAM_SHUTDOWN,
-                                 NGX_MCP_RETRY_SOON);
-        }
-
-        return;
-    }
-
-    if (stream->exiting == 0) {
-        ngx_mcp_debug(stream->ctx, "stream stays with the exiting worker");
-        stream->exiting = ngx_current_msec;
-    }
-
-    ccf =
-        (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module);
-
-    if (ccf->shutdown_timeout == 0
-        && ngx_mcp_since(stream->exiting) > EXIT_TIME) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_SHUTDOWN,
-                             ngx_mcp_stream_is_get(stream) ? NGX_MCP_RETRY_SOON
-                                                           : 0);
     }
 }
 
@@ -401,7 +363,7 @@ on_event(ngx_event_t *ev)
 {
     static void (*const duties[])(ngx_mcp_stream_t *) = {
         flush,
-        check_exit,
+        ngx_mcp_stream_check_exit,
         ngx_mcp_stream_check_session,
         take_step,
         ngx_mcp_stream_claim_early,
@@ -474,6 +436,10 @@ ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
         return;
     }
 
+    if (ngx_mcp_stream_is_cut(stream)) {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_SHUTDOWN);
+    }
+
     ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_CLOSED);
 
     if (ctx->legacy && ctx->has_key) {
@@ -533,6 +499,7 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 
     stream->opened = ctx->response.header_sent;
     stream->began = ngx_current_msec;
+    stream->served = ngx_current_msec;
     stream->slot.event = &stream->event;
     stream->rebalance.event = &stream->event;
     stream->parked_slot.event = &stream->event;

@@ -16,6 +16,9 @@ typedef struct ngx_mcp_stream_s ngx_mcp_stream_t;
 /* Takes over a request of the kind LISTEN, or of one of the kinds of GET. */
 void ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx);
 
+/* Tells the zones' workers, old ones too, of a new configuration. */
+ngx_int_t ngx_mcp_stream_init_module(ngx_cycle_t *cycle);
+
 /* What a client is told to wait before it reconnects. */
 #define NGX_MCP_RETRY_SOON 500
 #define NGX_MCP_RETRY_CALL 5000 /* the most, while a call may wait for it */
@@ -35,7 +38,7 @@ typedef enum {
     NGX_MCP_STREAM_IS_FAILING,     /* that has failed, with "failure" */
     NGX_MCP_STREAM_IS_QUEUED,      /* for a slot */
     NGX_MCP_STREAM_IS_ATTACHING,   /* the backend has yet to take it */
-    NGX_MCP_STREAM_IS_CONFIRMING,  /* a ping asks what its 404 has meant */
+    NGX_MCP_STREAM_IS_CONFIRMING,  /* a ping asks what its refusal has meant */
     NGX_MCP_STREAM_IS_RELAYING,    /* the backend's events go to the client */
     NGX_MCP_STREAM_IS_BACKING_OFF, /* until "until" */
     NGX_MCP_STREAM_IS_IDLE,        /* until its session's next call */
@@ -99,7 +102,7 @@ struct ngx_mcp_stream_s {
     ngx_msec_t until;   /* when its back-off, or a refusal's time, is over */
     ngx_msec_t heard;   /* the server's last message */
     ngx_msec_t backoff; /* its last delay after a failure, or 0 */
-    ngx_msec_t exiting; /* when it learnt of the worker's exit, or 0 */
+    ngx_msec_t served;  /* when it last saw its worker not exiting */
     ngx_mcp_outcome_e failure; /* for FAILING */
     ngx_int_t         verdict; /* for CLOSED: to finalize the request with */
     ngx_pool_t       *pool;    /* ctx->pool, renewed at each search */
@@ -112,7 +115,7 @@ struct ngx_mcp_stream_s {
     ngx_mcp_watch_t  revoked;     /* fires when it is one too many of those */
     ngx_uint_t       losses;      /* the store's, when it took that lease */
     ngx_mcp_detached_t *upstream; /* in ctx->pool, while there is one */
-    ngx_mcp_detached_t *refusal;  /* for CONFIRMING: the one that got the 404 */
+    ngx_mcp_detached_t *refusal;  /* for CONFIRMING: the one that was refused */
     ngx_mcp_buffer_t    last_id;  /* of the last event that the client has */
     ngx_mcp_catch_up_e  catch_up; /* how far that has been used */
     ngx_mcp_buffer_t    skip_to;  /* for SKIPPING: "last_id" as it was */
@@ -121,14 +124,16 @@ struct ngx_mcp_stream_s {
     ngx_mcp_session_watch_t session; /* its view of its session */
     ngx_mcp_gap_t           gap;     /* see above */
 
-    unsigned opened:1;   /* the client has its 200 */
-    unsigned parked:1;   /* it is opened, and has no upstream */
-    unsigned resumes:1;  /* the client sent a server's event id */
-    unsigned reopened:1; /* the module had ended its last GET */
-    unsigned urgent:1;   /* it takes a quiet stream's slot rather than wait */
-    unsigned accepted:1; /* a backend has taken it at least once */
-    unsigned answered:1; /* it has carried a call's response */
-    unsigned deferred:1; /* its session is replayed once it has its slot */
+    unsigned opened:1;    /* the client has its 200 */
+    unsigned parked:1;    /* it is opened, and has no upstream */
+    unsigned resumes:1;   /* the client sent a server's event id */
+    unsigned reopened:1;  /* the module had ended its last GET */
+    unsigned urgent:1;    /* it takes a quiet stream's slot rather than wait */
+    unsigned accepted:1;  /* a backend has taken it at least once */
+    unsigned answered:1;  /* it has carried a call's response */
+    unsigned deferred:1;  /* its session is replayed once it has its slot */
+    unsigned confirmed:1; /* a ping has found its session despite the refusal */
+    unsigned kept:1;      /* it stays with a worker that is exiting */
 };
 
 /* stream.c: the stream's own course. */
@@ -211,6 +216,20 @@ void ngx_mcp_stream_acknowledged(ngx_mcp_stream_t *stream,
 
 /* Sends the notifications that are due. */
 void ngx_mcp_stream_check_gap(ngx_mcp_stream_t *stream);
+
+/* reload.c: a stream whose worker is exiting. */
+
+/* Ends it, unless it is to stay with the worker. */
+void ngx_mcp_stream_check_exit(ngx_mcp_stream_t *stream);
+
+/* Whether, after a failure, it would wait in vain in this worker. */
+ngx_flag_t ngx_mcp_stream_is_stranded(ngx_mcp_stream_t *stream);
+
+/* Ends it as a reload does. */
+void ngx_mcp_stream_send_away(ngx_mcp_stream_t *stream);
+
+/* Whether it is worker_shutdown_timeout that ends its request. */
+ngx_flag_t ngx_mcp_stream_is_cut(ngx_mcp_stream_t *stream);
 
 /* session_watch.c: a stream's session. */
 

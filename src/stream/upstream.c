@@ -2,6 +2,7 @@
 
 #include "stream/stream.h"
 #include "http/internals.h"
+#include "protocol/session_lost.h"
 #include "proxy/failover.h"
 #include "proxy/legacy.h"
 #include "proxy/response.h"
@@ -75,6 +76,8 @@ ngx_mcp_stream_attach(ngx_mcp_stream_t *stream)
     } else if (ctx->kind == NGX_MCP_KIND_LISTEN) {
         message.body = *ngx_mcp_request_body(ctx);
     }
+
+    stream->confirmed = 0;
 
     ngx_mcp_slot_release(&stream->rebalance);
     send_request(stream, NGX_MCP_STREAM_IS_ATTACHING, &message);
@@ -182,7 +185,7 @@ pass_refusal(ngx_mcp_stream_t *stream)
     }
 }
 
-/* A 404 may mean a lost session, or a server with no route for GET. */
+/* A server with no route for GET may refuse it as it does a lost session. */
 static void
 send_ping(ngx_mcp_stream_t *stream)
 {
@@ -202,18 +205,21 @@ await_ping(ngx_mcp_stream_t *stream)
 {
     ngx_str_t           response;
     ngx_mcp_detached_t *ping = stream->upstream;
+    ngx_int_t           rc = ngx_mcp_detached_response(ping, &response);
 
-    if (ngx_mcp_detached_response(ping, &response) == NGX_AGAIN
-        && ngx_mcp_since(stream->until) < 0)
-    {
+    if (rc == NGX_AGAIN && ngx_mcp_since(stream->until) < 0) {
         return;
     }
 
-    if (ngx_mcp_detached_lost(ping)) {
+    if (rc == NGX_OK ? ngx_mcp_session_is_lost(ping->status, 0, &response,
+                                               stream->ctx->up->conf->lost)
+                     : ngx_mcp_detached_lost(ping))
+    {
         fail_over(stream, 1);
 
-    } else if (ping->status == 0
-               || ping->status >= NGX_HTTP_INTERNAL_SERVER_ERROR) {
+    } else if (ping->status == 0 || ping->status == NGX_HTTP_TOO_MANY_REQUESTS
+               || ping->status >= NGX_HTTP_INTERNAL_SERVER_ERROR)
+    {
         ngx_mcp_stream_back_off(stream, 0);
 
     } else {
@@ -225,7 +231,10 @@ await_ping(ngx_mcp_stream_t *stream)
         ngx_mcp_detached_stop(ping);
         stream->upstream = stream->refusal;
         stream->refusal = NULL;
-        pass_refusal(stream);
+        stream->confirmed = 1;
+
+        ngx_mcp_debug(stream->ctx, "stream is refused, but its session lives");
+        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ATTACHING);
     }
 }
 
@@ -235,14 +244,17 @@ after_get_refused(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_ctx_t *ctx = stream->ctx;
     ngx_uint_t     status = stream->upstream->status;
-    ngx_flag_t     in_session = ctx->record.backend_id.len != 0;
     ngx_flag_t     unknown_id = stream->last_id.bytes.len
                             && stream->catch_up != NGX_MCP_CATCH_UP_OVER
                             && (status == NGX_HTTP_BAD_REQUEST
                                 || status == NGX_HTTP_INTERNAL_SERVER_ERROR);
 
-    if (in_session && ngx_mcp_detached_lost(stream->upstream)) {
-        fail_over(stream, 1);
+    if (ctx->record.backend_id.len && !stream->confirmed
+        && stream->upstream->complete
+        && (status == NGX_HTTP_NOT_FOUND
+            || ngx_mcp_detached_lost(stream->upstream)))
+    {
+        send_ping(stream);
 
     } else if (status == NGX_HTTP_CONFLICT && ctx->has_key) {
         ngx_mcp_stream_claim(stream, 1);
@@ -260,9 +272,6 @@ after_get_refused(ngx_mcp_stream_t *stream)
                    || !stream->upstream->complete))
     {
         ngx_mcp_stream_back_off(stream, 0);
-
-    } else if (in_session && status == NGX_HTTP_NOT_FOUND) {
-        send_ping(stream);
 
     } else {
         pass_refusal(stream);
@@ -647,7 +656,6 @@ ngx_mcp_stream_relay(ngx_mcp_stream_t *stream)
 
     if (stream->state == NGX_MCP_STREAM_IS_CONFIRMING) {
         await_ping(stream);
-        return;
     }
 
     if (stream->state == NGX_MCP_STREAM_IS_ATTACHING) {

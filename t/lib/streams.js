@@ -14,6 +14,12 @@ export const GZIP =
 /** The `retry:` of a stream that its client should not reopen. */
 export const FOR_GOOD = 300_000;
 
+/** Request options of a client that is known to reopen its GET: the TypeScript SDK. */
+export const REOPENER = { headers: { 'user-agent': 'node' } };
+
+export const exited = (edge, pids) =>
+  waitFor(() => !edge.allWorkers().some((pid) => pids.includes(pid)), 'the old workers to exit');
+
 const stores = bothStores((options) => ({ workers: 2, server: HEARTBEAT, ...options }));
 
 export const { [MEMORY]: oneEdge, [REDIS]: twoEdges } = stores;

@@ -1,15 +1,21 @@
 // Streams at a reload or a graceful stop.
 import { nodeServer } from '../lib/generations.js';
 import { assert, connect, shared, test, times, toolCall, waitFor } from '../lib/harness.js';
-import { beats, ended, Listener, onBothStores, oneEdge, Subscription } from '../lib/streams.js';
+import {
+  beats,
+  ended,
+  exited,
+  Listener,
+  onBothStores,
+  oneEdge,
+  REOPENER,
+  Subscription,
+} from '../lib/streams.js';
 
 const worker = shared((lab) => lab.typescript({ eventStore: true }));
 const sessionless = shared((lab) => nodeServer(lab, 'subscriptions'));
 
 const upstream = 'mcp_max_streams per_server=2;';
-
-const exited = (edge, pids) =>
-  waitFor(() => !edge.allWorkers().some((pid) => pids.includes(pid)), 'the old workers to exit');
 
 async function assertSentAway({ stream }) {
   const retry = await ended(stream, 'stream_shutdown');
@@ -19,7 +25,11 @@ async function assertSentAway({ stream }) {
 onBothStores('a reload ends streams cleanly, and lets calls finish', async (lab, start) => {
   const server = await worker();
   const [edge] = await start({ servers: [server], upstream });
-  const listeners = await times(4, (i) => Listener.start(server, edge, { http2: i % 2 }), 1);
+  const listeners = await times(
+    4,
+    (i) => Listener.start(server, edge, { ...REOPENER, http2: i % 2 }),
+    1,
+  );
   const { id: tag, session } = listeners[0];
   const call = await session.open({ body: toolCall('progress', { block: true, tag }) });
 
@@ -36,7 +46,7 @@ onBothStores('a reload ends streams cleanly, and lets calls finish', async (lab,
 test('a graceful stop ends streams cleanly, with no heartbeat to wake them', async (lab) => {
   const server = await worker();
   const [edge] = await oneEdge(lab, { servers: [server], upstream, server: 'mcp_heartbeat off;' });
-  const listeners = await times(3, () => Listener.start(server, edge), 1);
+  const listeners = await times(3, () => Listener.start(server, edge, REOPENER), 1);
   assert.equal(await edge.stop(), true);
   await Promise.all(listeners.map(assertSentAway));
 });
@@ -101,5 +111,7 @@ test('worker_shutdown_timeout ends listen streams, attached or parked', async (l
   await Promise.race(all.map(({ stream }) => stream.done));
   assert.ok(Date.now() - began >= 2000);
   await exited(edge, old);
+  for (const { stream } of all)
+    assert.equal((await stream.logged()).mcp_outcome, 'stream_shutdown');
   await (await Subscription.acknowledged(server, edge)).hears();
 });

@@ -21,6 +21,7 @@ import {
   logMessage,
   oneEdge,
   onBothStores,
+  REOPENER,
   scriptedGets,
 } from '../lib/streams.js';
 
@@ -35,7 +36,7 @@ const hears = (stream, data) => stream.waitForMessage(({ params }) => params?.da
 async function scripted(lab, onGet, options) {
   const server = await scriptedGets(lab, onGet);
   const [edge] = await oneEdge(lab, { servers: [server], ...options });
-  return { server, edge, session: await initialize(edge) };
+  return { server, edge, session: await initialize(edge, REOPENER) };
 }
 
 onBothStores(
@@ -43,7 +44,7 @@ onBothStores(
   async (lab, start) => {
     const server = await scriptedGets(lab);
     const edges = await start({ servers: [server] });
-    const session = await initialize(edges);
+    const session = await initialize(edges, REOPENER);
     const ids = new Set();
     let stream = await session.listen();
     for (let i = 1; i <= 4; i++) {
@@ -75,7 +76,7 @@ test("the server's own last id comes back to it from within the module's", async
 test('no such id is issued while an edge of the first format runs', async (lab) => {
   const redis = await lab.redis();
   const [edge] = await lab.edges(1, { servers: [await scriptedGets(lab)], redis: redis.patient });
-  const session = await initialize(edge);
+  const session = await initialize(edge, REOPENER);
   const [key] = await redis.keys('*edges');
   const announce = () => redis.command('HSET', key, 'f'.repeat(32), `${Date.now()} 0 `);
   const idAtReload = async (before) => {
@@ -215,6 +216,41 @@ for (const http of ['', 'mcp_recover on;']) {
     },
   );
 }
+
+for (const [status, words] of [
+  [404, 'Session not found'],
+  [400, 'Bad Request: No valid session ID provided'],
+  [401, 'Unauthorized: Session not found'],
+]) {
+  for (const http of ['', 'mcp_recover on;']) {
+    test(`a GET refused with ${status} "${words}" proves no loss ${http}`.trim(), async (lab) => {
+      const { server, edge, session } = await scripted(lab, undefined, { http });
+      const home = await session.whoami();
+      const first = await session.listen();
+      server.onGet = (x) => x.reply(status, words);
+      await edge.reload();
+      await first.done;
+      const answer = await (await session.listen()).done;
+      assert.deepEqual([answer.status, answer.text], [status, words]);
+      assert.equal((await session.listen(resuming(first))).status, status === 401 ? 401 : 200);
+      assert.deepEqual(await session.whoami(), home);
+      assert.equal(received(server, 'initialize').length, 1);
+    });
+  }
+}
+
+test('a ping that is answered in an event stream can prove a loss', async (lab) => {
+  const http = 'mcp_recover on; mcp_lost_session status=200 "no such session";';
+  const { server, session } = await scripted(lab, undefined, { http });
+  loseSessions(server, undefined, (x) => {
+    if (x.method === 'GET') return x.reply(404, 'Session not found');
+    x.stream();
+    x.event({ jsonrpc: '2.0', id: x.message.id, error: { code: 1, message: 'no such session' } });
+    x.res.end();
+  });
+  assert.equal((await session.listen()).status, 200);
+  assert.equal(received(server, 'initialize').length, 2);
+});
 
 test("a ping confirms that a GET's bare 404 meant a lost session", async (lab) => {
   const server = await lab.scripted();

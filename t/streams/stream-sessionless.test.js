@@ -9,7 +9,15 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
-import { beats, ended, logMessage, onBothStores, oneEdge, scriptedGets } from '../lib/streams.js';
+import {
+  beats,
+  ended,
+  logMessage,
+  onBothStores,
+  oneEdge,
+  REOPENER,
+  scriptedGets,
+} from '../lib/streams.js';
 
 const listen = (edge, headers) =>
   legacyGet(edge, { headers: { 'mcp-protocol-version': PROTOCOL_VERSION, ...headers } });
@@ -58,7 +66,7 @@ test('one outlasts its server, and ends cleanly at a reload', async (lab) => {
     servers: [server],
     upstream: 'mcp_max_sessions per_client=1;',
   });
-  const streams = await times(2, () => listen(edge), 1);
+  const streams = await times(2, () => listen(edge, REOPENER.headers), 1);
   server.gets[0].drop();
   (await server.get(2)).event(logMessage('again'));
   await streams[0].waitForMessage();
