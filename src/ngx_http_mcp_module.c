@@ -17,6 +17,7 @@
 #include "session/lifecycle.h"
 #include "session/reaper.h"
 #include "session/replay.h"
+#include "store/state.h"
 #include "stream/stream.h"
 
 #define TICK 100
@@ -275,6 +276,10 @@ postconfigure(ngx_conf_t *cf)
     ngx_mcp_filter_init(ngx_mcp_stream_start);
     ngx_mcp_warn_of_unused(cf);
 
+    if (ngx_mcp_finish_state_path(cf) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
     return ngx_mcp_too_large_init(cf) == NGX_OK ? ngx_mcp_find_copies(cf)
                                                 : NGX_ERROR;
 }
@@ -303,6 +308,10 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_upstream_t *up = ev->data;
     ngx_flag_t          more = ngx_mcp_store_tick(up);
 
+    if (ngx_mcp_state_tick(up)) {
+        more = 1;
+    }
+
     ngx_mcp_servers_tick(up, ngx_mcp_store_undrain);
     ngx_mcp_health_tick(up);
     ngx_mcp_slots_tick(up);
@@ -310,6 +319,18 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_replay_tick(up);
 
     ngx_mcp_set_timer(ev, more ? 1 : TICK);
+}
+
+static ngx_int_t
+init_module(ngx_cycle_t *cycle)
+{
+    /* first, since it may bring the secret */
+
+    if (ngx_mcp_state_init(cycle) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_stream_init_module(cycle);
 }
 
 static ngx_int_t
@@ -329,6 +350,8 @@ init_worker(ngx_cycle_t *cycle)
         {
             return NGX_ERROR;
         }
+
+        ngx_mcp_state_start(up);
     }
 
     return upstreams ? ngx_mcp_fake_init_worker(cycle) : NGX_OK;
@@ -347,6 +370,7 @@ exit_worker(ngx_cycle_t *cycle)
         if (up->worker) {
             ngx_mcp_store_close(up);
             ngx_mcp_backend_close(up);
+            ngx_mcp_state_stop(up);
             ngx_mcp_worker_stop(up);
         }
     }
@@ -363,16 +387,15 @@ static ngx_http_module_t module_ctx = {
     ngx_mcp_merge_loc_conf    /* merge location configuration */
 };
 
-ngx_module_t ngx_http_mcp_module = {
-    NGX_MODULE_V1,
-    &module_ctx,                /* module context */
-    ngx_mcp_commands,           /* module directives */
-    NGX_HTTP_MODULE,            /* module type */
-    NULL,                       /* init master */
-    ngx_mcp_stream_init_module, /* init module */
-    init_worker,                /* init process */
-    NULL,                       /* init thread */
-    NULL,                       /* exit thread */
-    exit_worker,                /* exit process */
-    NULL,                       /* exit master */
-    NGX_MODULE_V1_PADDING};
+ngx_module_t ngx_http_mcp_module = {NGX_MODULE_V1,
+                                    &module_ctx,        /* module context */
+                                    ngx_mcp_commands,   /* module directives */
+                                    NGX_HTTP_MODULE,    /* module type */
+                                    NULL,               /* init master */
+                                    init_module,        /* init module */
+                                    init_worker,        /* init process */
+                                    NULL,               /* init thread */
+                                    NULL,               /* exit thread */
+                                    exit_worker,        /* exit process */
+                                    ngx_mcp_state_exit, /* exit master */
+                                    NGX_MODULE_V1_PADDING};

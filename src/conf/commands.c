@@ -127,6 +127,13 @@ ngx_command_t ngx_mcp_commands[] = {
       0,
       NULL },
 
+    { ngx_string("mcp_state_path"),
+      NGX_HTTP_MAIN_CONF|NGX_CONF_TAKE1,
+      ngx_conf_set_str_slot,
+      NGX_HTTP_MAIN_CONF_OFFSET,
+      offsetof(ngx_mcp_main_conf_t, state_path),
+      NULL },
+
     { ngx_string("mcp_store_failure"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE1,
       ngx_mcp_set_store_failure,

@@ -42,6 +42,11 @@ ngx_flag_t ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf);
 /* secret.c */
 ngx_mcp_directive_t ngx_mcp_set_secret_file;
 
+/* state_path.c */
+
+/* Makes "state_path" a full path, or empty for "off". */
+ngx_int_t ngx_mcp_finish_state_path(ngx_conf_t *cf);
+
 /* loc_conf.c */
 ngx_mcp_directive_t ngx_mcp_set_upstream;
 ngx_mcp_directive_t ngx_mcp_set_remember_headers;

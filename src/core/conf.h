@@ -112,6 +112,8 @@ struct ngx_mcp_upstream_s {
     ngx_http_upstream_init_pt      init_upstream; /* the balancer's */
     ngx_http_upstream_init_peer_pt init_peer;     /* the balancer's */
 
+    struct ngx_mcp_state_s *state; /* its files in mcp_state_path */
+
     /* the worker's state */
     struct ngx_mcp_store_s  *store;
     struct ngx_mcp_worker_s *worker;
@@ -125,6 +127,7 @@ typedef struct {
         entrances;      /* ngx_http_core_loc_conf_t *: those that a URI finds */
     ngx_array_t copies; /* indexes of variables that hold what is rewritten */
     ngx_array_t ids;    /* and of those that may hold a backend's session id */
+    ngx_str_t   state_path; /* mcp_state_path; empty for off */
 } ngx_mcp_main_conf_t;
 
 typedef struct {

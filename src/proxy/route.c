@@ -8,6 +8,7 @@
 #include "store/admission.h"
 #include "store/update.h"
 #include "upstream/host.h"
+#include "store/state.h"
 
 /* A client may be this much quicker than the write of its record. */
 #define YOUNG_ID 5000
@@ -225,7 +226,9 @@ do_without_record(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     age = (int64_t) (ngx_mcp_store_time(ctx->up) - id.issued);
 
     if (q->trust == NGX_MCP_READ_AUTHORITATIVE && age > -YOUNG_ID
-        && age < (int64_t) q->lossless && !may_be_unwritten(ctx->up, age))
+        && ngx_mcp_state_complete(ctx->up, id.issued,
+                                  age < (int64_t) q->lossless)
+        && !may_be_unwritten(ctx->up, age))
     {
         return NGX_MCP_SESSION_UNKNOWN;
     }

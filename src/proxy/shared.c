@@ -8,6 +8,7 @@
 #include "proxy/route.h"
 #include "session/lifecycle.h"
 #include "session/replay.h"
+#include "shm/worker.h"
 #include "store/update.h"
 
 #define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
@@ -146,6 +147,9 @@ static void
 on_handshake(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
     if (!failure) {
+        /* the timer saves the daemon's session, which a kill would lose */
+        ngx_mcp_worker_wake(ctx->up);
+
         if (ctx->failover == NGX_MCP_FAILOVER_LOST) {
             ngx_mcp_set_outcome(ctx, NGX_MCP_RECOVERED);
         }

@@ -173,7 +173,7 @@ test('an id with no record gets the outcome that its client gets', async (lab) =
     assert.deepEqual(pick(found, 'state', 'outcome'), ['unknown', outcome]);
   }
 
-  await edge.restart();
+  await edge.restart({ http: 'mcp_state_path off;' });
   const forgotten = await api(edge, 'lookup', { id: session.id, owner: 'ann' });
   assert.deepEqual(pick(forgotten, 'state', 'outcome'), ['unknown', 'session_unknown']);
 });

@@ -18,6 +18,7 @@ const entries = matches(
 ).map(([name, syntax, fallback, context]) => ({ name, syntax, fallback, context }));
 
 const CONTEXTS = {
+  NGX_HTTP_MAIN_CONF: 'http',
   NGX_HTTP_UPS_CONF: 'upstream',
   NGX_HTTP_LOC_CONF: 'location',
   NGX_MCP_HTTP_OR_UPS: 'http, upstream',

@@ -37,7 +37,8 @@ export class Edge extends Service {
   }
 
   configure() {
-    fs.writeFileSync(path.join(this.dir, 'nginx.conf'), nginxConf(this));
+    const text = nginxConf(this).replace('user root;', `user ${this.options.user ?? 'root'};`);
+    fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
     return ['-p', `${this.dir}/`, '-c', 'nginx.conf', '-e', this.log];
   }
 

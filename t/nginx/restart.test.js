@@ -26,8 +26,8 @@ test('with Redis, a deleted session stays deleted across a restart', async (lab)
   await assertNotFound(await session.call(), 'session_deleted');
 });
 
-test('with neither Redis nor a secret file, a restart ends every session', async (lab) => {
-  const edge = await lab.edge({ servers: await fleet() });
+test('with no Redis, secret file or state path, a restart ends every session', async (lab) => {
+  const edge = await lab.edge({ servers: await fleet(), http: 'mcp_state_path off;' });
   const session = await initialize(edge);
   await edge.restart();
   await assertNotFound(await session.call(), 'id_unknown_key');

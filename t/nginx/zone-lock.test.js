@@ -33,3 +33,18 @@ test('a reload ends although a worker dies with the lock meanwhile', async (lab)
   await edge.waitForLog(`was locked by ${worker}`);
   assert.deepEqual(await session.whoami(), before);
 });
+
+test('the records are saved although a worker dies with the lock at the stop', async (lab) => {
+  const edge = await lab.edge({ servers: [await lab.scripted()], affinity: `size=${ZONE_SIZE}` });
+  await initialize(edge);
+  const [worker] = edge.workers();
+  edge.expectLog(`worker process ${worker} exited on signal 9`);
+  edge.expectLog(`was locked by ${worker}`);
+
+  await stopWithLock(worker);
+  edge.process.signal('SIGTERM');
+  assert.equal(await edge.process.exited, 0);
+
+  await edge.start();
+  await edge.waitForLog('has taken 1 saved records');
+});

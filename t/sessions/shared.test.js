@@ -188,7 +188,8 @@ onBothStores('the one initialize is not wasted by a fault after it', async (lab,
 
 test('losing the store locks everyone out until the daemon restarts', async (lab) => {
   const daemon = await lab.typescript({ daemon: true });
-  const edge = await lab.edge({ servers: [daemon], ...SHARED, secrets: [lab.secret()] });
+  const forgetful = { http: 'mcp_state_path off;', secrets: [lab.secret()] };
+  const edge = await lab.edge({ servers: [daemon], ...SHARED, ...forgetful });
   const session = await initialize(edge);
 
   await edge.reload();
