@@ -76,6 +76,7 @@ read_value(ngx_mcp_state_item_t *item)
     case NGX_MCP_ITEM_RECORD:
     case NGX_MCP_ITEM_USED:
     case NGX_MCP_ITEM_PENDING:
+    case NGX_MCP_ITEM_REFUSED:
         return ngx_mcp_record_decode(value, &item->record) == NGX_OK;
 
     default:

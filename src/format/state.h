@@ -20,6 +20,7 @@ typedef enum {
     NGX_MCP_ITEM_RECORD = 'R',  /* at the time of its last use */
     NGX_MCP_ITEM_USED = 'U',    /* the record of a session that is in use */
     NGX_MCP_ITEM_PENDING = 'P', /* at the time when its DELETE is due */
+    NGX_MCP_ITEM_REFUSED = 'A', /* at the time when its DELETE was first due */
     NGX_MCP_ITEM_BODY = 'B',    /* an initialize body, after a record of it */
     NGX_MCP_ITEM_END = 'E',     /* since when no record is missing, or 0 */
     NGX_MCP_ITEM_SECRET = 'S'   /* alone in its file */

@@ -10,6 +10,7 @@
 #include "session/replay.h"
 #include "shm/worker.h"
 #include "store/update.h"
+#include "upstream/host.h"
 
 #define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
 
@@ -35,6 +36,7 @@ static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
                                           "params.requestId"};
 
 static void find_session(ngx_mcp_ctx_t *ctx);
+static void look_up(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted);
 
 /* The same on every edge, so that a cancellation finds its call. */
 static ngx_int_t
@@ -284,6 +286,14 @@ renew(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
 }
 
 static void
+set_key(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted)
+{
+    ctx->shared->hosted = hosted;
+    ngx_mcp_hash(&ctx->shared->key, NGX_MCP_HASH_SHARED, &ctx->route.server,
+                 hosted ? ngx_mcp_host_tag() : NULL);
+}
+
+static void
 on_find(ngx_mcp_query_t *q)
 {
     ngx_mcp_ctx_t *ctx = q->data;
@@ -293,7 +303,20 @@ on_find(ngx_mcp_query_t *q)
         return;
     }
 
+    /* of hosts with a daemon at one local address, the first has the plain key
+     */
+
+    if (!ctx->shared->hosted && ngx_mcp_host_suffix(&ctx->route.server)->len
+        && (q->result != NGX_MCP_RESULT_OK
+            || ngx_mcp_server_is_remote(&q->record.server)))
+    {
+        ctx->shared->taken = q->result == NGX_MCP_RESULT_OK;
+        look_up(ctx, 1);
+        return;
+    }
+
     if (q->result != NGX_MCP_RESULT_OK) {
+        set_key(ctx, ctx->shared->taken);
         handshake(ctx, NULL);
         return;
     }
@@ -311,7 +334,7 @@ on_find(ngx_mcp_query_t *q)
 }
 
 static void
-find_session(ngx_mcp_ctx_t *ctx)
+look_up(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted)
 {
     ngx_mcp_query_t *q = ngx_mcp_ctx_query(ctx, on_find);
 
@@ -320,11 +343,16 @@ find_session(ngx_mcp_ctx_t *ctx)
         return;
     }
 
-    ngx_mcp_hash(&ctx->shared->key, NGX_MCP_HASH_SHARED, &ctx->route.server,
-                 NULL);
-
+    set_key(ctx, hosted);
     q->record.key = ctx->shared->key;
     ngx_mcp_store_find(q);
+}
+
+static void
+find_session(ngx_mcp_ctx_t *ctx)
+{
+    ctx->shared->taken = 0;
+    look_up(ctx, 0);
 }
 
 static ngx_mcp_outcome_e

@@ -12,6 +12,8 @@ typedef struct ngx_mcp_shared_s {
     ngx_str_t token;        /* likewise its progress token */
     ngx_str_t mapped_id;    /* the id that the backend sees */
     ngx_str_t mapped_token; /* the token that it sees */
+    unsigned  hosted:1;     /* "key" names this host too */
+    unsigned  taken:1;      /* another host has the key that does not */
 } ngx_mcp_shared_t;
 
 /* Each of these three takes the request over. */

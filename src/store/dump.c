@@ -54,6 +54,10 @@ add_entry(dump_t *dump, ngx_mcp_entry_t *entry)
         age = ngx_mcp_since(entry->due);
         record.header.state = NGX_MCP_RECORD_LIVE;
 
+    } else if (record.header.state == NGX_MCP_RECORD_REFUSED) {
+        type = NGX_MCP_ITEM_REFUSED;
+        record.header.state = NGX_MCP_RECORD_LIVE;
+
     } else if (record.header.state == NGX_MCP_RECORD_LIVE
                && ngx_mcp_entry_busy(dump->up->zone, entry, 0))
     {
@@ -186,7 +190,8 @@ ngx_mcp_dump_all(ngx_mcp_upstream_t *up, ngx_fd_t fd, uint64_t made,
     } passes[] = {
         {NGX_MCP_RECORD_LIVE, 1, 0},    {NGX_MCP_RECORD_PENDING, 1, 0},
         {NGX_MCP_RECORD_PIN, 1, 0},     {NGX_MCP_RECORD_LIVE, 0, 1},
-        {NGX_MCP_RECORD_DORMANT, 1, 1}, {NGX_MCP_RECORD_ENDED, 1, 0},
+        {NGX_MCP_RECORD_DORMANT, 1, 1}, {NGX_MCP_RECORD_REFUSED, 1, 0},
+        {NGX_MCP_RECORD_ENDED, 1, 0},
     };
 
     dump_t           dump = {.up = up, .fd = fd};
@@ -357,6 +362,9 @@ merge_record(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
     if (item->type == NGX_MCP_ITEM_PENDING) {
         record->header.state = NGX_MCP_RECORD_PENDING;
         room = 1;
+
+    } else if (item->type == NGX_MCP_ITEM_REFUSED) {
+        record->header.state = NGX_MCP_RECORD_REFUSED;
     }
 
     /*
@@ -473,6 +481,7 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
 
     case NGX_MCP_ITEM_RECORD:
     case NGX_MCP_ITEM_PENDING:
+    case NGX_MCP_ITEM_REFUSED:
         rc = merge_record(zone, load, item);
         break;
 
