@@ -57,7 +57,8 @@ setup_demo() {
 setup_test() {
     setup_demo
     need_packages ca-certificates curl jq openssl procps python3-venv php-fpm \
-        redis-server uwsgi-core clang libclang-rt-dev
+        redis-server uwsgi-core clang libclang-rt-dev \
+        libnginx-mod-http-lua libnginx-mod-http-upstream-fair
     need_program chromium chromium
     prometheus_programs
     t/setup-python.sh

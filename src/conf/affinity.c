@@ -4,6 +4,7 @@
 #include "conf/params.h"
 
 #include "store/store.h"
+#include "http/internals.h"
 #include "http/peer.h"
 #include "shm/calls.h"
 
@@ -16,6 +17,25 @@
 
 #define NGX_MCP_SPACE_CHARS                                                    \
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+/* The peer data of each of these begins with round robin's, as peer.c needs. */
+static const struct {
+    const char *module;   /* its name in nginx */
+    ngx_uint_t  count;    /* of words */
+    ngx_str_t   words[3]; /* a directive that installs it */
+} stock_balancers[] = {
+    {"ngx_http_upstream_hash_module", 2, {ngx_string("hash"), ngx_string("a")}},
+    {"ngx_http_upstream_hash_module",
+     3,
+     {ngx_string("hash"), ngx_string("a"), ngx_string("consistent")}},
+    {"ngx_http_upstream_ip_hash_module", 1, {ngx_string("ip_hash")}},
+    {"ngx_http_upstream_least_conn_module", 1, {ngx_string("least_conn")}},
+    {"ngx_http_upstream_least_time_module",
+     2,
+     {ngx_string("least_time"), ngx_string("header")}},
+    {"ngx_http_upstream_random_module", 1, {ngx_string("random")}},
+    {NULL, 0, {ngx_null_string}},
+};
 
 void *
 ngx_mcp_create_main_conf(ngx_conf_t *cf)
@@ -211,11 +231,34 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return install(cf, mmcf, up) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
 }
 
+static ngx_flag_t
+is_stock_balancer(ngx_conf_t *cf, ngx_http_upstream_init_pt init)
+{
+    ngx_uint_t    i;
+    ngx_module_t *module;
+
+    for (i = 0; stock_balancers[i].module; i++) {
+        module = ngx_mcp_find_module(cf, stock_balancers[i].module);
+
+        if (module
+            && ngx_mcp_balancer_init(cf, module, stock_balancers[i].words,
+                                     stock_balancers[i].count)
+                   == init)
+        {
+            return 1;
+        }
+    }
+
+    return init == ngx_http_upstream_init_round_robin;
+}
+
 /* What is wrong with an upstream block whose settings are final, or NULL. */
 static const char *
 upstream_fault(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
                ngx_mcp_srv_conf_t *mscf)
 {
+    ngx_http_upstream_init_pt last;
+
     if (mscf->upstream == NULL) {
         return ngx_mcp_srv_conf_untouched(mscf)
                    ? NULL
@@ -228,8 +271,20 @@ upstream_fault(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
                "choose the server; remove \"sticky\"";
     }
 
-    /* nginx has initialized its upstreams by now, and ours was not called */
-    if (mscf->upstream->init_peer == NULL) {
+    last = ngx_mcp_last_balancer(
+        cf, uscf,
+        ngx_mcp_find_module(cf, "ngx_http_upstream_keepalive_module"));
+
+    if (!is_stock_balancer(cf, last == ngx_mcp_peer_init_upstream
+                                   ? mscf->upstream->init_upstream
+                                   : last))
+    {
+        return "has a third-party balancing method, which \"mcp_affinity\" "
+               "cannot work with; use one of nginx's own, such as "
+               "\"least_conn\"";
+    }
+
+    if (last != ngx_mcp_peer_init_upstream) {
         return "has a balancing method after \"mcp_affinity\", which it would "
                "replace; move it above \"mcp_affinity\"";
     }

@@ -210,6 +210,73 @@ without_redirects(ngx_conf_t *cf, ngx_flag_t keep_post_action)
     return confs;
 }
 
+static ngx_flag_t
+leads_to_mcp_error(ngx_conf_t *cf, ngx_http_err_page_t *page)
+{
+    ngx_queue_t               *q;
+    ngx_mcp_loc_conf_t        *target;
+    ngx_http_core_srv_conf_t  *cscf;
+    ngx_http_core_loc_conf_t  *server, *clcf;
+    ngx_http_location_queue_t *lq;
+
+    cscf = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
+    server = cscf->ctx->loc_conf[ngx_http_core_module.ctx_index];
+
+    ngx_mcp_each(q, server->locations) {
+        lq = (ngx_http_location_queue_t *) q;
+        clcf = lq->exact ? lq->exact : lq->inclusive;
+        target = clcf->loc_conf[ngx_http_mcp_module.ctx_index];
+
+        if (target->error_message.len
+            && ngx_mcp_str_equal(&clcf->name, &page->value.value))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+/*
+ * Finds an error_page that is meant to serve a request in a failed server's
+ * place. One that only words the error loses nothing: the module does that.
+ */
+static void
+warn_of_spare(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
+              ngx_http_core_loc_conf_t *clcf, ngx_http_upstream_conf_t *pass)
+{
+    ngx_uint_t           i;
+    ngx_http_err_page_t *page;
+
+    for (i = 0; clcf->error_pages && i < clcf->error_pages->nelts; i++) {
+        page = (ngx_http_err_page_t *) clcf->error_pages->elts + i;
+
+        if (page->status != NGX_HTTP_BAD_GATEWAY
+            && page->status != NGX_HTTP_GATEWAY_TIME_OUT
+            && !(pass->intercept_errors
+                 && (page->status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+                     || page->status == NGX_HTTP_NOT_FOUND)))
+        {
+            continue;
+        }
+
+        if ((page->overwrite == -1 && page->value.value.len
+             && page->value.value.data[0] == '/')
+            || leads_to_mcp_error(cf, page))
+        {
+            continue;
+        }
+
+        ngx_log_error(NGX_LOG_WARN, cf->log, 0,
+                      "\"error_page %i %V\" does not apply to sessions in "
+                      "location \"%V\"; list a spare server with \"backup\" "
+                      "in upstream \"%V\" in %s:%ui",
+                      page->status, &page->value.value, &clcf->name,
+                      &conf->name, conf->file, conf->line);
+        return;
+    }
+}
+
 static ngx_int_t
 act_in(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up,
        ngx_mcp_location_t *location)
@@ -358,6 +425,7 @@ ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
 
     /* a pass with variables has no upstream until a request comes */
     if (pass && (pass->upstream == NULL || pass->upstream == up->uscf)) {
+        warn_of_spare(cf, conf, clcf, pass);
         return location_add(cf, conf, up);
     }
 

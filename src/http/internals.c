@@ -393,3 +393,64 @@ ngx_mcp_pass_handler(ngx_conf_t *cf, ngx_module_t *module, ngx_command_t *cmd)
 
     return cmd->set(&scratch, cmd, conf) == NGX_CONF_OK ? clcf.handler : NULL;
 }
+
+/* These functions are private too, so the directive is run on a blank block. */
+ngx_http_upstream_init_pt
+ngx_mcp_balancer_init(ngx_conf_t *cf, ngx_module_t *module,
+                      const ngx_str_t *words, ngx_uint_t count)
+{
+    ngx_conf_t          scratch = *cf;
+    ngx_array_t         args = {.elts = (void *) words, .nelts = count};
+    ngx_command_t      *cmd = module->commands;
+    ngx_http_module_t  *http = module->ctx;
+    ngx_http_conf_ctx_t ctx = *(ngx_http_conf_ctx_t *) cf->ctx;
+    ngx_http_upstream_srv_conf_t uscf = {0};
+    void                        *conf;
+
+    while (cmd->name.len && !ngx_mcp_str_equal(&cmd->name, &words[0])) {
+        cmd++;
+    }
+
+    conf = http->create_srv_conf ? http->create_srv_conf(cf) : &uscf;
+    ctx.srv_conf = ngx_pcalloc(cf->pool, ngx_http_max_module * sizeof(void *));
+
+    if (cmd->name.len == 0 || conf == NULL || ctx.srv_conf == NULL) {
+        return NULL;
+    }
+
+    ctx.srv_conf[ngx_http_upstream_module.ctx_index] = &uscf;
+    ctx.srv_conf[module->ctx_index] = conf;
+    uscf.srv_conf = ctx.srv_conf;
+    scratch.ctx = &ctx;
+    scratch.args = &args;
+
+    return cmd->set(&scratch, cmd, conf) == NGX_CONF_OK
+               ? uscf.peer.init_upstream
+               : NULL;
+}
+
+ngx_http_upstream_init_pt
+ngx_mcp_last_balancer(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
+                      ngx_module_t *keepalive)
+{
+    static const ngx_str_t words[] = {ngx_string("keepalive"), ngx_string("1")};
+
+    /* its settings before 1.29.7, since when it leaves init_upstream alone */
+    struct {
+        ngx_uint_t                max_cached, requests;
+        ngx_msec_t                time, timeout;
+        ngx_queue_t               cache, free;
+        ngx_http_upstream_init_pt original_init_upstream;
+    } * kcf;
+
+    if (keepalive == NULL
+        || uscf->peer.init_upstream
+               != ngx_mcp_balancer_init(cf, keepalive, words, 2))
+    {
+        return uscf->peer.init_upstream;
+    }
+
+    kcf = uscf->srv_conf[keepalive->ctx_index];
+
+    return kcf->original_init_upstream;
+}

@@ -47,4 +47,15 @@ void ngx_mcp_run_last(ngx_conf_t *cf, ngx_http_phases phase);
 ngx_http_handler_pt ngx_mcp_pass_handler(ngx_conf_t *cf, ngx_module_t *module,
                                          ngx_command_t *cmd);
 
+/* What a directive such as least_conn sets as init_upstream; or NULL. */
+ngx_http_upstream_init_pt ngx_mcp_balancer_init(ngx_conf_t      *cf,
+                                                ngx_module_t    *module,
+                                                const ngx_str_t *words,
+                                                ngx_uint_t       count);
+
+/* The init_upstream that was set last, apart from that of "keepalive". */
+ngx_http_upstream_init_pt
+ngx_mcp_last_balancer(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
+                      ngx_module_t *keepalive);
+
 #endif
