@@ -27,7 +27,7 @@ RUN apt-get update && \
     xargs apt-get install -y --no-install-recommends < /usr/share/nginx/mcp-libraries && \
     rm -rf /var/lib/apt/lists/*
 COPY --from=build /module/build/ngx_http_mcp_module.so /usr/lib/nginx/modules/
-COPY docker/nginx.conf /etc/nginx/
+COPY conf/mcp_params docker/nginx.conf /etc/nginx/
 COPY docker/mcp.conf.template /etc/nginx/templates/
 COPY docker/18-mcp.envsh /docker-entrypoint.d/
 

@@ -87,12 +87,14 @@ sanitize: $(NGX_OBJS)/$(NAME)_modules.o
 	@$(MAKE) --no-print-directory OUT=$(BUILD)/sanitize \
 	    CFLAGS="$(SANITIZE_CFLAGS) $(SANITIZERS)"
 
-MODULES_DIR ?= $(shell scripts/modules-dir.sh $(NGINX))
+MODULES_DIR ?= $(shell scripts/nginx-dir.sh $(NGINX) modules)
+CONF_DIR    ?= $(shell scripts/nginx-dir.sh $(NGINX) conf)
 
 install: $(MODULE)
 	@test -n "$(MODULES_DIR)"
 	install -d "$(DESTDIR)$(MODULES_DIR)"
 	install -m 644 $(MODULE) "$(DESTDIR)$(MODULES_DIR)"
+	@scripts/install-params.sh "$(DESTDIR)" "$(CONF_DIR)"
 	@echo "Add this line to the top of nginx.conf, then restart nginx:"
 	@echo "    load_module $(MODULES_DIR)/$(NAME).so;"
 

@@ -10,7 +10,7 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 mkdir -p "$work/source" "$1"
-cp -a config config.make debian docs examples scripts src README.md "$work/source"
+cp -a conf config config.make debian docs examples scripts src CHANGELOG.md README.md "$work/source"
 (cd "$work/source" && dpkg-buildpackage --build=binary --no-sign)
 
 cp "$work"/*.deb "$1"

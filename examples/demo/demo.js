@@ -5,7 +5,7 @@ import path from 'node:path';
 import { Lab } from '../../t/lib/lab.js';
 import { connect } from '../../t/lib/official.js';
 import { gauges, METRICS } from '../../t/lib/prometheus.js';
-import { times, waitFor } from '../../t/lib/util.js';
+import { repoPath, times, waitFor } from '../../t/lib/util.js';
 
 const settings = (idleTimeout) => [
   'mcp_max_streams per_server=1;',
@@ -23,6 +23,7 @@ async function start(lab) {
     servers: workers,
     upstream: settings('2s').join('\n    '),
     server: METRICS,
+    pass: `proxy_pass http://workers; include "${repoPath('conf/mcp_params')}";`,
     log: ['mcp_queue_time'],
   });
   console.log(`nginx listens on ${edge.address}, in front of\n`);

@@ -19,7 +19,7 @@ resources:
 images:
   - name: mcp-edge
     newName: registry.example.com/mcp-edge
-    newTag: '0.1.0'
+    newTag: '0.2.0'
 
 secretGenerator:
   - name: mcp-edge

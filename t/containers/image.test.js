@@ -65,6 +65,7 @@ test('it is not root, has its private port, and finishes a call when it is stopp
   servers.forEach((server) => server.release());
   assert.ok((await running).value.server);
   assert.equal(await edge.process.exited, 0);
+  assert.deepEqual(edge.errorLog(/\[(warn|crit)\]/), []);
 });
 
 test('a missing or wrong variable stops it, with a message that names it', async (lab) => {
@@ -103,7 +104,7 @@ test('a mounted nginx.conf needs no variable', async (lab) => {
     http {
       ${temporary.map((name) => `${name}_temp_path /tmp/${name};`).join(' ')} access_log off;
       upstream own { server ${server.address}; mcp_affinity; }
-      server { listen ${edge.address}; location / { mcp own; proxy_pass http://own; } }
+      server { listen ${edge.address}; location / { mcp own; proxy_pass http://own; include mcp_params; } }
     }`;
   const edge = await lab.start(Container, 'edge', { bare: true, files: { 'nginx.conf': conf } });
   assert.equal((await (await initialize(edge)).whoami()).server, server.name);

@@ -57,6 +57,9 @@ test('no call fails while its three servers are replaced behind two edges', asyn
   assert.equal((await session.call('whoami', {}, { token: 'token-a' })).status, 404);
   assert.equal((await request(edges[0], { body: initializeRequest() })).status, 401);
   assert.equal((await request(edges[0], { path: '/admin' })).status, 404);
+  await request(edges[0], { method: 'GET', path: '/mcp/..%2f.well-known/oauth' });
+  const seen = servers.flatMap(({ ledger }) => ledger.requests());
+  assert.equal(seen.filter(({ url }) => url === '/.well-known/oauth').length, 1);
 
   const log = path.join(edges[0].dir, 'access.log');
   const entry = await waitFor(() =>

@@ -16,7 +16,7 @@ export class Site {
       servers,
       plain,
       redis: plain ? undefined : (await lab.redis()).patient,
-      http: plain ? '' : 'mcp_recover on; mcp_request_state on; mcp_call_metrics on;',
+      http: plain ? '' : 'mcp_recover on; mcp_call_metrics on;',
       // Any nginx closes idle connections at a reload, perhaps under a request that is on its way.
       server: `keepalive_timeout 0; ${plain ? 'proxy_buffering off; proxy_read_timeout 1h;' : mcp}
         location / { ${proxyPass()} }`,

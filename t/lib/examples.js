@@ -19,10 +19,14 @@ function replaceEach(text, changes) {
   return text.replace(any, (from) => changes[from]);
 }
 
+/** Keeps nginx's files in its prefix, and with them the default mcp_state_path. */
+export const OWN_FILES = TEMPORARY.map((name) => `${name}_temp_path ${name};`).join(' ');
+
+export const readmeConfiguration = (readme) => /^```nginx\n([^]*?)^```/m.exec(readme)[1];
+
 /** Runs the nginx.conf in an edge's directory, adding only what the harness needs. */
-export function runExample({ dir, log }) {
-  const user = process.getuid() === 0 ? 'user root;' : '';
-  const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${user}`;
+export function runExample({ dir, log }, more = process.getuid() === 0 ? 'user root;' : '') {
+  const main = `daemon off; env ASAN_OPTIONS; env UBSAN_OPTIONS; ${more}`;
   const args = ['-p', dir, '-c', 'nginx.conf', '-e', 'stderr', '-g', main];
   return new Process(nginxBinary, args, { log, env: nginxEnv });
 }
@@ -38,13 +42,15 @@ class ExampleEdge extends Edge {
     const original = readText(repoPath(`examples/${example}/nginx.conf`));
     const text = replaceEach(original, {
       'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;': loadModule,
-      'http {': `http { ${TEMPORARY.map((name) => `${name}_temp_path ${name};`).join(' ')}`,
+      'http {': `http { ${OWN_FILES}`,
+      '/etc/nginx/mcp_params': 'mcp_params',
       '127.0.0.1:8080': this.address,
       ...(original.includes(':8081') && { '127.0.0.1:8081': `127.0.0.1:${this.http2Port}` }),
       ...Object.fromEntries(servers.map(({ address }, i) => [`127.0.0.1:${9001 + i}`, address])),
       ...changes,
     });
     fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
+    fs.copyFileSync(repoPath('conf/mcp_params'), path.join(this.dir, 'mcp_params'));
     fs.copyFileSync(this.lab.secret(), path.join(this.dir, 'mcp.secret'));
 
     return runExample(this);
@@ -60,3 +66,38 @@ class ExampleEdge extends Edge {
 /** `servers` take the place of ports 9001 and up; `changes` maps other text to its replacement. */
 export const startExample = (lab, example, servers, changes, options) =>
   lab.start(ExampleEdge, 'edge', { example, servers, changes, workers: 2, ...options });
+
+/** Its workers run as nginx's default user, as they do for whoever follows the README. */
+class ReadmeEdge extends Edge {
+  configure() {
+    const { servers, http = '' } = this.options;
+    const text = replaceEach(readmeConfiguration(readText(repoPath('README.md'))), {
+      'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;': loadModule,
+      'http {': `http { ${OWN_FILES} access_log access.log; ${http}`,
+      '127.0.0.1:8080': this.address,
+      '127.0.0.1:9001': servers[0].address,
+      '127.0.0.1:9002': servers[1].address,
+    });
+    fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
+  }
+
+  async reload(changes) {
+    const [old] = this.workers();
+    Object.assign(this.options, changes);
+    this.configure();
+    this.process.signal('SIGHUP');
+    await waitFor(() => this.ready() && this.workers()[0] !== old, 'the reload');
+  }
+
+  spawn() {
+    this.configure();
+    fs.copyFileSync(repoPath('conf/mcp_params'), path.join(this.dir, 'mcp_params'));
+    fs.chmodSync(this.lab.dir, 0o711);
+    this.logStart = readText(this.log).length;
+
+    return runExample(this, 'pid nginx.pid; error_log stderr notice;');
+  }
+}
+
+/** The README's configuration in front of two servers. The option `http` adds to that block. */
+export const startReadme = (lab, servers) => lab.start(ReadmeEdge, 'edge', { servers });
