@@ -15,11 +15,20 @@ const modulePath = env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
 /** Empty for a static build. */
 export const loadModule = modulePath && `load_module "${path.resolve(modulePath)}";`;
 
-const releasedModule = repoPath('build/released/build/ngx_http_mcp_module.so');
+/** The commits that t/setup-released.sh builds. `released: true` means the last. */
+export const FIRST_RELEASE = '31fd7ee';
+export const LAST_RELEASE = 'ea0e841';
+
+const releasedModule = (commit) =>
+  repoPath(
+    `build/released/${commit === true ? LAST_RELEASE : commit}/build/ngx_http_mcp_module.so`,
+  );
 
 /** The options of a test with a `released` edge. */
 export const needsReleased = {
-  skip: !fs.existsSync(releasedModule) && 'needs the first release, which git does not have',
+  skip:
+    ![FIRST_RELEASE, LAST_RELEASE].map(releasedModule).every(fs.existsSync) &&
+    'needs the releases, which git does not have',
 };
 
 /** t/leak-check looks for leaks before the exit. A module repeats symbols of the binary. */
@@ -113,7 +122,8 @@ export function nginxConf(edge) {
   const { workers = 1, connections = 2048, main = '', http = '', plain } = edge.options;
   const { config = standardSite } = edge.options;
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
-  const load = edge.options.released ? `load_module "${releasedModule}";` : loadModule;
+  const { released } = edge.options;
+  const load = released ? `load_module "${releasedModule(released)}";` : loadModule;
   return `${plain ? '' : load}
 ${process.getuid() === 0 ? 'user root;' : ''}
 daemon off;

@@ -1,6 +1,13 @@
-// Two zones of one nginx side by side, and an edge of the first release beside a new one.
+// Two zones of one nginx side by side, and an edge of the last release beside a new one.
 import { api, upstreamStatus } from '../lib/admin.js';
-import { createTask, pollTask, scriptedTasks } from '../lib/generations.js';
+import {
+  createTask,
+  legacySession,
+  nodeServer,
+  pollTask,
+  scriptedTasks,
+  sessionless,
+} from '../lib/generations.js';
 import {
   assert,
   assertNotFound,
@@ -14,8 +21,10 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
+import { FIRST_RELEASE } from '../lib/nginx-conf.js';
 import { untilStatus } from '../lib/outages.js';
 import { loseSessions, received } from '../lib/recovery.js';
+import { endsStored } from '../lib/stored.js';
 import { deleted, PREFIX, setUp, untilKeys, untilMetric } from '../lib/store-faults.js';
 
 for (const [name, change] of Object.entries({
@@ -74,7 +83,7 @@ test(
       server,
       edges: [old],
       options,
-    } = await setUp(lab, { count: 1, released: true, upstream });
+    } = await setUp(lab, { count: 1, released: FIRST_RELEASE, upstream });
     const [dormant, ended] = await times(2, () => initialize(old), 1);
     await ended.whoami();
     const live = await initialize(old);
@@ -102,7 +111,145 @@ test(
   },
 );
 
-test('an edge of the first release works beside a new one', needsReleased, async (lab) => {
+/** Stops an edge of the last release, and starts this build on the same Redis. */
+async function upgrade(lab, old, changes) {
+  await old.stop();
+  return (await lab.edges(1, { ...old.options, released: false, ...changes }))[0];
+}
+
+test(
+  "the last release's live, dormant and ended sessions open whole",
+  needsReleased,
+  async (lab) => {
+    const upstream = 'mcp_recover on; mcp_max_sessions per_client=2 evict;';
+    const { redis, server, edges } = await setUp(lab, { count: 1, released: true, upstream });
+    const [dormant, ended] = await times(2, () => initialize(edges), 1);
+    await ended.whoami();
+    const live = await initialize(edges);
+    const home = await live.whoami();
+    await ended.delete();
+    await untilKeys(redis, 's:*', 3);
+    await endsStored(lab);
+
+    const via = await upgrade(lab, edges[0]);
+    assert.deepEqual(await live.whoami({ via }), home);
+    await assertNotFound(await ended.call('whoami', {}, { via }), 'session_deleted');
+    await assertOutcome(await dormant.call('whoami', {}, { via }), 'recovered');
+    loseSessions(server);
+    await assertOutcome(await live.call('whoami', {}, { via }), 'recovered');
+
+    const [original, ...others] = received(server, 'initialize').map(
+      ({ message }) => message.params,
+    );
+    assert.deepEqual(others, Array(4).fill(original));
+  },
+);
+
+test(
+  "the last release's pending DELETEs and remembered headers are used",
+  needsReleased,
+  async (lab) => {
+    const location = 'mcp_remember_headers Authorization X-Tenant;';
+    // The shorter timeout below takes effect up to a twentieth of this one late.
+    const upstream = 'mcp_idle_timeout 60s;';
+    const { redis, server, edges } = await setUp(lab, {
+      count: 1,
+      released: true,
+      location,
+      upstream,
+    });
+    const open = (name) => initialize(edges, { token: name, headers: { 'x-tenant': name } });
+    const [revoked, idle] = [await open('revoked'), await open('idle')];
+    const homes = [await revoked.whoami(), await idle.whoami()];
+    await untilKeys(redis, 's:*', 2);
+    server.handler = (exchange) => exchange.reply(503);
+    await api(edges[0], 'end', { id: revoked.id });
+    await waitFor(() => server.deletes().length, 'a DELETE to fail');
+    await edges[0].stop();
+
+    const failed = server.deletes().length;
+    server.handler = (exchange) => exchange.normal();
+    await upgrade(lab, edges[0], { upstream: 'mcp_idle_timeout 1s;' });
+    const sent = () => server.deletes().slice(failed);
+    await waitFor(() => sent().length === 2, 'both DELETEs', 60_000);
+    assert.deepEqual(
+      Object.fromEntries(
+        sent().map(({ session, headers }) => [
+          session,
+          [headers.authorization, headers['x-tenant']],
+        ]),
+      ),
+      {
+        [homes[0].session]: ['Bearer revoked', 'revoked'],
+        [homes[1].session]: ['Bearer idle', 'idle'],
+      },
+    );
+  },
+);
+
+test("the last release's tasks, keys and request states route", needsReleased, async (lab) => {
+  const servers = await times(3, () =>
+    lab.scripted((exchange) => {
+      const { name, requestState, arguments: args } = exchange.message.params;
+      const from = { server: exchange.backend.name, got: requestState };
+      if (name === 'work')
+        return exchange.result({ resultType: 'task', taskId: args.id, ttlMs: null, ...from });
+      if (name === 'ask' && !requestState)
+        return exchange.result({ resultType: 'input_required', requestState: 'one', ...from });
+      return exchange.result({ resultType: 'complete', ...from });
+    }),
+  );
+  const { redis, edges } = await setUp(lab, {
+    count: 1,
+    released: true,
+    servers,
+    upstream: 'mcp_tasks on; mcp_request_state on;',
+    location: 'mcp_key $http_x_conversation;',
+  });
+  const call = (params, options) =>
+    sessionless('tools/call', { arguments: {}, ...params }, options);
+  const result = async (edge, sent) => (await request(edge, sent)).message.result;
+  const keyed = (i) => call({ name: 'whoami' }, { headers: { 'x-conversation': `key ${i}` } });
+
+  const tasks = await times(
+    3,
+    (i) => result(edges[0], call({ name: 'work', arguments: { id: `task-${i}` } })),
+    1,
+  );
+  const keys = await times(6, (i) => result(edges[0], keyed(i)), 1);
+  const asked = await times(3, () => result(edges[0], call({ name: 'ask' })), 1);
+  await untilKeys(redis, 's:*', 9);
+
+  // Whatever is not routed by what was stored goes to this one.
+  const stray = await lab.scripted();
+  const via = await upgrade(lab, edges[0], {
+    servers: [stray, ...servers.map(({ address }) => `${address} backup`)],
+  });
+  for (const { taskId, server } of tasks) {
+    assert.equal((await pollTask(via, taskId)).message.result.server, server);
+  }
+  assert.deepEqual(await times(6, (i) => result(via, keyed(i))), keys);
+  for (const { requestState, server } of asked) {
+    assert.deepEqual(await result(via, call({ name: 'ask', requestState })), {
+      resultType: 'complete',
+      server,
+      got: 'one',
+    });
+  }
+  assert.deepEqual(stray.requests, []);
+});
+
+test("the last release's legacy routes open", needsReleased, async (lab) => {
+  const servers = await times(2, () => nodeServer(lab, 'legacy'));
+  const { redis, edges, options } = await setUp(lab, { count: 1, released: true, servers });
+  const sessions = await times(2, () => legacySession(edges), 1);
+  await untilKeys(redis, 's:*', 2);
+
+  const [via] = await lab.edges(1, { ...options, released: false });
+  for (const { call } of sessions) assert.deepEqual(await call({ via }), await call());
+});
+
+test('an edge of the last release works beside a new one', needsReleased, async (lab) => {
   const upstream = 'mcp_recover on; mcp_idle_timeout 2s;';
   const {
     server,
