@@ -14,15 +14,18 @@ typedef struct {
     ngx_mcp_detached_t  detached; /* the request */
     ngx_event_t         event;    /* its progress, or its deadline */
     ngx_msec_t          started;  /* when it was sent */
+    ngx_flag_t          learned;  /* its path is one that a client chose */
     ngx_flag_t          judged;   /* only a DELETE is left */
 } probe_t;
 
-/* Servers open a session for a request that has none, but not for this one. */
+/*
+ * Servers open a session for a request that has none, but not for this one.
+ * Some parse a session's id as a UUID, or a message's as a number.
+ */
 static const ngx_mcp_detached_args_t ping = {
     .method = NGX_HTTP_POST,
-    .backend_id = ngx_string("ngx-mcp-health-check"),
-    .body = ngx_string("{\"jsonrpc\":\"2.0\",\"id\":\"ngx-mcp-health-check\","
-                       "\"method\":\"ping\"}")};
+    .backend_id = ngx_string("00000000-0000-4000-8000-000000000000"),
+    .body = ngx_string("{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}")};
 
 static void
 count(probe_t *probe, ngx_flag_t passed)
@@ -69,6 +72,37 @@ is_recent(probe_t *probe, ngx_msec_t time)
     return time && (ngx_msec_int_t) (time - probe->started) > 0;
 }
 
+/*
+ * A path that fails everywhere may be one tenant's, or a hostile client's. It
+ * must not shut all clients out, so the probes return to the location's own.
+ */
+static ngx_flag_t
+blames_path(probe_t *probe)
+{
+    ngx_queue_t        *q;
+    ngx_mcp_backend_t  *other;
+    ngx_mcp_upstream_t *up = probe->route.up;
+
+    ngx_mcp_each(q, &up->worker->backends) {
+        other = ngx_mcp_backend_of(q);
+
+        if (other != probe->backend && other->listed
+            && !other->health->unhealthy && other->health->streak == 0
+            && !other->health->failed)
+        {
+            return 0;
+        }
+    }
+
+    ngx_mcp_debug_log(up->log, "no server passes at the clients' endpoint");
+
+    ngx_mcp_zone_lock(up->zone);
+    up->zone->probed.len = 0;
+    ngx_mcp_zone_unlock(up->zone);
+
+    return 1;
+}
+
 static void
 judge(probe_t *probe, ngx_flag_t timedout)
 {
@@ -84,7 +118,12 @@ judge(probe_t *probe, ngx_flag_t timedout)
                       &probe->backend->name, status,
                       &ngx_mcp_outcomes[failure].name);
 
-    if (status) {
+    if (status >= NGX_HTTP_INTERNAL_SERVER_ERROR && probe->learned
+        && blames_path(probe) && health->streak + 1 >= up->health->fails)
+    {
+        /* it may count, but it does not decide */
+
+    } else if (status) {
         count(probe,
               up->health->uri.len
                   ? status >= NGX_HTTP_OK && status < NGX_HTTP_BAD_REQUEST
@@ -163,12 +202,13 @@ describe(ngx_pool_t *pool, ngx_mcp_health_conf_t *conf,
     }
 
     t->location = conf->location;
-    t->host = conf->host.len ? conf->host
-              : ngx_strlchr(backend->name.data,
-                            backend->name.data + backend->name.len, '/')
-                  ? local
-                  : backend->name;
     t->name = conf->host.len ? conf->host : local;
+    t->host = t->name;
+
+    if (conf->host.len == 0 && ngx_strncmp(backend->name.data, "unix:", 5) != 0)
+    {
+        t->host = backend->name;
+    }
 
     /* a location that a regular expression finds has no path of its own */
     t->located = conf->uri.len == 0 && conf->location->has_path;
@@ -187,6 +227,71 @@ describe(ngx_pool_t *pool, ngx_mcp_health_conf_t *conf,
     t->uri = t->path;
 
     return t;
+}
+
+void
+ngx_mcp_health_note_endpoint(ngx_mcp_ctx_t *ctx)
+{
+    size_t              i;
+    ngx_http_request_t *r = ctx->r;
+    ngx_mcp_zone_t     *zone = ctx->up->zone;
+
+    if (zone->probed.fresh || ctx->conf->location != ctx->up->health->location
+        || r->method != NGX_HTTP_POST || !ngx_mcp_is_watched(ctx) || ctx->legacy
+        || r->headers_out.status != NGX_HTTP_OK
+        || r->uri.len > sizeof(zone->probed.uri))
+    {
+        return;
+    }
+
+    /* a pass with variables would put it into the request line as it is */
+    for (i = 0; i < r->uri.len; i++) {
+        if (r->uri.data[i] <= ' ' || r->uri.data[i] == 0x7f) {
+            return;
+        }
+    }
+
+    ngx_mcp_debug(ctx, "notes its endpoint for the probes");
+
+    ngx_mcp_zone_lock(zone);
+
+    zone->probed.fresh = 1;
+    zone->probed.location = ctx->conf->location->id;
+    zone->probed.located = r->valid_location;
+    zone->probed.len = r->uri.len;
+    ngx_memcpy(zone->probed.uri, r->uri.data, r->uri.len);
+
+    ngx_mcp_zone_unlock(zone);
+}
+
+/* A location such as "/tools/" does not say where its servers answer. */
+static void
+follow_clients(probe_t *probe)
+{
+    ngx_str_t           uri;
+    ngx_mcp_probed_t    probed;
+    ngx_mcp_snapshot_t *t = probe->snapshot;
+    ngx_mcp_upstream_t *up = probe->route.up;
+
+    ngx_mcp_zone_lock(up->zone);
+    probed = up->zone->probed;
+    up->zone->probed.fresh = 0;
+    ngx_mcp_zone_unlock(up->zone);
+
+    uri.data = probed.uri;
+    uri.len = probed.len;
+
+    if (uri.len == 0 || probed.location != t->location->id
+        || ngx_mcp_str_equal(&uri, &t->uri)
+        || ngx_mcp_str_copy(probe->pool, &t->uri, &uri) != NGX_OK)
+    {
+        t->uri = t->path;
+        return;
+    }
+
+    t->path = t->uri;
+    t->located = probed.located;
+    probe->learned = 1;
 }
 
 static void
@@ -218,6 +323,10 @@ start(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
                                      .pinned = 1};
     probe->detached = (ngx_mcp_detached_t){
         .route = &probe->route, .pool = pool, .event = &probe->event};
+
+    if (probe->snapshot && up->health->uri.len == 0) {
+        follow_clients(probe);
+    }
 
     ngx_mcp_event_init(&probe->event, on_event, probe, up->log);
     ngx_add_timer(&probe->event, up->health->timeout);
