@@ -8,6 +8,7 @@ test('Python SDK 2 elicits on two replicas', async (lab) => {
   const servers = await times(2, () => lab.start(PeerServer, peer, { peer, transport }));
   const { url } = await startReadme(lab, servers);
   const client = await lab.start(PeerClient, 'client', { peer });
+  lab.closeFirst(() => client.kill());
   const command = (fields) => client.command({ name: 'a', ...fields }, 60_000);
   const call = async (tool) => (await command({ op: 'call', tool })).text;
   await command({ op: 'connect', url, transport });
