@@ -1,5 +1,6 @@
 #include "proxy/response.h"
 #include "http/detached.h"
+#include "http/health.h"
 #include "http/internals.h"
 #include "http/local_response.h"
 #include "protocol/batch.h"
@@ -302,6 +303,10 @@ read_header(ngx_mcp_ctx_t *ctx)
 
     ctx->page_status = 0;
     ngx_mcp_route_answered(&ctx->route);
+
+    if (ctx->up->health) {
+        ngx_mcp_health_note_endpoint(ctx);
+    }
 
     read_session_id(ctx);
 

@@ -115,6 +115,15 @@ typedef struct {
     ngx_msec_t probing;   /* until when one worker has the probe to itself */
 } ngx_mcp_health_t;
 
+/* Where a client was lately served, for the probes of mcp_health_check. */
+typedef struct {
+    ngx_flag_t fresh;    /* it has been noted since the last probe began */
+    uint32_t   location; /* that location's id */
+    ngx_flag_t located;  /* "uri" still begins with the location */
+    size_t     len;      /* of "uri"; 0 if none is known */
+    u_char     uri[256]; /* after rewrites */
+} ngx_mcp_probed_t;
+
 typedef struct {
     ngx_queue_t  queue;     /* in zone->servers */
     ngx_queue_t  leases;    /* workers' stream slots, and reservations */
@@ -235,6 +244,8 @@ typedef struct ngx_mcp_zone_s {
     ngx_queue_t holders;   /* ngx_mcp_holder_t */
     ngx_queue_t locks;     /* recoveries under way */
     ngx_uint_t  waiting;   /* requests in the queue of mcp_queue */
+
+    ngx_mcp_probed_t probed; /* see above */
 
     uint32_t   refs_ids;      /* numbers each counting of an entry's users */
     uint32_t   first_refs_id; /* earlier counts may include a dead worker's */
