@@ -9,6 +9,7 @@
 
 #include "proxy/request_state.h"
 #include "protocol/splice.h"
+#include "upstream/host.h"
 
 #define PREFIX "ngx-mcp."
 #define PREFIX_LEN (sizeof(PREFIX) - 1)
@@ -46,9 +47,13 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
 {
     ngx_mcp_hash_t hash;
     ngx_str_t      text, sealed, encoded, context = context_of(ctx, &hash);
-    ngx_str_t     *server = &ctx->route.server;
+    ngx_str_t      server = ctx->route.server;
     ngx_str_t      hidden = *state, shown = *state;
     u_char        *p;
+
+    if (ngx_mcp_host_qualify(ctx->up, pool, &server) != NGX_OK) {
+        return NGX_ERROR;
+    }
 
     if (ctx->up->conf->secrets || ctx->up->owned) {
         shown.len = 0;
@@ -56,14 +61,14 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
         hidden.len = 0;
     }
 
-    text.len = 1 + server->len + hidden.len;
+    text.len = 1 + server.len + hidden.len;
     text.data = ngx_pnalloc(pool, text.len);
     if (text.data == NULL) {
         return NGX_ERROR;
     }
 
-    text.data[0] = (u_char) server->len;
-    ngx_mcp_str_append(ngx_mcp_str_append(text.data + 1, server), &hidden);
+    text.data[0] = (u_char) server.len;
+    ngx_mcp_str_append(ngx_mcp_str_append(text.data + 1, &server), &hidden);
 
     if (ngx_mcp_seal(pool, &ctx->up->keyring, &context, &text, &sealed)
         != NGX_OK) {
@@ -222,6 +227,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_debug(ctx, "has a request state of \"%V\"", &server);
 
+    ngx_mcp_host_localize(&server);
     ctx->affinity->server = server;
     ctx->affinity->outcome = NGX_MCP_STATE_ROUTED;
 

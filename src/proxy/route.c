@@ -161,7 +161,7 @@ ngx_mcp_verify(ngx_mcp_ctx_t *ctx)
 static ngx_int_t
 adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
 {
-    ngx_str_t        *names, qualified;
+    ngx_str_t        *names;
     ngx_uint_t        i;
     ngx_mcp_record_t *record = &ctx->record;
     ngx_array_t      *servers = ngx_mcp_servers_list(ctx->up, ctx->pool, NULL);
@@ -177,12 +177,7 @@ adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     ngx_str_set(&record->server, "");
 
     for (i = 0, names = servers->elts; i < servers->nelts; i++) {
-        if (ngx_mcp_host_qualify(ctx->pool, &names[i], &qualified) != NGX_OK) {
-            return NGX_ERROR;
-        }
-
-        if (ngx_mcp_id_names(id, &qualified) || ngx_mcp_id_names(id, &names[i]))
-        {
+        if (ngx_mcp_host_is_route(id, &names[i])) {
             record->server = names[i];
             break;
         }

@@ -82,16 +82,14 @@ ngx_mcp_session_describe(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
 static void
 retry_refused(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t      fields, sealed;
+    ngx_str_t      fields;
     ngx_mcp_hash_t hash;
 
     if (ctx->owner.len && ngx_mcp_store_has_refused(ctx->up, &ctx->owner_hash)
-        && ngx_mcp_remembered_read(ctx, &fields, &hash) == NGX_OK && fields.len
-        && ngx_mcp_remembered_seal(ctx->pool, &ctx->up->keyring, &fields,
-                                   &sealed)
-               == NGX_OK)
+        && ngx_mcp_remembered_read(ctx, &fields, &hash) == NGX_OK && fields.len)
     {
-        ngx_mcp_store_retry_refused(ctx->up, &ctx->owner_hash, &sealed);
+        ngx_mcp_store_retry_refused(ctx->up, ctx->pool, &ctx->owner_hash,
+                                    &fields);
     }
 }
 
@@ -243,10 +241,7 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
         return NGX_MCP_WRONG_UPSTREAM;
     }
 
-    /* a generated secret never leaves the host, whose name may change */
-
-    if ((ctx->up->conf->secrets
-         && ngx_mcp_host_qualify(ctx->pool, &server, &server) != NGX_OK)
+    if (ngx_mcp_host_qualify(ctx->up, ctx->pool, &server) != NGX_OK
         || ngx_mcp_id_issue(ctx->r->pool, &ctx->up->keyring, &server,
                             backend_id, &ctx->owner,
                             ngx_mcp_store_time(ctx->up), &ctx->id)

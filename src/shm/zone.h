@@ -86,12 +86,14 @@ struct ngx_mcp_node_s {
 };
 
 typedef struct {
-    ngx_mcp_node_t node;       /* keyed by the client's hash */
-    ngx_queue_t    leases;     /* its streams and reservations, oldest first */
-    size_t         bytes;      /* what its entries and blobs take up */
-    uint32_t       refs;       /* entries, blobs and leases that point here */
-    uint32_t       body_bytes; /* stored bodies that it was first to send */
-    uint32_t       counts[NGX_MCP_RECORD_STATES]; /* its entries, by state */
+    ngx_mcp_node_t node;   /* keyed by the client's hash */
+    ngx_queue_t    leases; /* its streams and reservations, oldest first */
+    size_t         bytes;  /* what its entries and blobs take up */
+    ngx_mcp_hash_t
+             offered;    /* the headers that its refused DELETEs have all had */
+    uint32_t refs;       /* entries, blobs and leases that point here */
+    uint32_t body_bytes; /* stored bodies that it was first to send */
+    uint32_t counts[NGX_MCP_RECORD_STATES]; /* its entries, by state */
 } ngx_mcp_client_t;
 
 /* What Redis has of a server, from the other edges. */

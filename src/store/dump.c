@@ -356,6 +356,12 @@ merge_record(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
     age = (int64_t) (ngx_max(now, load->written) - item->time);
     age = ngx_min(ngx_max(age, -INT32_MAX), NGX_MAX_INT_T_VALUE / 2);
 
+    if (load->partial && item->type != NGX_MCP_ITEM_PENDING
+        && record->header.state == NGX_MCP_RECORD_LIVE)
+    {
+        age = 0;
+    }
+
     room = zone->used - zone->pending
            < zone->capacity + zone->capacity / RECORD_RESERVE;
 
@@ -430,6 +436,22 @@ merge_body(ngx_mcp_zone_t *zone, ngx_mcp_state_item_t *item)
     return user.body->bytes.len ? NGX_OK : NGX_DECLINED;
 }
 
+/* Of the drain marks in files, only those of the newest zone count. */
+static void
+forget_marks(ngx_mcp_zone_t *zone)
+{
+    ngx_queue_t      *q;
+    ngx_mcp_server_t *server;
+
+    ngx_mcp_each(q, &zone->servers) {
+        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+
+        if (server->marked == 0) {
+            server->drain = NGX_MCP_DRAIN_OFF;
+        }
+    }
+}
+
 /* NGX_AGAIN while more items are to come. */
 static ngx_int_t
 merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
@@ -450,6 +472,12 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
 
     case NGX_MCP_ITEM_ZONE:
         load->made = item->time;
+
+        if (load->made >= *load->newest) {
+            *load->newest = load->made;
+            forget_marks(zone);
+        }
+
         return NGX_AGAIN;
 
     case NGX_MCP_ITEM_END:
@@ -462,10 +490,9 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
 
         /* a mark that was changed in this zone is the newer */
 
-        if (server && server->marked == 0) {
-            ngx_mcp_server_mark(server, item->type == NGX_MCP_ITEM_MOVE
-                                            ? NGX_MCP_DRAIN_MOVE
-                                            : NGX_MCP_DRAIN_ON);
+        if (server && server->marked == 0 && load->made == *load->newest) {
+            server->drain = item->type == NGX_MCP_ITEM_MOVE ? NGX_MCP_DRAIN_MOVE
+                                                            : NGX_MCP_DRAIN_ON;
         }
 
         return NGX_AGAIN;

@@ -7,6 +7,7 @@
 #include "store/script.h"
 #include "shm/evict.h"
 #include "shm/worker.h"
+#include "format/remembered.h"
 
 /* In one zone. This bounds the search for an owner's. */
 #define MAX_REFUSED 10000
@@ -36,6 +37,10 @@ ngx_mcp_refused_keep(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
         return;
     }
 
+    if (!ngx_mcp_hash_equal(&kept->header.remembered, &kept->client->offered)) {
+        ngx_memzero(&kept->client->offered, sizeof(ngx_mcp_hash_t));
+    }
+
     /* its day runs from when it was first due */
 
     kept->active -= (ngx_msec_t) (ngx_time() - kept->header.created) * 1000;
@@ -59,21 +64,45 @@ ngx_mcp_store_has_refused(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *owner)
     return has;
 }
 
+/* Each set of headers gets one attempt, however many calls bring it. */
 void
-ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *owner,
-                            const ngx_str_t *sealed)
+ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                            const ngx_mcp_hash_t *owner,
+                            const ngx_str_t      *fields)
 {
-    ngx_queue_t     *q, *next;
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_entry_t *entry;
-    ngx_mcp_record_t record;
+    ngx_str_t         sealed;
+    ngx_queue_t      *q, *next;
+    ngx_mcp_hash_t    hash;
+    ngx_mcp_zone_t   *zone = up->zone;
+    ngx_mcp_entry_t  *entry;
+    ngx_mcp_client_t *client;
+    ngx_mcp_record_t  record;
+
+    ngx_mcp_hash(
+        &hash, NGX_MCP_HASH_REMEMBERED,
+        &(ngx_str_t){sizeof(up->keyring.keys->route), up->keyring.keys->route},
+        fields);
 
     ngx_mcp_zone_lock(zone);
+
+    client = ngx_mcp_node_find(zone, NGX_MCP_NODE_CLIENT, owner);
+
+    if (client == NULL || ngx_mcp_hash_equal(&client->offered, &hash)
+        || ngx_mcp_remembered_seal(pool, &up->keyring, fields, &sealed)
+               != NGX_OK)
+    {
+        ngx_mcp_zone_unlock(zone);
+        return;
+    }
+
+    client->offered = hash;
 
     ngx_mcp_each_safe(q, next, &zone->entries[NGX_MCP_RECORD_REFUSED]) {
         entry = ngx_mcp_entry_of(q);
 
-        if (!ngx_mcp_hash_equal(&entry->header.client, owner)) {
+        if (entry->client != client
+            || ngx_mcp_hash_equal(&entry->header.remembered, &hash))
+        {
             continue;
         }
 
@@ -82,12 +111,15 @@ ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *owner,
 
         ngx_mcp_entry_view(entry, &record);
         record.header.state = NGX_MCP_RECORD_PENDING;
-        record.offered = *sealed;
+        record.header.remembered = hash;
+        record.offered = sealed;
 
         if (zone->pending >= zone->capacity / RETRY_SHARE
             || ngx_mcp_entry_write(zone, &record, 0) == NULL)
         {
-            break; /* the owner's next request goes on */
+            /* the owner's next request goes on */
+            ngx_memzero(&client->offered, sizeof(ngx_mcp_hash_t));
+            break;
         }
     }
 

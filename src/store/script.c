@@ -245,9 +245,9 @@ ngx_mcp_op_key(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key)
 void
 ngx_mcp_op_server(ngx_mcp_op_t *op, const ngx_str_t *server)
 {
-    ngx_str_t name;
+    ngx_str_t name = *server;
 
-    if (op && ngx_mcp_host_qualify(op->pool, server, &name) == NGX_OK) {
+    if (op && ngx_mcp_host_qualify(op->up, op->pool, &name) == NGX_OK) {
         ngx_mcp_op_bytes(op, name.data, name.len);
 
     } else if (op) {

@@ -26,6 +26,7 @@
  */
 typedef struct {
     uint64_t       made;     /* when the zone was made */
+    uint64_t       newest;   /* and the newest before it */
     uint64_t       from;     /* it has the earlier sessions from then, or 0 */
     uint64_t       until;    /* up to then */
     ngx_flag_t     waiting;  /* an earlier zone has yet to hand over */
@@ -40,7 +41,7 @@ typedef struct {
     ngx_uint_t number;   /* ends its name */
     time_t     modified; /* when it was last read */
     off_t      size;     /* likewise */
-    ngx_flag_t unlocked; /* its own zone had gone when it was found */
+    ngx_flag_t unlocked; /* its own zone had gone when it was last read */
     ngx_flag_t loaded;   /* the master has read it */
 } source_t;
 
@@ -174,6 +175,23 @@ open_files(ngx_mcp_directory_t *dir, ngx_mcp_upstream_t *up)
     ngx_sort(state->sources, state->count, sizeof(source_t), newer_first);
 }
 
+static ngx_mcp_load_file_t
+begin_load(state_t *state, source_t *source, uint64_t rival)
+{
+    ngx_uint_t          i;
+    ngx_mcp_load_file_t load = {.rival = rival,
+                                .running = !source->unlocked,
+                                .newest = &state->common->newest};
+
+    for (i = 0; i < state->count; i++) {
+        if (&state->sources[i] != source && !state->sources[i].unlocked) {
+            load.partial = 1;
+        }
+    }
+
+    return load;
+}
+
 /* Only into a zone that no worker has yet, whose lock is therefore free. */
 static void
 load_files(ngx_mcp_directory_t *dir, ngx_mcp_upstream_t *up)
@@ -187,8 +205,7 @@ load_files(ngx_mcp_directory_t *dir, ngx_mcp_upstream_t *up)
 
     for (i = 0; i < up->state->count; i++) {
         source = &up->state->sources[i];
-        load =
-            (ngx_mcp_load_file_t){.rival = rival, .running = !source->unlocked};
+        load = begin_load(up->state, source, rival);
 
         do {
             rc = ngx_mcp_dump_load(up, source->fd, &load);
@@ -582,8 +599,8 @@ ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
         source->size = ngx_file_size(&info);
         source->modified = ngx_file_mtime(&info);
         state->merging = source;
-        state->load = (ngx_mcp_load_file_t){.rival = state->common->made,
-                                            .running = locked};
+        source->unlocked = !locked;
+        state->load = begin_load(state, source, state->common->made);
     }
 
     source = state->merging;

@@ -193,13 +193,13 @@ void ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
 
 /*
  * Whether the zone has refused DELETEs of an owner; and the way to have them
- * tried with the owner's newer "sealed". Redis takes that from the records.
+ * tried with newer remembered fields. Redis takes that from the records.
  */
 ngx_flag_t ngx_mcp_store_has_refused(ngx_mcp_upstream_t   *up,
                                      const ngx_mcp_hash_t *owner);
-void       ngx_mcp_store_retry_refused(ngx_mcp_upstream_t   *up,
+void       ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
                                        const ngx_mcp_hash_t *owner,
-                                       const ngx_str_t      *sealed);
+                                       const ngx_str_t      *fields);
 
 /* Whether ngx_mcp_store_deletes() is worth calling. */
 ngx_flag_t ngx_mcp_store_has_deletes(ngx_mcp_upstream_t *up);

@@ -1,6 +1,5 @@
 #include "upstream/host.h"
 #include "format/crypto.h"
-#include "format/id.h"
 #include "format/kvlist.h"
 
 #define TAG_BYTES ((size_t) 6)
@@ -96,9 +95,36 @@ join(ngx_pool_t *pool, ngx_str_t a, ngx_str_t b, ngx_str_t *both)
 }
 
 ngx_int_t
-ngx_mcp_host_qualify(ngx_pool_t *pool, const ngx_str_t *server, ngx_str_t *name)
+ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                     ngx_str_t *server)
 {
-    return join(pool, *server, *ngx_mcp_host_suffix(server), name);
+    return up->conf->redis
+               ? join(pool, *server, *ngx_mcp_host_suffix(server), server)
+               : NGX_OK;
+}
+
+ngx_flag_t
+ngx_mcp_host_is_route(const ngx_mcp_id_t *id, const ngx_str_t *server)
+{
+    u_char    text[NGX_MCP_MAX_SERVER_NAME + TAG_LEN];
+    ngx_str_t tagged = {0, text};
+
+    tagged.len = ngx_snprintf(text, sizeof(text), "%V%V", server,
+                              ngx_mcp_host_suffix(server))
+                 - text;
+
+    return ngx_mcp_id_names(id, server) || ngx_mcp_id_names(id, &tagged);
+}
+
+void
+ngx_mcp_host_localize(ngx_str_t *server)
+{
+    ngx_str_t address = ngx_mcp_host_address(server);
+    ngx_str_t tag = {server->len - address.len, server->data + address.len};
+
+    if (ngx_mcp_str_equal(&tag, ngx_mcp_host_tag())) {
+        *server = address;
+    }
 }
 
 ngx_int_t

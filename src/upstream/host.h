@@ -7,6 +7,8 @@
 #ifndef NGX_MCP_UPSTREAM_HOST_H
 #define NGX_MCP_UPSTREAM_HOST_H
 
+#include "core/conf.h"
+#include "format/id.h"
 #include "format/record.h"
 
 /* This host's, with its "@". */
@@ -15,9 +17,19 @@ const ngx_str_t *ngx_mcp_host_tag(void);
 /* What makes a server's name mean the same on every host; often nothing. */
 const ngx_str_t *ngx_mcp_host_suffix(const ngx_str_t *server);
 
-/* The name with that suffix. */
-ngx_int_t ngx_mcp_host_qualify(ngx_pool_t *pool, const ngx_str_t *server,
-                               ngx_str_t *name);
+/*
+ * Adds that suffix to a name that a client is to carry. Without Redis there is
+ * one host, whose name may change.
+ */
+ngx_int_t ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                               ngx_str_t *server);
+
+/* Whether an id names this server of this host, with its tag or without. */
+ngx_flag_t ngx_mcp_host_is_route(const ngx_mcp_id_t *id,
+                                 const ngx_str_t    *server);
+
+/* Takes this host's own tag off again. */
+void ngx_mcp_host_localize(ngx_str_t *server);
 
 /* The name without any host's tag. */
 ngx_str_t ngx_mcp_host_address(const ngx_str_t *server);

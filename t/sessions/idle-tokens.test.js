@@ -122,6 +122,21 @@ onBothStores('it waits across a restart, and holds up no deploy', async (lab, st
   await closed(server, bob);
 });
 
+onBothStores('a token that was refused uses up no further attempts', async (lab, start) => {
+  const refuses = (x) => x.method === 'DELETE' && x.headers.authorization !== 'Bearer next';
+  const server = await lab.scripted((x) => (refuses(x) ? x.reply(403) : x.normal()));
+  const edges = await start({ servers: [server], http, location: OWNER });
+  await initialize(edges[0], { ...as('alice'), token: 'first' });
+  const other = await hold(edges[0], { ...as('alice'), token: 'first' });
+  const sent = () => server.deletes().map(({ headers }) => headers.authorization);
+
+  await waitFor(async () => (await other.whoami()) && sent().length >= 2);
+  await times(50, () => other.whoami(), 1);
+  await other.whoami({ token: 'next' });
+  await waitFor(() => sent().includes('Bearer next'));
+  assert.deepEqual(sent(), ['Bearer first', 'Bearer first', 'Bearer next']);
+});
+
 onBothStores('a server that refuses every token is not asked for ever', async (lab, start) => {
   const server = await lab.scripted((x) => (x.method === 'DELETE' ? x.reply(403) : x.normal()));
   const edges = await start({ servers: [server], http, location: OWNER });

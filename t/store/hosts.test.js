@@ -127,3 +127,17 @@ onTwoHosts('once its host has gone, a session is recovered on another', async (l
   await waitFor(async () => (await session.call('whoami', {}, { via: a })).value);
   assert.equal(ofA.ledger.opened().length, 1);
 });
+
+onTwoHosts('the retry of a call that asked for input stays on its host', async (lab) => {
+  const result = { resultType: 'input_required', requestState: 'one' };
+  const server = () =>
+    lab.scripted((x) => (x.message.params.requestState ? x.normal() : x.result(result)));
+  const { a, sibling, b, ofB } = await twoHosts(lab, {}, server);
+  const call = (more) => sessionless('tools/call', { name: 'ask', arguments: {}, ...more });
+  const { requestState } = (await request(a, call())).message.result;
+
+  assert.equal((await request(b, call({ requestState }))).reason, 'server_remote');
+  assert.deepEqual(ofB.requests, []);
+  const retry = await request(sibling, call({ requestState }));
+  assert.equal((await retry.logged()).mcp_outcome, 'state_routed');
+});
