@@ -186,6 +186,8 @@ test('endings are counted once, whether they are from before a wipe or during an
   await during.delete({ via: edges[0] });
   await redis.start();
   await untilKeys(redis, 's:*', 3);
+  // An edge reads the log from where that stands at its first sync.
+  await waitFor(async () => (await redis.command('HLEN', 'mcp:1:{workers}:edges')) === 2);
   await after.delete();
 
   for (const edge of edges) {
