@@ -8,6 +8,10 @@
 #define NGX_MCP_ID_MAC_LEN 16
 #define NGX_MCP_ID_ROUTE_DOMAIN 'R'
 
+/* A nonce that begins with this goes on with a keyed hash of a host. */
+#define HOST_MARK "hst"
+#define HOST_MARK_LEN (sizeof(HOST_MARK) - 1)
+
 /* An id is this, the backend's id and the MAC, in base64url. */
 typedef struct {
     u_char version;                  /* NGX_MCP_ID_VERSION */
@@ -52,6 +56,16 @@ id_route(const ngx_mcp_key_t *key, const ngx_str_t *server, u_char *route)
 
     ngx_mcp_hash(&hash, NGX_MCP_ID_ROUTE_DOMAIN, &secret, server);
     ngx_memcpy(route, hash.bytes, NGX_MCP_ROUTE_LEN);
+}
+
+static void
+id_host(const ngx_mcp_key_t *key, const ngx_str_t *host, u_char *field)
+{
+    u_char hash[NGX_MCP_ROUTE_LEN];
+
+    id_route(key, host, hash);
+    ngx_memcpy(ngx_cpymem(field, HOST_MARK, HOST_MARK_LEN), hash,
+               NGX_MCP_ID_HOST_LEN - HOST_MARK_LEN);
 }
 
 static ngx_int_t
@@ -161,8 +175,9 @@ write_head(ngx_mcp_id_head_t *head, const ngx_mcp_key_t *key,
 
 ngx_int_t
 ngx_mcp_id_issue(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
-                 const ngx_str_t *server, const ngx_str_t *backend_id,
-                 const ngx_str_t *owner, uint64_t now, ngx_str_t *text)
+                 const ngx_str_t *server, const ngx_str_t *host,
+                 const ngx_str_t *backend_id, const ngx_str_t *owner,
+                 uint64_t now, ngx_str_t *text)
 {
     u_char             *mac;
     ngx_mcp_id_head_t  *head;
@@ -178,9 +193,17 @@ ngx_mcp_id_issue(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
     head = (ngx_mcp_id_head_t *) buffer.raw.data;
     mac = ngx_mcp_str_append((u_char *) (head + 1), backend_id);
 
-    if (write_head(head, ring->keys, server, now) != NGX_OK
-        || id_mac(ring->keys, &buffer, mac) != NGX_OK)
-    {
+    if (write_head(head, ring->keys, server, now) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    /* without a backend's id, the whole nonce is needed to keep ids apart */
+
+    if (host && host->len && backend_id->len) {
+        id_host(ring->keys, host, head->nonce);
+    }
+
+    if (id_mac(ring->keys, &buffer, mac) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -229,6 +252,7 @@ id_read(const ngx_str_t *raw, ngx_mcp_key_t *key, ngx_mcp_id_t *id)
 
     id->key = key;
     ngx_memcpy(id->route, head->route, NGX_MCP_ROUTE_LEN);
+    ngx_memcpy(id->host, head->nonce, NGX_MCP_ID_HOST_LEN);
 
     for (id->issued = 0, i = 0; i < sizeof(head->issued); i++) {
         id->issued = id->issued << 8 | head->issued[i];
@@ -293,4 +317,15 @@ ngx_mcp_id_names(const ngx_mcp_id_t *id, const ngx_str_t *server)
     id_route(id->key, server, route);
 
     return ngx_memcmp(route, id->route, NGX_MCP_ROUTE_LEN) == 0;
+}
+
+ngx_flag_t
+ngx_mcp_id_allows_host(const ngx_mcp_id_t *id, const ngx_str_t *host)
+{
+    u_char own[NGX_MCP_ID_HOST_LEN];
+
+    id_host(id->key, host, own);
+
+    return ngx_memcmp(id->host, own, HOST_MARK_LEN) != 0
+           || ngx_memcmp(id->host, own, sizeof(own)) == 0;
 }

@@ -177,7 +177,9 @@ adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     ngx_str_set(&record->server, "");
 
     for (i = 0, names = servers->elts; i < servers->nelts; i++) {
-        if (ngx_mcp_host_is_route(id, &names[i])) {
+        if (ngx_mcp_id_names(id, &names[i])
+            && ngx_mcp_id_allows_host(id, ngx_mcp_host_tag()))
+        {
             record->server = names[i];
             break;
         }

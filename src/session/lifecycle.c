@@ -226,7 +226,7 @@ ngx_mcp_outcome_e
 ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
                        const ngx_str_t *response, uint32_t shared_generation)
 {
-    ngx_str_t         server = ctx->route.server;
+
     ngx_mcp_record_t *record = &ctx->record;
 
     if (backend_id->len && !ngx_mcp_backend_id_valid(backend_id)) {
@@ -241,11 +241,11 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
         return NGX_MCP_WRONG_UPSTREAM;
     }
 
-    if (ngx_mcp_host_qualify(ctx->up, ctx->pool, &server) != NGX_OK
-        || ngx_mcp_id_issue(ctx->r->pool, &ctx->up->keyring, &server,
-                            backend_id, &ctx->owner,
-                            ngx_mcp_store_time(ctx->up), &ctx->id)
-               != NGX_OK)
+    if (ngx_mcp_id_issue(ctx->r->pool, &ctx->up->keyring, &ctx->route.server,
+                         ngx_mcp_host_of(ctx->up, &ctx->route.server),
+                         backend_id, &ctx->owner, ngx_mcp_store_time(ctx->up),
+                         &ctx->id)
+        != NGX_OK)
     {
         return NGX_MCP_EDGE_FAILED;
     }

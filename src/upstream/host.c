@@ -94,26 +94,19 @@ join(ngx_pool_t *pool, ngx_str_t a, ngx_str_t b, ngx_str_t *both)
     return NGX_OK;
 }
 
+const ngx_str_t *
+ngx_mcp_host_of(ngx_mcp_upstream_t *up, const ngx_str_t *server)
+{
+    return up->conf->redis ? ngx_mcp_host_suffix(server) : NULL;
+}
+
 ngx_int_t
 ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
                      ngx_str_t *server)
 {
-    return up->conf->redis
-               ? join(pool, *server, *ngx_mcp_host_suffix(server), server)
-               : NGX_OK;
-}
+    const ngx_str_t *tag = ngx_mcp_host_of(up, server);
 
-ngx_flag_t
-ngx_mcp_host_is_route(const ngx_mcp_id_t *id, const ngx_str_t *server)
-{
-    u_char    text[NGX_MCP_MAX_SERVER_NAME + TAG_LEN];
-    ngx_str_t tagged = {0, text};
-
-    tagged.len = ngx_snprintf(text, sizeof(text), "%V%V", server,
-                              ngx_mcp_host_suffix(server))
-                 - text;
-
-    return ngx_mcp_id_names(id, server) || ngx_mcp_id_names(id, &tagged);
+    return tag ? join(pool, *server, *tag, server) : NGX_OK;
 }
 
 void

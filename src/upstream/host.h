@@ -18,15 +18,13 @@ const ngx_str_t *ngx_mcp_host_tag(void);
 const ngx_str_t *ngx_mcp_host_suffix(const ngx_str_t *server);
 
 /*
- * Adds that suffix to a name that a client is to carry. Without Redis there is
- * one host, whose name may change.
+ * That suffix for what a client is to carry, and the way to add it. It is NULL
+ * without Redis: there is then one host, whose name may change.
  */
-ngx_int_t ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                               ngx_str_t *server);
-
-/* Whether an id names this server of this host, with its tag or without. */
-ngx_flag_t ngx_mcp_host_is_route(const ngx_mcp_id_t *id,
+const ngx_str_t *ngx_mcp_host_of(ngx_mcp_upstream_t *up,
                                  const ngx_str_t    *server);
+ngx_int_t        ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
+                                      ngx_str_t *server);
 
 /* Takes this host's own tag off again. */
 void ngx_mcp_host_localize(ngx_str_t *server);

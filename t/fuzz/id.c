@@ -30,7 +30,8 @@ check_issue(const ngx_mcp_keyring_t *ring, const ngx_str_t *backend_id,
     ngx_str_t    text;
     ngx_mcp_id_t id;
 
-    rc = ngx_mcp_id_issue(pool, ring, owner, backend_id, owner, 7, &text);
+    rc =
+        ngx_mcp_id_issue(pool, ring, owner, owner, backend_id, owner, 7, &text);
     CHECK((rc == NGX_OK) == ngx_mcp_backend_id_valid(backend_id));
 
     if (rc != NGX_OK) {
@@ -40,6 +41,7 @@ check_issue(const ngx_mcp_keyring_t *ring, const ngx_str_t *backend_id,
     CHECK(ngx_mcp_id_verify(pool, ring, &text, owner, &id) == NGX_MCP_ID_VALID);
     CHECK(ngx_mcp_str_equal(&id.backend_id, backend_id) && id.issued == 7);
     CHECK(ngx_mcp_id_names(&id, owner));
+    CHECK(ngx_mcp_id_allows_host(&id, owner));
     CHECK(ngx_mcp_id_verify(pool, ring, &text, test_concat(owner, S("\0")), &id)
           == NGX_MCP_ID_FORGED);
 }

@@ -11,7 +11,7 @@ issue(const ngx_mcp_keyring_t *ring, const ngx_str_t *backend_id)
 {
     ngx_str_t *text = S("");
 
-    CHECK_NO_MEMORY(ngx_mcp_id_issue(pool, ring, S(SERVER), backend_id,
+    CHECK_NO_MEMORY(ngx_mcp_id_issue(pool, ring, S(SERVER), NULL, backend_id,
                                      S("alice"), NOW, text),
                     NGX_ERROR, NGX_OK);
 
