@@ -219,6 +219,16 @@ ngx_mcp_entry_delete(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 }
 
 ngx_mcp_entry_t *
+ngx_mcp_entry_from(ngx_mcp_node_t *node)
+{
+    while (node && node->type != NGX_MCP_NODE_ENTRY) {
+        node = node->next;
+    }
+
+    return (ngx_mcp_entry_t *) node;
+}
+
+ngx_mcp_entry_t *
 ngx_mcp_entry_find_valid(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
 {
     ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, key);

@@ -82,6 +82,15 @@ typedef struct {
     ((entry)->header.state == NGX_MCP_RECORD_PIN                               \
      && ngx_mcp_since((entry)->active) > (ngx_msec_int_t) (entry)->header.ttl)
 
+/* The first entry from this node of a bucket on, or NULL. */
+ngx_mcp_entry_t *ngx_mcp_entry_from(ngx_mcp_node_t *node);
+
+/* Goes through one bucket. Its number is taken modulo the table's size. */
+#define ngx_mcp_each_entry(entry, zone, bucket)                                \
+    for ((entry) = ngx_mcp_entry_from(                                         \
+             (zone)->buckets[(bucket) % ((size_t) 1 << (zone)->bits)]);        \
+         (entry); (entry) = ngx_mcp_entry_from((entry)->node.next))
+
 /* Finds an entry that is about to be replaced; one that has lapsed is freed. */
 ngx_mcp_entry_t *ngx_mcp_entry_find_valid(ngx_mcp_zone_t       *zone,
                                           const ngx_mcp_hash_t *key);

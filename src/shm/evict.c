@@ -292,9 +292,9 @@ find_excess(ngx_mcp_zone_t *zone, excess_t *excess)
     static const ngx_mcp_record_e states[] = {
         NGX_MCP_RECORD_DORMANT, NGX_MCP_RECORD_PIN, NGX_MCP_RECORD_LIVE};
 
-    ngx_uint_t      i, n, buckets = (ngx_uint_t) 1 << zone->bits;
-    ngx_queue_t    *q;
-    ngx_mcp_node_t *node;
+    ngx_uint_t       i, n, buckets = (ngx_uint_t) 1 << zone->bits;
+    ngx_queue_t     *q;
+    ngx_mcp_entry_t *entry;
 
     for (i = 0; i < sizeof(states) / sizeof(states[0]); i++) {
         q = ngx_queue_head(&zone->entries[states[i]]);
@@ -311,12 +311,8 @@ find_excess(ngx_mcp_zone_t *zone, excess_t *excess)
          n && excess->seen < SAMPLE && !excess->entries[NGX_MCP_RECORD_DORMANT];
          n--)
     {
-        for (node = zone->buckets[zone->evict_cursor++ % buckets]; node;
-             node = node->next)
-        {
-            if (node->type == NGX_MCP_NODE_ENTRY) {
-                consider(zone, excess, (ngx_mcp_entry_t *) node);
-            }
+        ngx_mcp_each_entry(entry, zone, zone->evict_cursor++) {
+            consider(zone, excess, entry);
         }
     }
 }
@@ -470,7 +466,6 @@ retire_moving(ngx_mcp_upstream_t *up)
     ngx_flag_t       moving = 0;
     ngx_queue_t     *q;
     ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_node_t  *node;
     ngx_mcp_entry_t *entry;
 
     ngx_mcp_each(q, &zone->servers) {
@@ -480,13 +475,8 @@ retire_moving(ngx_mcp_upstream_t *up)
     }
 
     for (n = 0; moving && n < MAX_BUCKETS; n++) {
-        node = zone->buckets[zone->sync.scan++ % ((size_t) 1 << zone->bits)];
-
-        for (/* void */; node; node = node->next) {
-            entry = (ngx_mcp_entry_t *) node;
-
-            if (node->type == NGX_MCP_NODE_ENTRY
-                && entry->header.state == NGX_MCP_RECORD_LIVE
+        ngx_mcp_each_entry(entry, zone, zone->sync.scan++) {
+            if (entry->header.state == NGX_MCP_RECORD_LIVE
                 && entry->server->drain == NGX_MCP_DRAIN_MOVE
                 && !ngx_mcp_entry_busy(zone, entry, 1)
                 && is_revivable(up, entry))

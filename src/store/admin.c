@@ -11,17 +11,13 @@ list_zone(ngx_mcp_query_t *q, uint64_t cursor, const ngx_mcp_hash_t *client,
 {
     uint64_t         stop = cursor + MAX_BUCKETS;
     ngx_mcp_zone_t  *zone = q->up->zone;
-    ngx_mcp_node_t  *node;
     ngx_mcp_entry_t *entry;
     ngx_mcp_record_t view;
 
     while (!(cursor >> zone->bits) && cursor < stop && q->items->nelts < size) {
-        for (node = zone->buckets[cursor++]; node; node = node->next) {
-            entry = (ngx_mcp_entry_t *) node;
-
-            if (node->type == NGX_MCP_NODE_ENTRY
-                && (ended ? entry->header.state == NGX_MCP_RECORD_ENDED
-                          : entry->header.state <= NGX_MCP_RECORD_DORMANT)
+        ngx_mcp_each_entry(entry, zone, cursor++) {
+            if ((ended ? entry->header.state == NGX_MCP_RECORD_ENDED
+                       : entry->header.state <= NGX_MCP_RECORD_DORMANT)
                 && (!client
                     || ngx_mcp_hash_equal(&entry->header.client, client)))
             {
@@ -52,7 +48,7 @@ ngx_mcp_store_list(ngx_mcp_query_t *q, uint64_t cursor,
                    const ngx_mcp_hash_t *client, ngx_uint_t size,
                    ngx_flag_t ended)
 {
-    ngx_mcp_op_t *op;
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, LIST), on_list, .least = 1};
 
     q->items = ngx_array_create(q->pool, size + 1, sizeof(ngx_mcp_item_t));
     if (q->items == NULL) {
@@ -69,19 +65,13 @@ ngx_mcp_store_list(ngx_mcp_query_t *q, uint64_t cursor,
         return;
     }
 
-    op = ngx_mcp_op_create(q->up, q, on_list, 1);
+    if (ended) {
+        op.script = NGX_MCP_SCRIPT_ENDINGS;
+        ngx_mcp_op_run(&op, "k", client);
 
-    if (!ended) {
+    } else {
         /* Lua holds whole numbers of up to 53 bits */
-        ngx_mcp_op_number(op, (int64_t) (cursor & 0xffffffffffff));
-    }
-    ngx_mcp_op_key(op, client);
-    ngx_mcp_op_number(op, (int64_t) size);
-
-    if (ngx_mcp_op_run(op, ended ? NGX_MCP_SCRIPT_ENDINGS : NGX_MCP_SCRIPT_LIST)
-        != NGX_OK)
-    {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
+        ngx_mcp_op_run(&op, "Lkn", cursor & 0xffffffffffff, client, size);
     }
 }
 
@@ -89,18 +79,16 @@ ngx_mcp_store_list(ngx_mcp_query_t *q, uint64_t cursor,
 static ngx_flag_t
 find_label_in_zone(ngx_mcp_query_t *q, ngx_mcp_zone_t *zone)
 {
-    uint64_t        stop = q->cursor + MAX_BUCKETS;
-    ngx_mcp_node_t *node;
+    uint64_t         stop = q->cursor + MAX_BUCKETS;
+    ngx_mcp_entry_t *entry;
 
     while (!(q->cursor >> zone->bits) && q->cursor < stop) {
-        for (node = zone->buckets[q->cursor++]; node; node = node->next) {
-            if (node->type == NGX_MCP_NODE_ENTRY
-                && ngx_memcmp(&node->key, &q->record.key, NGX_MCP_LABEL_LEN)
-                       == 0
-                && ((ngx_mcp_entry_t *) node)->header.state
-                       <= NGX_MCP_RECORD_ENDED)
+        ngx_mcp_each_entry(entry, zone, q->cursor++) {
+            if (ngx_memcmp(&entry->node.key, &q->record.key, NGX_MCP_LABEL_LEN)
+                    == 0
+                && entry->header.state <= NGX_MCP_RECORD_ENDED)
             {
-                q->record.key = node->key;
+                q->record.key = entry->node.key;
                 return 1;
             }
         }
@@ -139,7 +127,7 @@ ngx_mcp_store_find_label(ngx_mcp_query_t *q)
 {
     u_char          hex[2 * NGX_MCP_LABEL_LEN];
     ngx_flag_t      found;
-    ngx_mcp_op_t   *op;
+    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, LABEL), on_label, .least = 2};
     ngx_mcp_zone_t *zone = q->up->zone;
 
     if (!(q->cursor >> zone->bits)) {
@@ -159,13 +147,8 @@ ngx_mcp_store_find_label(ngx_mcp_query_t *q)
 
     ngx_hex_dump(hex, q->record.key.bytes, NGX_MCP_LABEL_LEN);
 
-    op = ngx_mcp_op_create(q->up, q, on_label, 2);
-    ngx_mcp_op_number(op, (int64_t) (q->cursor - ((uint64_t) 1 << zone->bits)));
-    ngx_mcp_op_bytes(op, hex, sizeof(hex));
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LABEL) != NGX_OK) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
-    }
+    ngx_mcp_op_run(&op, "LV", q->cursor - ((uint64_t) 1 << zone->bits),
+                   &(ngx_str_t){sizeof(hex), hex});
 }
 
 static ngx_mcp_result_e
@@ -198,31 +181,26 @@ void
 ngx_mcp_store_drain(ngx_mcp_query_t *q, const ngx_str_t *server,
                     ngx_mcp_drain_e drain)
 {
-    ngx_mcp_op_t *op = ngx_mcp_op_create(q->up, q, on_drain, 0);
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, DRAIN), on_drain, .arg = drain};
 
     if (q->up->conf->redis == NULL) {
         ngx_mcp_query_done(q, mark(q->up, server, drain));
         return;
     }
 
-    if (op) {
-        op->arg = drain;
-        op->failed |=
-            ngx_mcp_str_copy(op->pool, &op->record.server, server) != NGX_OK;
+    if (ngx_mcp_op_pool(&op)
+        && ngx_mcp_str_copy(op.pool, &op.record.server, server) != NGX_OK)
+    {
+        op.failed = 1;
     }
 
-    ngx_mcp_op_server(op, server);
-    ngx_mcp_op_number(op, drain);
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN) != NGX_OK) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
-    }
+    ngx_mcp_op_run(&op, "Sn", server, op.arg);
 }
 
 void
 ngx_mcp_store_undrain(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 {
-    ngx_mcp_op_t *op = ngx_mcp_op_create(up, NULL, NULL, 0);
+    ngx_mcp_op_t op = {up, .script = NGX_MCP_SCRIPT_DRAIN};
 
     ngx_log_error(NGX_LOG_NOTICE, up->log, 0,
                   "mcp undrains server \"%V\" of \"%V\", which has left DNS",
@@ -230,7 +208,5 @@ ngx_mcp_store_undrain(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 
     (void) mark(up, server, NGX_MCP_DRAIN_OFF);
 
-    ngx_mcp_op_server(op, server);
-    ngx_mcp_op_number(op, NGX_MCP_DRAIN_OFF);
-    (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN);
+    ngx_mcp_op_run(&op, "Ss", server, "0");
 }

@@ -19,17 +19,13 @@ count_leases(ngx_mcp_client_t *client, ngx_mcp_lease_e kind)
 }
 
 /* A lease's client and name never change, so they are read without the lock. */
-static ngx_int_t
+static void
 run_client(ngx_mcp_op_t *op, ngx_mcp_lease_t *lease, ngx_uint_t limit,
            ngx_msec_t age)
 {
-    ngx_mcp_op_text(op, lease->kind == NGX_MCP_LEASE_STREAM ? "l" : "r");
-    ngx_mcp_op_key(op, &lease->client->node.key);
-    ngx_mcp_op_key(op, &lease->id);
-    ngx_mcp_op_number(op, (int64_t) limit);
-    ngx_mcp_op_number(op, (int64_t) age);
-
-    return ngx_mcp_op_run(op, NGX_MCP_SCRIPT_CLIENT);
+    op->script = NGX_MCP_SCRIPT_CLIENT;
+    ngx_mcp_op_run(op, "skknn", lease->kind == NGX_MCP_LEASE_STREAM ? "l" : "r",
+                   &lease->client->node.key, &lease->id, limit, age);
 }
 
 static void
@@ -52,7 +48,8 @@ ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
 {
     ngx_flag_t      fits;
     ngx_uint_t      limit = q->up->conf->sessions_per_client;
-    ngx_mcp_op_t   *op;
+    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, CLIENT), on_reserve, .least = 1,
+                          .data = lease};
     ngx_mcp_zone_t *zone = q->up->zone;
 
     ngx_mcp_zone_lock(zone);
@@ -77,22 +74,8 @@ ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
         return;
     }
 
-    op = ngx_mcp_op_create(q->up, q, on_reserve, 1);
-
-    if (op) {
-        op->arg = fits;
-        op->data = lease;
-    }
-
-    if (run_client(op, *lease, limit, 0) == NGX_OK) {
-        return;
-    }
-
-    if (!fits) {
-        ngx_mcp_lease_release(q->up, lease);
-    }
-
-    ngx_mcp_query_done(q, fits ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_FULL);
+    op.arg = fits;
+    run_client(&op, *lease, limit, 0);
 }
 
 static void
@@ -137,8 +120,8 @@ ngx_mcp_store_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *client,
     }
 
     if (*lease) {
-        (void) run_client(ngx_mcp_op_create(up, NULL, NULL, 0), *lease,
-                          up->conf->streams_per_client, age);
+        run_client(&(ngx_mcp_op_t){.up = up}, *lease,
+                   up->conf->streams_per_client, age);
     }
 }
 
@@ -146,7 +129,7 @@ void
 ngx_mcp_store_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
 {
     if (ngx_mcp_unlikely(*lease)) {
-        (void) run_client(ngx_mcp_op_create(up, NULL, NULL, 0), *lease, 0, 0);
+        run_client(&(ngx_mcp_op_t){.up = up}, *lease, 0, 0);
         ngx_mcp_lease_release(up, lease);
     }
 }
@@ -263,7 +246,8 @@ ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
                     ngx_flag_t preempt)
 {
     rivals_t        rivals;
-    ngx_mcp_op_t   *op = NULL;
+    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, SLOTS), on_slots, .least = 3,
+                          .data = lease};
     ngx_mcp_zone_t *zone = q->up->zone;
     ngx_flag_t      remote = q->up->conf->redis && !zone->sync.down;
 
@@ -284,27 +268,15 @@ ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
 
     ngx_mcp_zone_unlock(zone);
 
-    if (remote && limit != NGX_MCP_UNLIMITED) {
-        op = ngx_mcp_op_create(q->up, q, on_slots, 3);
-    }
-
-    if (op) {
-        op->data = lease;
-        op->arg = rivals.sum.held;
-    }
-
-    ngx_mcp_op_server(op, &lease->server->name);
-    ngx_mcp_op_key(op, &lease->id);
-    ngx_mcp_op_number(op, (int64_t) limit);
-    ngx_mcp_op_number(op, (int64_t) demand->held);
-    ngx_mcp_op_number(op, (int64_t) q->granted);
-    ngx_mcp_op_number(op, (int64_t) demand->urgent);
-    ngx_mcp_op_number(op, demand->preemptible
-                              ? ngx_max(ngx_mcp_since(demand->quiet), 0)
-                              : -1);
-    ngx_mcp_op_number(op, preempt);
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_SLOTS) != NGX_OK) {
+    if (!remote || limit == NGX_MCP_UNLIMITED) {
         ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
+        return;
     }
+
+    op.arg = rivals.sum.held;
+    ngx_mcp_op_run(
+        &op, "Sknnnnii", &lease->server->name, &lease->id, limit, demand->held,
+        q->granted, demand->urgent,
+        demand->preemptible ? ngx_max(ngx_mcp_since(demand->quiet), 0) : -1,
+        preempt);
 }

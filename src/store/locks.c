@@ -133,7 +133,8 @@ on_lock(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 void
 ngx_mcp_store_lock(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
 {
-    ngx_mcp_op_t    *op;
+    ngx_mcp_op_t     op = {ngx_mcp_op_for(q, LOCK), on_lock, .least = 2,
+                           .record.key = q->record.key, .token = *token};
     ngx_mcp_result_e result;
 
     q->failure = 0;
@@ -147,38 +148,17 @@ ngx_mcp_store_lock(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
         return;
     }
 
-    op = ngx_mcp_op_create(q->up, q, on_lock, 2);
-
-    if (op) {
-        op->record.key = q->record.key;
-        op->token = *token;
-    }
-
-    ngx_mcp_op_key(op, &q->record.key);
-    ngx_mcp_op_key(op, token);
-    ngx_mcp_op_number(op, NGX_MCP_LOCK_TIME);
-    ngx_mcp_op_text(op, "take");
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LOCK) != NGX_OK) {
-        unlock_zone(q->up->zone, &q->record.key, token, 0);
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
-    }
+    ngx_mcp_op_run(&op, "kkns", &q->record.key, token,
+                   (ngx_uint_t) NGX_MCP_LOCK_TIME, "take");
 }
 
 void
 ngx_mcp_store_unlock(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                      const ngx_mcp_hash_t *token, ngx_mcp_outcome_e outcome)
 {
-    const ngx_str_t *name = &ngx_mcp_outcomes[outcome].name;
-    ngx_mcp_op_t    *op = ngx_mcp_op_create(up, NULL, NULL, 0);
+    ngx_mcp_op_t op = {up, .script = NGX_MCP_SCRIPT_LOCK};
 
     unlock_zone(up->zone, key, token, outcome);
-
-    ngx_mcp_op_key(op, key);
-    ngx_mcp_op_key(op, token);
-    ngx_mcp_op_number(op, FAILURE_TIME);
-    ngx_mcp_op_text(op, "free");
-    ngx_mcp_op_bytes(op, name->data, outcome ? name->len : 0);
-
-    (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LOCK);
+    ngx_mcp_op_run(&op, "kknsV", key, token, (ngx_uint_t) FAILURE_TIME, "free",
+                   outcome ? &ngx_mcp_outcomes[outcome].name : NULL);
 }

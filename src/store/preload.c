@@ -97,8 +97,8 @@ is_due(ngx_mcp_zone_t *zone)
 void
 ngx_mcp_preload_tick(ngx_mcp_upstream_t *up)
 {
-    ngx_flag_t            due;
-    ngx_mcp_op_t         *op;
+    ngx_flag_t   due;
+    ngx_mcp_op_t op = {up, NGX_MCP_SCRIPT_LIST, .handler = on_page, .least = 2};
     ngx_mcp_sync_state_t *sync = &up->zone->sync;
 
     if (!is_due(up->zone)) {
@@ -114,16 +114,7 @@ ngx_mcp_preload_tick(ngx_mcp_upstream_t *up)
 
     ngx_mcp_zone_unlock(up->zone);
 
-    op = due ? ngx_mcp_op_create(up, NULL, on_page, 2) : NULL;
-    if (op == NULL) {
-        return;
-    }
-
-    ngx_mcp_op_number(op, (int64_t) sync->preloading);
-    ngx_mcp_op_key(op, NULL);
-    ngx_mcp_op_number(op, PAGE);
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_LIST) != NGX_OK) {
-        sync->scan_turn = 0;
+    if (due) {
+        ngx_mcp_op_run(&op, "Lsn", sync->preloading, "", (ngx_uint_t) PAGE);
     }
 }

@@ -183,30 +183,20 @@ lacks_body(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
     return lacks;
 }
 
-static ngx_int_t
+static void
 run_get(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q, const ngx_mcp_hash_t *key,
         ngx_uint_t flags)
 {
-    u_char        letters[4], *p;
-    ngx_mcp_op_t *op = ngx_mcp_op_create(up, q, on_get, 5);
+    u_char       letters[5];
+    ngx_mcp_op_t op = {up,         NGX_MCP_SCRIPT_GET, q,           on_get,
+                       .least = 5, .record.key = *key, .arg = flags};
 
-    if (op == NULL) {
-        return NGX_DECLINED;
-    }
-
-    op->record.key = *key;
-    op->arg = flags;
-
-    p = ngx_sprintf(
-        letters, "%s%s%s%s", flags & NGX_MCP_LOAD_CALL ? "c" : "",
-        flags & NGX_MCP_LOAD_BODY ? "b" : "",
-        up->conf->recover && lacks_body(up, key) ? "k" : "",
-        ngx_mcp_store_evicts(up) && !(flags & NGX_MCP_LOAD_QUIET) ? "e" : "");
-
-    ngx_mcp_op_key(op, key);
-    ngx_mcp_op_bytes(op, letters, p - letters);
-
-    return ngx_mcp_op_run(op, NGX_MCP_SCRIPT_GET);
+    ngx_sprintf(letters, "%s%s%s%s%Z", flags & NGX_MCP_LOAD_CALL ? "c" : "",
+                flags & NGX_MCP_LOAD_BODY ? "b" : "",
+                up->conf->recover && lacks_body(up, key) ? "k" : "",
+                ngx_mcp_store_evicts(up) && !(flags & NGX_MCP_LOAD_QUIET) ? "e"
+                                                                          : "");
+    ngx_mcp_op_run(&op, "ks", key, letters);
 }
 
 void
@@ -217,9 +207,7 @@ ngx_mcp_store_load(ngx_mcp_query_t *q, ngx_uint_t flags)
     q->lossless = ngx_max(ngx_mcp_since(q->up->zone->created), 1);
     ngx_str_null(&q->body);
 
-    if (run_get(q->up, q, &q->record.key, flags) != NGX_OK) {
-        answer_from_zone(q, flags);
-    }
+    run_get(q->up, q, &q->record.key, flags);
 }
 
 void
@@ -230,7 +218,7 @@ ngx_mcp_store_cache(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
     if (up->conf->redis && !ngx_mcp_store_down(up)
         && ngx_mcp_cache_peek(up, key, &header) == NGX_MCP_CACHE_MISS)
     {
-        (void) run_get(up, NULL, key, NGX_MCP_LOAD_CALL);
+        run_get(up, NULL, key, NGX_MCP_LOAD_CALL);
     }
 }
 
@@ -238,7 +226,7 @@ void
 ngx_mcp_store_cache_body(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
 {
     if (up->conf->recover && lacks_body(up, key)) {
-        (void) run_get(up, NULL, key, NGX_MCP_LOAD_QUIET);
+        run_get(up, NULL, key, NGX_MCP_LOAD_QUIET);
     }
 }
 

@@ -95,20 +95,10 @@ ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
                     ngx_array_t *servers)
 {
     ngx_uint_t       i;
-    ngx_mcp_op_t    *op = ngx_mcp_op_create(q->up, q, on_evict, 1);
-    ngx_mcp_result_e result = NGX_MCP_RESULT_NONE;
+    ngx_mcp_op_t     op = {ngx_mcp_op_for(q, EVICT), on_evict, .least = 1};
+    ngx_mcp_result_e result;
 
-    ngx_mcp_op_key(op, client);
-
-    for (i = 0; client == NULL && i < servers->nelts; i++) {
-        ngx_mcp_op_server(op, (ngx_str_t *) servers->elts + i);
-    }
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_EVICT) == NGX_OK) {
-        return;
-    }
-
-    /* an edge that is cut off cannot tell what is idle */
+    /* an edge that is cut off from Redis cannot tell what is idle */
 
     if (q->up->conf->redis == NULL) {
         ngx_mcp_zone_lock(q->up->zone);
@@ -116,17 +106,17 @@ ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
         ngx_mcp_zone_unlock(q->up->zone);
 
         ngx_mcp_worker_wake(q->up);
+        ngx_mcp_query_done(q, result);
+        return;
     }
 
-    ngx_mcp_query_done(q, result);
-}
+    ngx_mcp_op_add(&op, "k", client);
 
-static void
-on_evicting(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
-{
-    ngx_mcp_query_done(op->query, reply && ngx_mcp_reply_number(reply, 0)
-                                      ? NGX_MCP_RESULT_CONFLICT
-                                      : NGX_MCP_RESULT_OK);
+    for (i = 0; client == NULL && i < servers->nelts; i++) {
+        ngx_mcp_op_add(&op, "S", (ngx_str_t *) servers->elts + i);
+    }
+
+    ngx_mcp_op_run(&op, "");
 }
 
 static ngx_mcp_entry_t *
@@ -138,32 +128,37 @@ find_pending(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
                                                                   : NULL;
 }
 
+static void
+on_evicting(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    ngx_flag_t       pending;
+    ngx_mcp_hash_t   key;
+    ngx_mcp_zone_t  *zone = op->up->zone;
+    ngx_mcp_entry_t *entry;
+
+    if (reply) {
+        pending = ngx_mcp_reply_number(reply, 0) != 0;
+
+    } else {
+        ngx_mcp_zone_lock(zone);
+        entry = ngx_mcp_entry_find(zone, &op->record.key);
+        ngx_mcp_pending_key(&key, &op->record.key,
+                            entry ? entry->header.generation : 0);
+        pending = entry && find_pending(zone, &key);
+        ngx_mcp_zone_unlock(zone);
+    }
+
+    ngx_mcp_query_done(op->query,
+                       pending ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_OK);
+}
+
 void
 ngx_mcp_store_evicting(ngx_mcp_query_t *q)
 {
-    ngx_mcp_op_t    *op = ngx_mcp_op_create(q->up, q, on_evicting, 1);
-    ngx_mcp_hash_t   key;
-    ngx_mcp_zone_t  *zone = q->up->zone;
-    ngx_mcp_entry_t *entry;
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, EVICTING), on_evicting, .least = 1,
+                       .record.key = q->record.key};
 
-    ngx_mcp_op_key(op, &q->record.key);
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_EVICTING) == NGX_OK) {
-        return;
-    }
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, &q->record.key);
-
-    if (entry) {
-        ngx_mcp_pending_key(&key, &q->record.key, entry->header.generation);
-        entry = find_pending(zone, &key);
-    }
-
-    ngx_mcp_zone_unlock(zone);
-
-    ngx_mcp_query_done(q, entry ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_OK);
+    ngx_mcp_op_run(&op, "k", &q->record.key);
 }
 
 void
@@ -206,15 +201,13 @@ void
 ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                        uint32_t generation)
 {
-    ngx_mcp_op_t    *op = ngx_mcp_op_create(up, NULL, NULL, 0);
+    ngx_mcp_op_t     op = {up, .script = NGX_MCP_SCRIPT_POSTPONE};
     ngx_mcp_hash_t   pending;
     ngx_mcp_entry_t *entry;
 
     ngx_mcp_pending_key(&pending, key, generation);
 
-    ngx_mcp_op_key(op, &pending);
-    ngx_mcp_op_number(op, POSTPONE_TIME);
-    (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_POSTPONE);
+    ngx_mcp_op_run(&op, "kn", &pending, (ngx_uint_t) POSTPONE_TIME);
 
     ngx_mcp_zone_lock(up->zone);
 
@@ -337,7 +330,7 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
 {
     ngx_uint_t      i;
     ngx_mcp_room_t *each;
-    ngx_mcp_op_t   *op = NULL;
+    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, DELETES), .handler = on_deletes};
 
     q->items = ngx_array_create(q->pool, 16, sizeof(ngx_mcp_item_t));
     if (q->items == NULL || rooms == NULL) {
@@ -352,27 +345,23 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
 
     room -= q->items->nelts;
 
-    if (n || (room && q->up->store->deletes_due)) {
-        op = ngx_mcp_op_create(q->up, q, on_deletes, 0);
-        q->up->store->deletes_due = 0;
+    if (n == 0 && !(room && q->up->store->deletes_due)) {
+        ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
+        return;
     }
 
-    ngx_mcp_op_number(op, (int64_t) room);
-    ngx_mcp_op_number(op, NGX_MCP_DELETE_LEASE);
-    ngx_mcp_op_number(op, (int64_t) rooms->nelts);
+    q->up->store->deletes_due = 0;
+    ngx_mcp_op_add(&op, "nnn", room, (ngx_uint_t) NGX_MCP_DELETE_LEASE,
+                   rooms->nelts);
 
     for (i = 0, each = rooms->elts; i < rooms->nelts; i++, each++) {
-        ngx_mcp_op_server(op, &each->server->name);
-        ngx_mcp_op_number(op, (int64_t) each->count);
+        ngx_mcp_op_add(&op, "Sn", &each->server->name, each->count);
     }
 
     for (i = 0; i < n; i++) {
-        ngx_mcp_op_key(op, &settled[i].key);
-        ngx_mcp_op_number(op,
-                          settled[i].refused ? -1 : (int64_t) settled[i].retry);
+        ngx_mcp_op_add(&op, "ki", &settled[i].key,
+                       settled[i].refused ? -1 : (ngx_int_t) settled[i].retry);
     }
 
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DELETES) != NGX_OK) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
-    }
+    ngx_mcp_op_run(&op, "");
 }

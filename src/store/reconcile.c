@@ -31,34 +31,36 @@
 static void
 add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
 {
-    u_char          *start, *p;
+    u_char           packed[PACKED_LEN], *p;
+    u_char           both[NGX_MCP_MAX_SERVER_NAME + NGX_MCP_MAX_BACKEND_ID];
+    ngx_str_t        identity = {0, both};
     ngx_mcp_hash_t  *key = ngx_array_push(op->data);
     ngx_mcp_record_t view;
 
-    ngx_mcp_entry_view(entry, &view);
-    view.server = ngx_mcp_host_address(&view.server);
-    start = ngx_pnalloc(op->pool,
-                        PACKED_LEN + view.server.len + view.backend_id.len);
-
-    if (key == NULL || start == NULL) {
+    if (key == NULL) {
         op->failed = 1;
         return;
     }
 
+    ngx_mcp_entry_view(entry, &view);
     *key = view.key;
 
-    p = ngx_hex_dump(start, key->bytes, NGX_MCP_HASH_LEN);
+    p = ngx_hex_dump(packed, key->bytes, NGX_MCP_HASH_LEN);
     *p++ =
         is_pending(view.header.state) ? NGX_MCP_RECORD_COPY : view.header.state;
     p = ngx_mcp_number_append(p, view.header.generation);
     p = ngx_mcp_number_append(p, view.header.revision);
-    p = ngx_mcp_number_append(p,
-                              (uint32_t) ngx_mcp_entry_offset(op->up, entry));
+    (void) ngx_mcp_number_append(
+        p, (uint32_t) ngx_mcp_entry_offset(op->up, entry));
 
-    ngx_mcp_op_bytes(op, start, PACKED_LEN);
-    ngx_sprintf(p, "%V%V", &view.server, &view.backend_id);
-    ngx_mcp_op_bytes(
-        op, p, entry->diverged ? 0 : view.server.len + view.backend_id.len);
+    if (!entry->diverged) {
+        view.server = ngx_mcp_host_address(&view.server);
+        identity.len = ngx_snprintf(both, sizeof(both), "%V%V", &view.server,
+                                    &view.backend_id)
+                       - both;
+    }
+
+    ngx_mcp_op_add(op, "VV", &(ngx_str_t){PACKED_LEN, packed}, &identity);
 }
 
 static void
@@ -67,7 +69,7 @@ add_batch(ngx_mcp_op_t *op, ngx_mcp_zone_t *zone)
     ngx_uint_t            n;
     ngx_array_t          *keys = op->data;
     ngx_mcp_sync_state_t *sync = &zone->sync;
-    ngx_mcp_node_t       *node;
+    ngx_mcp_entry_t      *entry;
 
     for (n = 0; n < MAX_BUCKETS && keys->nelts < BATCH; n++) {
 
@@ -77,11 +79,9 @@ add_batch(ngx_mcp_op_t *op, ngx_mcp_zone_t *zone)
             return;
         }
 
-        for (node = zone->buckets[sync->scan++]; node; node = node->next) {
-            if (node->type == NGX_MCP_NODE_ENTRY
-                && is_for_redis(((ngx_mcp_entry_t *) node)->header.state))
-            {
-                add_entry(op, (ngx_mcp_entry_t *) node);
+        ngx_mcp_each_entry(entry, zone, sync->scan++) {
+            if (is_for_redis(entry->header.state)) {
+                add_entry(op, entry);
             }
         }
     }
@@ -177,7 +177,12 @@ on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     ngx_array_t    *batch = op->data;
     ngx_mcp_hash_t *keys = batch->elts;
 
-    for (i = 0; reply && i < ngx_min(batch->nelts, reply->values[0].len); i++) {
+    if (reply == NULL) {
+        op->up->zone->sync.scan_turn = 0;
+        return;
+    }
+
+    for (i = 0; i < ngx_min(batch->nelts, reply->values[0].len); i++) {
         if (reply->values[0].data[i] == 'w') {
             ngx_mcp_write_back(op->up, &keys[i]);
         } else {
@@ -222,63 +227,61 @@ void
 ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t      due;
-    ngx_mcp_op_t   *op;
+    ngx_array_t    *keys;
+    ngx_mcp_op_t    op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
+                          .least = 1};
     ngx_mcp_zone_t *zone = up->zone;
 
     if (ngx_mcp_store_evicts(up) && !ngx_exiting) {
         repeat_scan(zone);
     }
 
-    op =
-        is_due(&zone->sync) ? ngx_mcp_op_create(up, NULL, on_compare, 1) : NULL;
-    if (op == NULL) {
+    if (!is_due(&zone->sync) || ngx_mcp_op_pool(&op) == NULL) {
         return;
     }
 
-    op->data = ngx_array_create(op->pool, BATCH + 8, sizeof(ngx_mcp_hash_t));
+    keys = ngx_array_create(op.pool, BATCH + 8, sizeof(ngx_mcp_hash_t));
+    op.data = keys;
 
     ngx_mcp_zone_lock(zone);
 
-    due = op->data && is_due(&zone->sync)
+    due = keys && is_due(&zone->sync)
           && !(ngx_exiting && ngx_mcp_holder_stays(zone));
 
     if (due) {
         zone->sync.scan_turn = ngx_current_msec + TURN;
-        add_batch(op, zone);
+        add_batch(&op, zone);
     }
 
     ngx_mcp_zone_unlock(zone);
 
-    if (!due) {
-        ngx_destroy_pool(op->pool);
+    if (due && keys->nelts) {
+        ngx_mcp_op_run(&op, "");
+        return;
+    }
 
-    } else if (((ngx_array_t *) op->data)->nelts == 0) {
-        ngx_destroy_pool(op->pool);
+    ngx_destroy_pool(op.pool);
+
+    if (due) {
         end_turn(up);
-
-    } else if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_COMPARE) != NGX_OK) {
-        zone->sync.scan_turn = 0;
     }
 }
 
 void
 ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up)
 {
-    ngx_str_t    *name;
-    ngx_uint_t    i, drain;
-    ngx_pool_t   *pool = ngx_create_pool(1024, up->log);
-    ngx_array_t  *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
-    ngx_mcp_op_t *op;
+    ngx_str_t   *name;
+    ngx_uint_t   i, drain;
+    ngx_pool_t  *pool = ngx_create_pool(1024, up->log);
+    ngx_array_t *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
 
     for (i = 0; servers && i < servers->nelts; i++) {
         name = (ngx_str_t *) servers->elts + i;
         drain = ngx_mcp_server_drain(up, name);
 
         if (drain) {
-            op = ngx_mcp_op_create(up, NULL, NULL, 0);
-            ngx_mcp_op_server(op, name);
-            ngx_mcp_op_number(op, (int64_t) drain);
-            (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_DRAIN);
+            ngx_mcp_op_run(&(ngx_mcp_op_t){up, .script = NGX_MCP_SCRIPT_DRAIN},
+                           "Sn", name, drain);
         }
     }
 

@@ -147,112 +147,114 @@ on_reply(void *data, ngx_mcp_redis_reply_t *reply)
     }
 }
 
-ngx_mcp_op_t *
-ngx_mcp_op_create(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
-                  ngx_mcp_op_pt handler, ngx_uint_t least)
+ngx_pool_t *
+ngx_mcp_op_pool(ngx_mcp_op_t *op)
 {
-    u_char       *p;
-    ngx_pool_t   *pool;
-    ngx_mcp_op_t *op;
+    u_char              text[2 * NGX_INT64_LEN + NGX_MCP_MAX_SERVER_NAME];
+    ngx_str_t           common = {0, text};
+    ngx_mcp_upstream_t *up = op->up;
 
-    if (up->store->redis == NULL) {
-        return NULL;
+    if (op->pool || op->failed || up->store->redis == NULL) {
+        return op->pool;
     }
 
-    pool = ngx_create_pool(2048, up->log);
-    if (pool == NULL) {
-        return NULL;
-    }
+    op->pool = ngx_create_pool(2048, up->log);
 
-    op = ngx_pcalloc(pool, sizeof(ngx_mcp_op_t));
-
-    p = ngx_pnalloc(pool, 2 * NGX_INT64_LEN + 1 + ngx_mcp_host_tag()->len);
-
-    if (op == NULL || p == NULL
-        || ngx_array_init(&op->args, pool, 12, sizeof(ngx_str_t)) != NGX_OK)
+    if (op->pool == NULL
+        || ngx_array_init(&op->args, op->pool, 12, sizeof(ngx_str_t)) != NGX_OK)
     {
-        ngx_destroy_pool(pool);
+        op->failed = 1;
         return NULL;
     }
 
-    op->up = up;
-    op->pool = pool;
-    op->query = q;
-    op->handler = handler;
-    op->least = least;
-
-    ngx_mcp_op_bytes(op, up->store->timeout.data, up->store->timeout.len);
-    ngx_mcp_op_bytes(
-        op, p,
-        ngx_sprintf(p, "%M %uL%V", up->store->keep,
+    common.len =
+        ngx_sprintf(text, "%M %uL%V", up->conf->recover ? up->conf->keep : 0,
                     up->zone->sync.data_set ? ngx_mcp_store_time(up) : 0,
                     ngx_mcp_host_tag())
-            - p);
+        - text;
+    ngx_mcp_op_add(op, "nV", ngx_mcp_idle_timeout(up), &common);
 
-    return op;
+    return op->pool;
 }
 
-void
-ngx_mcp_op_bytes(ngx_mcp_op_t *op, const u_char *data, size_t len)
+void *
+ngx_mcp_op_alloc(ngx_mcp_op_t *op, size_t size)
 {
-    ngx_str_t *arg = op ? ngx_array_push(&op->args) : NULL;
+    void *p = ngx_mcp_op_pool(op) ? ngx_palloc(op->pool, size) : NULL;
 
-    if (arg) {
-        arg->data = len ? (u_char *) data : (u_char *) "";
-        arg->len = len;
-
-    } else if (op) {
-        op->failed = 1;
-    }
-}
-
-static u_char *
-scratch(ngx_mcp_op_t *op, size_t size)
-{
-    u_char *p = op ? ngx_pnalloc(op->pool, size) : NULL;
-
-    if (op && p == NULL) {
+    if (p == NULL) {
         op->failed = 1;
     }
 
     return p;
 }
 
-void
-ngx_mcp_op_number(ngx_mcp_op_t *op, int64_t n)
+static void
+add_arguments(ngx_mcp_op_t *op, const char *format, va_list args)
 {
-    u_char *p = scratch(op, NGX_INT64_LEN);
+    u_char           text[NGX_MCP_MAX_SERVER_NAME + NGX_MCP_HEX_LEN], *last;
+    ngx_str_t        value, *arg;
+    const ngx_str_t *given;
+    const ngx_mcp_hash_t *key;
 
-    if (p) {
-        ngx_mcp_op_bytes(op, p, ngx_sprintf(p, "%L", n) - p);
+    for (/* void */; *format && ngx_mcp_op_pool(op) && !op->failed; format++) {
+        value = (ngx_str_t){0, text};
+        last = text;
+
+        switch (*format) {
+
+        case 'n':
+            last = ngx_sprintf(text, "%ui", va_arg(args, ngx_uint_t));
+            break;
+
+        case 'i':
+            last = ngx_sprintf(text, "%i", va_arg(args, ngx_int_t));
+            break;
+
+        case 'L':
+            last = ngx_sprintf(text, "%uL", va_arg(args, uint64_t));
+            break;
+
+        case 'k':
+            key = va_arg(args, const ngx_mcp_hash_t *);
+            last = key ? ngx_hex_dump(text, (u_char *) key->bytes,
+                                      NGX_MCP_HASH_LEN)
+                       : text;
+            break;
+
+        case 's':
+            value.data = va_arg(args, u_char *);
+            value.len = ngx_strlen(value.data);
+            break;
+
+        case 'S':
+            given = va_arg(args, const ngx_str_t *);
+            last = ngx_snprintf(text, sizeof(text), "%V%V", given,
+                                ngx_mcp_host_suffix(given));
+            break;
+
+        default:
+            given = va_arg(args, const ngx_str_t *);
+            value = given ? *given : value;
+        }
+
+        value.len += last - text;
+        arg = ngx_array_push(&op->args);
+
+        if (arg == NULL || ngx_mcp_str_copy(op->pool, arg, &value) != NGX_OK) {
+            op->failed = 1;
+        }
     }
 }
 
 void
-ngx_mcp_op_key(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key)
+ngx_mcp_op_add(ngx_mcp_op_t *op, const char *format, ...)
 {
-    u_char *p = scratch(op, NGX_MCP_HEX_LEN);
+    va_list args;
 
-    if (p && key) {
-        ngx_hex_dump(p, (u_char *) key->bytes, NGX_MCP_HASH_LEN);
-    }
-
-    if (p) {
-        ngx_mcp_op_bytes(op, p, key ? NGX_MCP_HEX_LEN : 0);
-    }
-}
-
-void
-ngx_mcp_op_server(ngx_mcp_op_t *op, const ngx_str_t *server)
-{
-    ngx_str_t name = *server;
-
-    if (op && ngx_mcp_host_qualify(op->up, op->pool, &name) == NGX_OK) {
-        ngx_mcp_op_bytes(op, name.data, name.len);
-
-    } else if (op) {
-        op->failed = 1;
-    }
+    va_start(args, format);
+    add_arguments(op, format, args);
+    va_end(args);
 }
 
 /* Those that an edge runs by itself, whether or not it has any work. */
@@ -263,56 +265,71 @@ is_routine(ngx_mcp_script_e script)
            || script == NGX_MCP_SCRIPT_CHECK;
 }
 
-/* Until a sync has moved the epoch, Redis's answers could mislead. */
-static ngx_flag_t
-may_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
+static ngx_int_t
+send_op(ngx_mcp_op_t *op)
 {
-    return !op->failed && !op->up->store->closed
-           && (!ngx_mcp_store_down(op->up) || is_routine(script));
-}
+    ngx_mcp_op_t       *copy;
+    ngx_mcp_upstream_t *up = op->up;
 
-ngx_int_t
-ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script)
-{
-    ngx_mcp_redis_t *redis;
+    ngx_mcp_put_flush(up);
 
-    if (op == NULL) {
+    if (!is_routine(op->script) && op->script != NGX_MCP_SCRIPT_COMPARE) {
+        ngx_mcp_sync_wake(up);
+    }
+
+    ngx_mcp_debug_key(up->log, &op->record.key, "redis script %s",
+                      scripts[op->script].name);
+
+    copy =
+        ngx_mcp_op_pool(op) ? ngx_palloc(op->pool, sizeof(ngx_mcp_op_t)) : NULL;
+
+    /* until a sync has moved the epoch, Redis's answers could mislead */
+
+    if (copy == NULL || op->failed || up->store->closed
+        || (ngx_mcp_store_down(up) && !is_routine(op->script)))
+    {
+        note_dropped(up->zone);
         return NGX_DECLINED;
     }
 
-    ngx_mcp_put_flush(op->up);
+    *copy = *op;
+    copy->started = microseconds();
 
-    if (!is_routine(script) && script != NGX_MCP_SCRIPT_COMPARE) {
-        ngx_mcp_sync_wake(op->up);
-    }
-
-    redis = op->up->store->redis;
-    op->script = script;
-    op->started = microseconds();
-
-    ngx_mcp_debug_key(op->up->log, &op->record.key, "redis script %s",
-                      scripts[script].name);
-
-    if (!may_run(op, script)) {
-        note_dropped(op->up->zone);
-
-    } else if (ngx_mcp_redis_run(redis, &scripts[script], op->args.elts,
-                                 op->args.nelts, on_reply, op)
-               != NGX_OK)
+    if (ngx_mcp_redis_run(up->store->redis, &scripts[op->script], op->args.elts,
+                          op->args.nelts, on_reply, copy)
+        != NGX_OK)
     {
-        fail(op, ngx_mcp_redis_error(redis), 0);
-
-    } else {
-        if (op->query) {
-            op->query->op = op;
-        }
-
-        return NGX_OK;
+        fail(op, ngx_mcp_redis_error(up->store->redis), 0);
+        return NGX_DECLINED;
     }
 
-    ngx_destroy_pool(op->pool);
+    if (op->query) {
+        op->query->op = copy;
+    }
 
-    return NGX_DECLINED;
+    return NGX_OK;
+}
+
+void
+ngx_mcp_op_run(ngx_mcp_op_t *op, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    add_arguments(op, format, args);
+    va_end(args);
+
+    if (op->up->store->redis && send_op(op) == NGX_OK) {
+        return;
+    }
+
+    if (op->handler) {
+        op->handler(op, NULL);
+    }
+
+    if (op->pool) {
+        ngx_destroy_pool(op->pool);
+    }
 }
 
 void

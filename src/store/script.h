@@ -31,65 +31,73 @@ typedef enum {
 typedef struct ngx_mcp_store_s ngx_mcp_store_t;
 typedef struct ngx_mcp_op_s    ngx_mcp_op_t;
 
-/* "reply" is NULL if Redis did not answer, and has at least "least" values. */
+/*
+ * Runs once. "reply" is NULL if Redis is not configured, is down or did not
+ * answer; the handler then makes do with the zone.
+ */
 typedef void (*ngx_mcp_op_pt)(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply);
+
+/*
+ * One run of a script. Its owner sets the fields up to "pool", on its own
+ * stack. The handler gets a copy, which outlives a query that is cancelled.
+ */
+struct ngx_mcp_op_s {
+    ngx_mcp_upstream_t *up;      /* whose store */
+    ngx_mcp_script_e    script;  /* the one that it runs */
+    ngx_mcp_query_t    *query;   /* who waits, or NULL */
+    ngx_mcp_op_pt       handler; /* reads the reply, or NULL */
+    ngx_uint_t          least;   /* values that a sound reply has */
+    ngx_mcp_record_t    record;  /* for the handler */
+    ngx_mcp_hash_t      token;   /* for the handler */
+    ngx_uint_t          arg;     /* for the handler */
+    ngx_msec_t          sent;    /* for the handler */
+    void               *data;    /* for the handler */
+    ngx_pool_t         *pool;   /* holds the arguments; see ngx_mcp_op_pool() */
+    ngx_array_t         args;   /* ngx_str_t */
+    ngx_flag_t          failed; /* an argument could not be added */
+    uint64_t            started; /* in microseconds */
+};
 
 /* One worker's side of the store. */
 struct ngx_mcp_store_s {
-    ngx_mcp_redis_t *redis;       /* NULL: the zone is the whole store */
-    ngx_str_t        timeout;     /* the first argument of every script */
-    ngx_msec_t       keep;        /* begins the second */
-    ngx_mcp_hash_t   edge;        /* names this host and configuration */
-    ngx_uint_t       connects;    /* the client's count, as last seen */
-    ngx_msec_t       beaten;      /* when this worker last said it is alive */
-    ngx_flag_t       beating;     /* that is under way */
-    ngx_flag_t       deletes_due; /* Redis has DELETEs to hand out */
-    ngx_flag_t       closed;      /* the worker is exiting */
-    ngx_msec_t       stopping;    /* when it was told to, or 0 */
-    ngx_mcp_op_t    *batch;       /* records that are yet to be sent, or NULL */
-    ngx_event_t      flush;       /* sends them */
+    ngx_mcp_redis_t *redis; /* NULL: the zone is the whole store */
+
+    ngx_mcp_hash_t edge;        /* names this host and configuration */
+    ngx_uint_t     connects;    /* the client's count, as last seen */
+    ngx_msec_t     beaten;      /* when this worker last said it is alive */
+    ngx_flag_t     beating;     /* that is under way */
+    ngx_flag_t     deletes_due; /* Redis has DELETEs to hand out */
+    ngx_flag_t     closed;      /* the worker is exiting */
+    ngx_msec_t     stopping;    /* when it was told to, or 0 */
+    ngx_mcp_op_t   batch;       /* has "arg" records that are yet to be sent */
+    ngx_event_t    flush;       /* sends them */
 };
 
-/* One run of a script. It outlives a query that is cancelled. */
-struct ngx_mcp_op_s {
-    ngx_mcp_upstream_t *up;      /* whose store */
-    ngx_pool_t         *pool;    /* holds this, and the arguments */
-    ngx_mcp_query_t    *query;   /* who waits, or NULL */
-    ngx_mcp_op_pt       handler; /* reads the reply, or NULL */
-    ngx_mcp_script_e    script;  /* the one that it runs */
-    ngx_uint_t          least;   /* values that a sound reply has */
-    ngx_array_t         args;    /* ngx_str_t */
-    ngx_flag_t          failed;  /* an argument could not be added */
-    uint64_t            started; /* in microseconds */
+/* The start of an op that answers a query. */
+#define ngx_mcp_op_for(q, id)                                                  \
+    .up = (q)->up, .script = NGX_MCP_SCRIPT_##id, .query = (q)
 
-    ngx_mcp_record_t record; /* for the handler */
-    ngx_mcp_hash_t   token;  /* for the handler */
-    ngx_uint_t       arg;    /* for the handler */
-    void            *data;   /* for the handler */
-};
-
-/* NULL if memory is short; the functions below accept that. */
-ngx_mcp_op_t *ngx_mcp_op_create(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
-                                ngx_mcp_op_pt handler, ngx_uint_t least);
-
-/* The bytes must stay until ngx_mcp_op_run(). */
-void ngx_mcp_op_bytes(ngx_mcp_op_t *op, const u_char *data, size_t len);
-void ngx_mcp_op_number(ngx_mcp_op_t *op, int64_t n);
-
-/* As hex; NULL gives an empty argument. */
-void ngx_mcp_op_key(ngx_mcp_op_t *op, const ngx_mcp_hash_t *key);
-
-/* With its host's tag, if it has one. */
-void ngx_mcp_op_server(ngx_mcp_op_t *op, const ngx_str_t *server);
-
-#define ngx_mcp_op_text(op, s)                                                 \
-    ngx_mcp_op_bytes(op, (const u_char *) (s), strlen(s))
+/* Lasts as long as the op. NULL without Redis, or if memory is short. */
+ngx_pool_t *ngx_mcp_op_pool(ngx_mcp_op_t *op);
+void       *ngx_mcp_op_alloc(ngx_mcp_op_t *op, size_t size);
 
 /*
- * NGX_OK if the script was sent. Otherwise the op is freed without a word to
- * its handler or its query, and the caller makes do with the zone.
+ * Adds a copy of one argument for each letter of the format:
+ *
+ *     n    ngx_uint_t
+ *     i    ngx_int_t
+ *     L    uint64_t
+ *     k    ngx_mcp_hash_t *, as hex
+ *     s    char *
+ *     V    ngx_str_t *
+ *     S    ngx_str_t *, a server, with its host's tag
+ *
+ * NULL gives an empty argument.
  */
-ngx_int_t ngx_mcp_op_run(ngx_mcp_op_t *op, ngx_mcp_script_e script);
+void ngx_mcp_op_add(ngx_mcp_op_t *op, const char *format, ...);
+
+/* Adds the last arguments, and sends it. The handler may run at once. */
+void ngx_mcp_op_run(ngx_mcp_op_t *op, const char *format, ...);
 
 /* A reply's value as a number; 0 if it is none. */
 uint64_t ngx_mcp_reply_number(ngx_mcp_redis_reply_t *reply, ngx_uint_t i);

@@ -50,14 +50,10 @@ create_client(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
 
     if (keys == NULL
         || print(cf->pool, &keys[0], size, "mcp:1:{%V}:meta", &up->space)
-        || print(cf->pool, &keys[1], size, "mcp:1:{%V}:none", &up->space)
-        || print(cf->pool, &store->timeout, NGX_INT64_LEN, "%M",
-                 ngx_mcp_idle_timeout(up)))
+        || print(cf->pool, &keys[1], size, "mcp:1:{%V}:none", &up->space))
     {
         return NGX_ERROR;
     }
-
-    store->keep = up->conf->recover ? up->conf->keep : 0;
 
     ngx_mcp_hash(&store->edge, NGX_MCP_HASH_EDGE, &cf->cycle->hostname,
                  &cf->cycle->conf_file);
@@ -116,7 +112,7 @@ static void
 beat(ngx_mcp_upstream_t *up)
 {
     u_char            worker[NGX_MCP_HASH_LEN];
-    ngx_mcp_op_t     *op;
+    ngx_mcp_op_t      op = {up, NGX_MCP_SCRIPT_BEAT, .handler = on_beat};
     ngx_mcp_store_t  *store = up->store;
     ngx_mcp_holder_t *holder = up->worker->holder;
     ngx_msec_t        refused = up->zone->report.refused;
@@ -141,10 +137,8 @@ beat(ngx_mcp_upstream_t *up)
     ngx_hex_dump(worker, holder->id.bytes + NGX_MCP_HASH_LEN / 2,
                  NGX_MCP_HASH_LEN / 2);
 
-    op = ngx_mcp_op_create(up, NULL, on_beat, 0);
-    ngx_mcp_op_bytes(op, worker, sizeof(worker));
-
-    store->beating = ngx_mcp_op_run(op, NGX_MCP_SCRIPT_BEAT) == NGX_OK;
+    store->beating = 1;
+    ngx_mcp_op_run(&op, "V", &(ngx_str_t){sizeof(worker), worker});
 }
 
 static void
@@ -174,8 +168,9 @@ check(ngx_mcp_upstream_t *up)
         && (last == 0 || ngx_mcp_since(last) >= CHECK_PERIOD))
     {
         report->checking = ngx_current_msec;
-        (void) ngx_mcp_op_run(ngx_mcp_op_create(up, NULL, on_check, 3),
-                              NGX_MCP_SCRIPT_CHECK);
+        ngx_mcp_op_run(&(ngx_mcp_op_t){up, NGX_MCP_SCRIPT_CHECK,
+                                       .handler = on_check, .least = 3},
+                       "");
     }
 }
 

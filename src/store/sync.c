@@ -290,9 +290,10 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     ngx_mcp_upstream_t   *up = op->up;
     ngx_mcp_zone_t       *zone = up->zone;
     ngx_mcp_sync_state_t *sync = &zone->sync;
-    ngx_msec_t           *sent = op->data;
 
-    if (ngx_array_init(&wanted, op->pool, 4, sizeof(ngx_mcp_hash_t)) != NGX_OK)
+    if (reply
+        && ngx_array_init(&wanted, op->pool, 4, sizeof(ngx_mcp_hash_t))
+               != NGX_OK)
     {
         reply = NULL;
     }
@@ -301,7 +302,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     /* after a long stall, another worker may have read further already */
 
-    if (reply == NULL || sync->sync_turn != *sent + TURN) {
+    if (reply == NULL || sync->sync_turn != op->sent + TURN) {
         sync->behind |= !ngx_exiting || (op->arg & SENT_BEHIND);
         sync->sync_turn = reply ? sync->sync_turn : 0;
         ngx_mcp_zone_unlock(zone);
@@ -315,9 +316,9 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     first = sync->data_set == 0;
 
-    step = apply_time(sync, reply, *sent);
+    step = apply_time(sync, reply, op->sent);
     wiped = apply_position(sync, reply, (op->arg & SENT_BEHIND) || step);
-    soon = apply_rest(up, has_flag(reply, 'z'), *sent);
+    soon = apply_rest(up, has_flag(reply, 'z'), op->sent);
     soon |= ngx_mcp_follow_log(up, reply->values[ITEMS_AT], &wanted)
             || has_flag(reply, 'm')
             || zone->touched - zone->reported >= MAX_TOUCHES;
@@ -326,7 +327,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     if (reply->count >= SERVERS_AT && !wiped) {
         apply_survey(op, reply);
-        sync->surveyed = *sent;
+        sync->surveyed = op->sent;
     }
 
     sync->sync_turn = 0;
@@ -408,10 +409,10 @@ begin_survey(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
 
 /* Under the lock: takes the turn, and adds the arguments that the zone has. */
 static void
-begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete, u_char *flags,
-           ngx_str_t *touches)
+begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
 {
-    u_char               *p = flags;
+    u_char                flags[7], buffer[MAX_TOUCHES * TOUCH_LEN], *p = flags;
+    ngx_str_t             touches = {0, buffer};
     ngx_mcp_zone_t       *zone = op->up->zone;
     ngx_mcp_sync_state_t *sync = &zone->sync;
 
@@ -420,9 +421,9 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete, u_char *flags,
 
     sync->sync_turn = ngx_current_msec + TURN;
     sync->next_sync = ngx_current_msec + SYNC_PERIOD;
-    *(ngx_msec_t *) op->data = ngx_current_msec;
+    op->sent = ngx_current_msec;
 
-    if (take_touches(op->up, zone, touches)) {
+    if (take_touches(op->up, zone, &touches)) {
         *p++ = 'a';
     }
 
@@ -453,10 +454,8 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete, u_char *flags,
         op->arg |= SURVEYING;
     }
 
-    ngx_mcp_op_number(op, (int64_t) sync->data_set);
-    ngx_mcp_op_number(op, (int64_t) sync->cursor);
-    ngx_mcp_op_bytes(op, flags, p - flags);
-    ngx_mcp_op_bytes(op, touches->data, touches->len);
+    ngx_mcp_op_add(op, "LLVV", sync->data_set, sync->cursor,
+                   &(ngx_str_t){p - flags, flags}, &touches);
 }
 
 static void
@@ -484,7 +483,7 @@ add_servers(ngx_mcp_op_t *op)
                          ngx_mcp_host_suffix(&names[i]));
     }
 
-    ngx_mcp_op_bytes(op, list, p - list);
+    ngx_mcp_op_add(op, "V", &(ngx_str_t){p - list, list});
 }
 
 static ngx_flag_t
@@ -549,7 +548,7 @@ add_report(ngx_mcp_op_t *op)
 
     ngx_mcp_zone_unlock(zone);
 
-    ngx_mcp_op_bytes(op, text->elts, text->nelts);
+    ngx_mcp_op_add(op, "V", &(ngx_str_t){text->nelts, text->elts});
 }
 
 /* Two zones of one nginx work side by side after an upgrade or a resize. */
@@ -560,58 +559,52 @@ add_name(ngx_mcp_op_t *op)
 
     (void) ngx_mcp_number_append(name.bytes + NGX_MCP_HASH_LEN - 4,
                                  op->up->zone->instance);
-    ngx_mcp_op_key(op, &name);
+    ngx_mcp_op_add(op, "k", &name);
 }
 
 void
 ngx_mcp_sync_tick(ngx_mcp_upstream_t *up)
 {
-    u_char          flags[7], buffer[MAX_TOUCHES * TOUCH_LEN];
-    ngx_str_t       touches = {0, buffer};
     ngx_flag_t      due, complete;
-    ngx_mcp_op_t   *op;
+    ngx_mcp_op_t    op = {up, NGX_MCP_SCRIPT_SYNC, .handler = on_sync,
+                          .least = SURVEY_AT};
     ngx_mcp_zone_t *zone = up->zone;
 
     ngx_mcp_zone_lock(zone);
     due = is_due(zone);
     ngx_mcp_zone_unlock(zone);
 
-    op = due ? ngx_mcp_op_create(up, NULL, on_sync, SURVEY_AT) : NULL;
-    if (op == NULL) {
+    if (!due || ngx_mcp_op_pool(&op) == NULL) {
         return;
     }
 
-    op->data = ngx_palloc(op->pool, sizeof(ngx_msec_t));
-
-    add_name(op);
-    add_servers(op);
+    add_name(&op);
+    add_servers(&op);
     complete = !ngx_mcp_servers_await_dns(up) && !ngx_mcp_servers_leaving(up);
 
     ngx_mcp_zone_lock(zone);
 
-    due = op->data && is_due(zone);
+    due = is_due(zone);
 
     if (due) {
-        begin_sync(op, complete, flags, &touches);
+        begin_sync(&op, complete);
     }
 
     ngx_mcp_zone_unlock(zone);
 
     if (!due) {
-        ngx_destroy_pool(op->pool);
+        ngx_destroy_pool(op.pool);
         return;
     }
 
-    ngx_mcp_op_number(op, NGX_MCP_MAX_DORMANT);
-    ngx_mcp_op_number(op, (int64_t) zone->sync.edges);
+    ngx_mcp_op_add(&op, "nn", (ngx_uint_t) NGX_MCP_MAX_DORMANT,
+                   zone->sync.edges);
 
-    if (op->arg & SURVEYING) {
-        add_report(op);
+    if (op.arg & SURVEYING) {
+        add_report(&op);
     }
 
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_SYNC) != NGX_OK) {
-        zone->sync.sync_turn = 0;
-    }
+    ngx_mcp_op_run(&op, "");
 }
 
 void
@@ -638,7 +631,7 @@ ngx_mcp_sync_quit(ngx_mcp_upstream_t *up)
     ngx_str_t       touches = {0, buffer};
     ngx_flag_t      last = 1;
     ngx_queue_t    *q;
-    ngx_mcp_op_t   *op;
+    ngx_mcp_op_t    op = {up, .script = NGX_MCP_SCRIPT_SYNC};
     ngx_mcp_zone_t *zone = up->zone;
 
     ngx_mcp_zone_lock(zone);
@@ -657,20 +650,11 @@ ngx_mcp_sync_quit(ngx_mcp_upstream_t *up)
 
     ngx_mcp_zone_unlock(zone);
 
-    op = last ? ngx_mcp_op_create(up, NULL, NULL, 0) : NULL;
-    if (op == NULL) {
-        return;
+    if (last) {
+        ngx_mcp_debug_log(up->log, "edge signs off");
+        add_name(&op);
+        ngx_mcp_op_run(&op, "ssssV", "", "0", "0", "q", &touches);
     }
-
-    ngx_mcp_debug_log(up->log, "edge signs off");
-
-    add_name(op);
-    ngx_mcp_op_text(op, "");
-    ngx_mcp_op_number(op, 0);
-    ngx_mcp_op_number(op, 0);
-    ngx_mcp_op_text(op, "q");
-    ngx_mcp_op_bytes(op, touches.data, touches.len);
-    (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_SYNC);
 }
 
 ngx_flag_t

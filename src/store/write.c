@@ -13,29 +13,25 @@ put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put, ngx_mcp_record_t *copy)
     static const char *const modes[] = {"merge", "swap", "restore", "stale",
                                         "pending"};
 
-    ngx_str_t value, body = ngx_null_string;
-
-    ngx_mcp_debug_key(op->up->log, &put->record->key,
-                      "sends redis revision %uD", put->record->header.revision);
+    ngx_str_t value;
 
     copy->key = put->record->key;
 
-    if (ngx_mcp_record_export(op->pool, put->record, &value) != NGX_OK
-        || ngx_mcp_record_import(op->pool, &value, copy) != NGX_OK
-        || (put->body
-            && ngx_mcp_str_copy(op->pool, &body, put->body) != NGX_OK))
+    if (ngx_mcp_op_pool(op) == NULL
+        || ngx_mcp_record_export(op->pool, put->record, &value) != NGX_OK
+        || ngx_mcp_record_import(op->pool, &value, copy) != NGX_OK)
     {
         op->failed = 1;
         return;
     }
 
-    ngx_mcp_op_key(op, &copy->key);
-    ngx_mcp_op_bytes(op, value.data, value.len);
-    ngx_mcp_op_text(op, modes[put->mode]);
-    ngx_mcp_op_number(op, put->offset);
-    ngx_mcp_op_bytes(op, body.data, body.len);
-    ngx_mcp_op_key(op, put->reservation);
-    ngx_mcp_op_number(op, NGX_MCP_MAX_TASKS);
+    ngx_mcp_debug_key(op->up->log, &put->record->key,
+                      "sends redis revision %uD", put->record->header.revision);
+
+    op->least += NGX_MCP_PUT_VALUES;
+    ngx_mcp_op_add(op, "kVsiVkn", &copy->key, &value, modes[put->mode],
+                   (ngx_int_t) put->offset, put->body, put->reservation,
+                   (ngx_uint_t) NGX_MCP_MAX_TASKS);
 }
 
 /* Caches the record that Redis holds after a merge of that copy. */
@@ -60,24 +56,24 @@ static void
 on_batch(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t            i;
-    ngx_array_t          *copies = op->data;
+    ngx_mcp_record_t     *copies = op->data;
     ngx_mcp_redis_reply_t part = {.count = NGX_MCP_PUT_VALUES};
 
-    for (i = 0; reply && i < copies->nelts; i++) {
+    for (i = 0; reply && i < op->arg; i++) {
         part.values = reply->values + i * NGX_MCP_PUT_VALUES;
-        put_merged(op, (ngx_mcp_record_t *) copies->elts + i, &part);
+        put_merged(op, &copies[i], &part);
     }
 }
 
 void
 ngx_mcp_put_flush(ngx_mcp_upstream_t *up)
 {
-    ngx_mcp_op_t *op = up->store->batch;
+    ngx_mcp_op_t op = up->store->batch;
 
-    if (op) {
-        up->store->batch = NULL;
+    if (op.arg) {
+        up->store->batch.arg = 0;
         ngx_mcp_event_cancel(&up->store->flush);
-        (void) ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT);
+        ngx_mcp_op_run(&op, "");
     }
 }
 
@@ -87,49 +83,29 @@ on_flush(ngx_event_t *ev)
     ngx_mcp_put_flush(ev->data);
 }
 
-static ngx_mcp_op_t *
-open_batch(ngx_mcp_upstream_t *up)
-{
-    ngx_mcp_store_t *store = up->store;
-    ngx_mcp_op_t    *op = ngx_mcp_op_create(up, NULL, on_batch, 0);
-
-    if (op == NULL) {
-        return NULL;
-    }
-
-    op->data = ngx_array_create(op->pool, 2, sizeof(ngx_mcp_record_t));
-
-    store->batch = op;
-
-    ngx_mcp_event_init(&store->flush, on_flush, up, up->log);
-    ngx_post_event(&store->flush, &ngx_posted_events);
-
-    return op;
-}
-
 void
 ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
 {
-    ngx_array_t      *copies;
-    ngx_mcp_record_t *copy;
-    ngx_mcp_op_t     *op = up->store->batch ? up->store->batch : open_batch(up);
+    ngx_mcp_store_t *store = up->store;
+    ngx_mcp_op_t    *op = &store->batch;
 
-    if (op == NULL) {
+    if (store->redis == NULL) {
         return;
     }
 
-    copies = op->data;
-    copy = copies ? ngx_array_push(copies) : NULL;
-
-    if (copy) {
-        put_add(op, put, copy);
-        op->least += NGX_MCP_PUT_VALUES;
-
-    } else {
-        op->failed = 1;
+    if (op->arg++ == 0) {
+        *op = (ngx_mcp_op_t){up, NGX_MCP_SCRIPT_PUT, .handler = on_batch,
+                             .arg = 1};
+        op->data = ngx_mcp_op_alloc(op, MAX_BATCH * sizeof(ngx_mcp_record_t));
+        ngx_mcp_event_init(&store->flush, on_flush, up, up->log);
+        ngx_post_event(&store->flush, &ngx_posted_events);
     }
 
-    if (copy == NULL || op->failed || copies->nelts == MAX_BATCH) {
+    if (op->data) {
+        put_add(op, put, (ngx_mcp_record_t *) op->data + op->arg - 1);
+    }
+
+    if (op->failed || op->arg == MAX_BATCH) {
         ngx_mcp_put_flush(up);
     }
 }
@@ -293,9 +269,9 @@ on_publish(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 void
 ngx_mcp_store_publish(ngx_mcp_query_t *q)
 {
-    ngx_mcp_op_t *op;
-    int32_t       offset;
-    ngx_int_t     rc;
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, PUT), .handler = on_publish};
+    int32_t      offset;
+    ngx_int_t    rc;
 
     ngx_mcp_zone_lock(q->up->zone);
     rc = merge_into_zone(q->up, &q->record, NULL, &offset);
@@ -306,16 +282,9 @@ ngx_mcp_store_publish(ngx_mcp_query_t *q)
         return;
     }
 
-    op = ngx_mcp_op_create(q->up, q, on_publish, NGX_MCP_PUT_VALUES);
-
-    if (op) {
-        put_add(op, &(ngx_mcp_put_t){.record = &q->record, .offset = offset},
-                &op->record);
-    }
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT) != NGX_OK) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
-    }
+    put_add(&op, &(ngx_mcp_put_t){.record = &q->record, .offset = offset},
+            &op.record);
+    ngx_mcp_op_run(&op, "");
 }
 
 static void
@@ -401,17 +370,11 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 void
 ngx_mcp_store_swap(ngx_mcp_query_t *q, ngx_flag_t strict)
 {
-    ngx_mcp_op_t *op = ngx_mcp_op_create(q->up, q, on_swap, NGX_MCP_PUT_VALUES);
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, PUT), .handler = on_swap,
+                       .arg = strict};
 
-    if (op) {
-        op->arg = strict;
-        put_add(
-            op,
+    put_add(&op,
             &(ngx_mcp_put_t){.record = &q->record, .mode = NGX_MCP_PUT_SWAP},
-            &op->record);
-    }
-
-    if (ngx_mcp_op_run(op, NGX_MCP_SCRIPT_PUT) != NGX_OK) {
-        swap_in_zone(q, strict);
-    }
+            &op.record);
+    ngx_mcp_op_run(&op, "");
 }
