@@ -22,7 +22,7 @@
 
 #define TICK 100
 
-static ngx_mcp_hot void
+static void
 route_request(ngx_mcp_ctx_t *ctx)
 {
     if (ngx_mcp_in_session(ctx)) {
@@ -56,14 +56,14 @@ route_request(ngx_mcp_ctx_t *ctx)
 static ngx_int_t
 read_owner(ngx_mcp_ctx_t *ctx)
 {
-    if (ngx_mcp_unlikely(ctx->conf->owner)
+    if (ctx->conf->owner
         && ngx_http_complex_value(ctx->r, ctx->conf->owner, &ctx->owner)
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
-    if (ngx_mcp_unlikely(ctx->owner.len)) {
+    if (ctx->owner.len) {
         ngx_mcp_hash(&ctx->owner_hash, NGX_MCP_HASH_OWNER, &ctx->owner, NULL);
 
     } else {
@@ -73,7 +73,7 @@ read_owner(ngx_mcp_ctx_t *ctx)
     return NGX_OK;
 }
 
-static ngx_mcp_hot void
+static void
 on_body(ngx_http_request_t *r)
 {
     static const ngx_str_t none = ngx_null_string;
@@ -85,14 +85,11 @@ on_body(ngx_http_request_t *r)
     r->read_event_handler = ngx_http_test_reading;
 
     ctx->read = 1;
-    if (ctx->id.len) {
-        ngx_mcp_node_prefetch(ctx->up->zone, &ctx->use.key);
-    }
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
     refusal = ngx_mcp_classify(ctx);
 
-    if (ngx_mcp_unlikely(ctx->up->calls)) {
+    if (ctx->up->calls) {
         ngx_mcp_meter_start(ctx);
     }
 
@@ -110,14 +107,14 @@ on_body(ngx_http_request_t *r)
 
     /* a bad id must cost no Redis command */
 
-    if (!refusal && ngx_mcp_unlikely(ctx->tasks) && ngx_mcp_in_session(ctx)) {
+    if (!refusal && ctx->tasks && ngx_mcp_in_session(ctx)) {
         refusal = ngx_mcp_verify(ctx);
     }
 
-    if (ngx_mcp_unlikely(refusal)) {
+    if (refusal) {
         ngx_mcp_fail(ctx, refusal);
 
-    } else if (ngx_mcp_unlikely(ctx->tasks)) {
+    } else if (ctx->tasks) {
         ctx->tasks->done = route_request;
         ngx_mcp_task_look_up(ctx);
 
@@ -126,7 +123,7 @@ on_body(ngx_http_request_t *r)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 content_handler(ngx_http_request_t *r)
 {
     ngx_int_t      rc;
@@ -139,7 +136,6 @@ content_handler(ngx_http_request_t *r)
     return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
 }
 
-/* Early, so that the zone's memory arrives while the body is being read. */
 static void
 read_id(ngx_mcp_ctx_t *ctx)
 {
@@ -152,7 +148,6 @@ read_id(ngx_mcp_ctx_t *ctx)
         ctx->id = ctx->id_header->value;
 
         ngx_mcp_session_key(&ctx->use.key, &ctx->id);
-        ngx_mcp_bucket_prefetch(ctx->up->zone, &ctx->use.key);
     }
 }
 
@@ -174,7 +169,7 @@ forget_attempt(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 precontent_handler(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t      *ctx;
@@ -195,14 +190,14 @@ precontent_handler(ngx_http_request_t *r)
 
     /* after X-Accel-Redirect, its session is in use and its route is spent */
 
-    if (ngx_mcp_unlikely(ctx->kind != NGX_MCP_KIND_PLAIN)) {
+    if (ctx->kind != NGX_MCP_KIND_PLAIN) {
         ngx_log_error(NGX_LOG_ERR, r->connection->log, 0,
                       "mcp request was redirected by its backend to another "
                       "\"mcp\" location, where it cannot be pinned");
         return NGX_HTTP_BAD_GATEWAY;
     }
 
-    if (ngx_mcp_unlikely(ctx->ops)) {
+    if (ctx->ops) {
         forget_attempt(ctx);
     }
 
@@ -223,7 +218,7 @@ precontent_handler(ngx_http_request_t *r)
 }
 
 /* It runs again once mcp_inspect has read the body. */
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 rewrite_handler(ngx_http_request_t *r)
 {
     ngx_int_t rc = ngx_mcp_too_large_handler(r);

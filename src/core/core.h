@@ -48,22 +48,9 @@ typedef struct {
 typedef struct ngx_mcp_upstream_s ngx_mcp_upstream_t;
 typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
 
-/*
- * The kernel and nginx push the module's code out of the processor's caches
- * between calls. These mark the functions that a usual call runs, and the way
- * that it takes through them, so that the compiler keeps its code together.
- * Mark a definition only: its plain prototype keeps the symbol.
- */
-#define ngx_mcp_hot __attribute__((hot)) ngx_inline
-#define ngx_mcp_likely(condition) __builtin_expect((condition) != 0, 1)
-#define ngx_mcp_unlikely(condition) __builtin_expect((condition) != 0, 0)
-
-#define ngx_mcp_debugging(log)                                                 \
-    ngx_mcp_unlikely(((log)->log_level) & NGX_LOG_DEBUG_HTTP)
-
 #if (NGX_DEBUG)
 #define ngx_mcp_debug_log(log, ...)                                            \
-    if (ngx_mcp_debugging(log))                                                \
+    if ((log)->log_level & NGX_LOG_DEBUG_HTTP)                                 \
     ngx_log_error_core(NGX_LOG_DEBUG, log, 0, "mcp " __VA_ARGS__)
 #else
 #define ngx_mcp_debug_log(log, ...)
@@ -126,17 +113,6 @@ ngx_mcp_str_copy(ngx_pool_t *pool, ngx_str_t *to, const ngx_str_t *from)
     to->data = p;
 
     return NGX_OK;
-}
-
-/* Reads nothing, so "p" may point to memory that has been freed. */
-static ngx_inline void
-ngx_mcp_prefetch(const void *p, size_t size)
-{
-    size_t at;
-
-    for (at = 0; at < size; at += NGX_CPU_CACHE_LINE) {
-        __builtin_prefetch((const u_char *) p + at);
-    }
 }
 
 /* Milliseconds since 1970. */

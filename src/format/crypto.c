@@ -39,7 +39,7 @@ result(ngx_flag_t ok)
     return NGX_OK;
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_hash(ngx_mcp_hash_t *hash, u_char domain, const ngx_str_t *a,
              const ngx_str_t *b)
 {

@@ -295,7 +295,7 @@ ngx_mcp_id_verify(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
     return NGX_MCP_ID_VALID;
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_id_key_known(const ngx_mcp_keyring_t *ring, const ngx_str_t *text)
 {
     /* six characters hold the version and the key's id */

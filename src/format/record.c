@@ -162,7 +162,7 @@ ngx_mcp_record_decode(const ngx_str_t *value, ngx_mcp_record_t *record)
     return NGX_OK;
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_record_copy(ngx_pool_t *pool, ngx_mcp_record_t *to,
                     const ngx_mcp_record_t *from)
 {

@@ -47,7 +47,7 @@ map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
     cln->data = &ctx->body;
 }
 
-static ngx_mcp_hot void
+static void
 join_buffers(ngx_mcp_ctx_t *ctx, ngx_chain_t *bufs)
 {
     u_char      *p;
@@ -76,7 +76,7 @@ join_buffers(ngx_mcp_ctx_t *ctx, ngx_chain_t *bufs)
     }
 }
 
-ngx_mcp_hot ngx_str_t *
+ngx_str_t *
 ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
 {
     ngx_http_request_body_t *rb = ctx->r->request_body;
@@ -92,7 +92,7 @@ ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
         return &ctx->body;
     }
 
-    if (ngx_mcp_unlikely(rb->temp_file)) {
+    if (rb->temp_file) {
         map_file(ctx, rb->temp_file);
 
     } else {
@@ -116,14 +116,14 @@ string_at(ngx_pool_t *pool, const ngx_str_t *text, const char *path)
     return decoded;
 }
 
-ngx_mcp_hot ngx_str_t
+ngx_str_t
 ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path)
 {
     return string_at(ctx->r->pool, ngx_mcp_request_body(ctx), path);
 }
 
 /* The start of a body that is in a file or in pieces, or an empty string. */
-static ngx_mcp_hot ngx_str_t
+static ngx_str_t
 head_of(ngx_mcp_ctx_t *ctx)
 {
     size_t                   len;
@@ -165,7 +165,7 @@ head_of(ngx_mcp_ctx_t *ctx)
     return head;
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
 {
     ngx_str_t                head;
@@ -177,7 +177,7 @@ ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
 
     head = head_of(ctx);
 
-    if (ngx_mcp_unlikely(head.len)) {
+    if (head.len) {
         ctx->method = string_at(ctx->r->pool, &head, "method");
 
         if (ctx->method.len

@@ -1,7 +1,7 @@
 #include "http/internals.h"
 
 /* With "loosely", any punctuation stands for a "-". */
-static ngx_mcp_hot ngx_flag_t
+static ngx_flag_t
 spells(const u_char *key, const char *name, size_t len, ngx_flag_t loosely)
 {
     size_t i;
@@ -27,8 +27,7 @@ spells(const u_char *key, const char *name, size_t len, ngx_flag_t loosely)
 }
 
 #define has_name(h, name, size, loosely)                                       \
-    (ngx_mcp_unlikely((h)->key.len == (size))                                  \
-     && spells((h)->key.data, name, size, loosely))
+    ((h)->key.len == (size) && spells((h)->key.data, name, size, loosely))
 
 /* Not inlined, so that the searches of one call share their code. */
 static __attribute__((hot, noinline)) ngx_table_elt_t *
@@ -56,13 +55,13 @@ find_header(ngx_list_t *headers, const char *name, size_t len,
     return first;
 }
 
-ngx_mcp_hot ngx_table_elt_t *
+ngx_table_elt_t *
 ngx_mcp_header_find(ngx_list_t *headers, const char *name, ngx_uint_t *count)
 {
     return find_header(headers, name, ngx_strlen(name), 0, count);
 }
 
-ngx_mcp_hot ngx_table_elt_t *
+ngx_table_elt_t *
 ngx_mcp_request_header(ngx_http_request_t *r, const char *name,
                        ngx_uint_t *count)
 {
@@ -136,7 +135,7 @@ ngx_mcp_response_swap_id(ngx_http_request_t *r, const ngx_str_t *from,
     return 1;
 }
 
-ngx_mcp_hot ngx_str_t
+ngx_str_t
 ngx_mcp_response_take_id(ngx_http_request_t *r)
 {
     ngx_str_t        id = ngx_null_string;
@@ -161,7 +160,7 @@ ngx_mcp_response_take_id(ngx_http_request_t *r)
     return h ? h->value : id;
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
 {
     ngx_uint_t           i, *index;
@@ -175,7 +174,7 @@ ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
     }
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_response_is_events(ngx_http_request_t *r)
 {
     static const ngx_str_t events = ngx_string("text/event-stream");
@@ -196,7 +195,7 @@ ngx_mcp_response_is_events(ngx_http_request_t *r)
     return h == NULL || ngx_mcp_str_is(&h->value, "identity");
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_request_changed(ngx_http_request_t *r)
 {
     ngx_uint_t           i, *index;
@@ -246,7 +245,7 @@ remove_session_headers(ngx_http_request_t *r)
     return NGX_OK;
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_SESSION_HEADER);

@@ -40,7 +40,7 @@ allow_error_page(peer_data_t *pd, ngx_flag_t allowed)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 begin_attempt(peer_data_t *pd)
 {
     ngx_mcp_route_t *route = pd->route;
@@ -125,7 +125,7 @@ take_leaving(ngx_peer_connection_t *pc, peer_data_t *pd)
     return 0;
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
 {
     ngx_mcp_outcome_e             refusal = NGX_MCP_SERVER_GONE;
@@ -152,7 +152,7 @@ get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
     return refusal ? NGX_BUSY : begin_attempt(pd);
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 get_pinned(ngx_peer_connection_t *pc, void *data)
 {
     peer_data_t *pd = data;
@@ -170,7 +170,7 @@ get_pinned(ngx_peer_connection_t *pc, void *data)
     return get_named(pc, pd);
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 get_balanced(ngx_peer_connection_t *pc, void *data)
 {
     ngx_int_t         rc;
@@ -268,7 +268,7 @@ came_too_late(ngx_peer_connection_t *pc)
 #endif
 }
 
-static ngx_mcp_hot void
+static void
 end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
 {
     ngx_mcp_route_t     *route = pd->route;
@@ -286,8 +286,7 @@ end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
     }
 
     /* a kept connection may have been closed for being idle */
-    if (ngx_mcp_unlikely(!answered) && (state & NGX_PEER_FAILED)
-        && failure != NGX_MCP_SERVER_BUSY
+    if (!answered && (state & NGX_PEER_FAILED) && failure != NGX_MCP_SERVER_BUSY
         && !(pc->cached && failure == NGX_MCP_SERVER_FAILED))
     {
         ngx_mcp_backend_failed(backend, failure == NGX_MCP_SERVER_UNREACHABLE);
@@ -296,12 +295,12 @@ end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
     ngx_mcp_backend_count(backend, route->purpose, -1);
     route->backend = NULL;
 
-    if (ngx_mcp_unlikely(route->up->worker->on_room)) {
+    if (route->up->worker->on_room) {
         ngx_post_event(route->up->worker->on_room, &ngx_posted_events);
     }
 }
 
-static ngx_mcp_hot void
+static void
 free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 {
     peer_data_t     *pd = data;
@@ -314,13 +313,13 @@ free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
         state = 0;
     }
 
-    if (!route->pinned && ngx_mcp_unlikely(state)
+    if (!route->pinned && state
         && (!pc->cached || route->failure == NGX_MCP_SERVER_TIMEOUT))
     {
         ngx_mcp_route_avoid(route, &route->server);
     }
 
-    if (ngx_mcp_unlikely(pd->unlisted)) {
+    if (pd->unlisted) {
         pd->unlisted = 0;
         pc->tries = 0;
 
@@ -371,7 +370,7 @@ interpose(ngx_peer_connection_t *pc, peer_data_t *pd)
     pc->data = pd;
     pc->get = pd->route->pinned ? get_pinned : get_balanced;
     pc->free = free_peer;
-    pc->notify = ngx_mcp_unlikely(pd->notify) ? notify : NULL;
+    pc->notify = pd->notify ? notify : NULL;
 
     pd->set_session = pc->set_session;
     pd->save_session = pc->save_session;
@@ -384,7 +383,7 @@ interpose(ngx_peer_connection_t *pc, peer_data_t *pd)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
 {
     peer_data_t        *pd;
@@ -411,8 +410,7 @@ init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
     }
 
     pd->r = r;
-    pd->route =
-        ngx_mcp_unlikely(ctx->detached) ? ctx->detached->route : &ctx->route;
+    pd->route = ctx->detached ? ctx->detached->route : &ctx->route;
     pd->route->failure = NGX_MCP_EDGE_FAILED;
     pd->paged = ctx->loc_conf ? ctx : NULL;
 

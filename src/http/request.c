@@ -12,7 +12,7 @@ static const char *const state_names[] = {
     "relaying", "passing",   "detached",  "finished"};
 #endif
 
-ngx_mcp_hot void
+void
 ngx_mcp_set_state(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state)
 {
     if (ctx->state != state) {
@@ -34,25 +34,23 @@ ngx_mcp_set_outcome(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 void
 ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx)
 {
-    if (ngx_mcp_unlikely(ctx->step)) {
-        ngx_mcp_event_cancel(&ctx->event);
-    }
+    ngx_mcp_event_cancel(&ctx->event);
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_ctx_discontinue(ctx);
 
-    if (ngx_mcp_unlikely(ctx->query)) {
+    if (ctx->query) {
         ngx_mcp_store_cancel(ctx->query);
     }
 
-    if (ngx_mcp_unlikely(ctx->replay)) {
+    if (ctx->replay) {
         ctx->leave(ctx);
     }
 
-    if (ngx_mcp_unlikely(ctx->admission)) {
+    if (ctx->admission) {
         ngx_mcp_admission_cancel(ctx->admission);
     }
 }
@@ -111,7 +109,7 @@ let_go(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_ctx_cancel(ctx);
 
-    if (ngx_mcp_unlikely(ctx->writer)) {
+    if (ctx->writer) {
         ngx_mcp_event_cancel(&ctx->writer->heartbeat);
     }
 
@@ -127,12 +125,12 @@ let_go(ngx_mcp_ctx_t *ctx)
 }
 
 /* With post_action, nginx redirects a request where it would have ended it. */
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_redirect_handler(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t *ctx;
 
-    if (ngx_mcp_likely(!r->internal) || r != r->main
+    if (!r->internal || r != r->main
         || ngx_http_get_module_ctx(r, ngx_http_mcp_module))
     {
         return NGX_DECLINED;
@@ -155,7 +153,7 @@ ngx_mcp_redirect_handler(ngx_http_request_t *r)
 }
 
 /* Runs as the request ends, while its output may still be on its way. */
-static ngx_mcp_hot void
+static void
 finish(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
@@ -175,33 +173,31 @@ finish(void *data)
     ngx_atomic_fetch_add(&ctx->up->zone->stats.outcomes[ctx->outcome], 1);
 }
 
-static ngx_mcp_hot void
+static void
 release(void *data)
 {
     ngx_mcp_ctx_t *ctx = data;
 
-    if (ngx_mcp_unlikely(ctx->writer)) {
+    if (ctx->writer) {
         ngx_mcp_reader_free(ctx->reader);
         ngx_mcp_writer_free(ctx->writer);
     }
 
-    if (ctx->ops && ngx_mcp_unlikely(ctx->ops->free)) {
+    if (ctx->ops && ctx->ops->free) {
         ctx->ops->free(ctx);
     }
 
     /* another module's cleanup may still read a variable */
     ngx_http_set_ctx(ctx->r, NULL, ngx_http_mcp_module);
-
-    ngx_free(ctx);
 }
 
-ngx_mcp_hot ngx_mcp_ctx_t *
+ngx_mcp_ctx_t *
 ngx_mcp_ctx_find(ngx_http_request_t *r)
 {
     ngx_pool_cleanup_t *cln;
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r->main, ngx_http_mcp_module);
 
-    if (ctx || ngx_mcp_likely(!r->main->internal)) {
+    if (ctx || !r->main->internal) {
         return ctx;
     }
 
@@ -216,7 +212,7 @@ ngx_mcp_ctx_find(ngx_http_request_t *r)
     return NULL;
 }
 
-ngx_mcp_hot ngx_mcp_ctx_t *
+ngx_mcp_ctx_t *
 ngx_mcp_ctx_get(ngx_http_request_t *r)
 {
     ngx_pool_cleanup_t *pool_cleanup;
@@ -234,9 +230,7 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
         return NULL;
     }
 
-    /* in the pool, it would often hold one more block while the server works */
-
-    ctx = ngx_alloc(sizeof(ngx_mcp_ctx_t), r->connection->log);
+    ctx = ngx_pcalloc(r->pool, sizeof(ngx_mcp_ctx_t));
     if (ctx == NULL) {
         return NULL;
     }
@@ -245,9 +239,6 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
     pool_cleanup->data = ctx;
     cleanup->handler = finish;
     cleanup->data = ctx;
-
-    /* libc's memset(), which is quicker here than what the compiler inlines */
-    ngx_explicit_memzero(ctx, offsetof(ngx_mcp_ctx_t, event));
 
     ctx->r = r;
     ctx->pool = r->pool;
@@ -287,12 +278,6 @@ ngx_mcp_ctx_affinity(ngx_mcp_ctx_t *ctx)
     }
 
     return ctx->affinity;
-}
-
-void
-ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_prefetch(ctx, offsetof(ngx_mcp_ctx_t, event));
 }
 
 ngx_mcp_query_t *
@@ -335,9 +320,6 @@ on_event(ngx_event_t *ev)
 void
 ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step, ngx_msec_t delay)
 {
-    if (ctx->step == NULL) {
-        ngx_memzero(&ctx->event, sizeof(ngx_event_t));
-    }
 
     ctx->step = step;
 

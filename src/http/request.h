@@ -112,7 +112,6 @@ typedef struct {
     ngx_flag_t      retries; /* it tries again by itself after a failure */
 } ngx_mcp_ops_t;
 
-/* A call costs mostly cache misses, so what few calls need is kept outside. */
 struct ngx_mcp_ctx_s {
     ngx_http_request_t  *r;       /* the request */
     ngx_mcp_loc_conf_t  *conf;    /* its location's */
@@ -180,8 +179,7 @@ struct ngx_mcp_ctx_s {
 
     ngx_mcp_response_t response; /* see above */
 
-    /* continues it outside of filters; not even zeroed until "step" is set */
-    ngx_event_t event;
+    ngx_event_t event; /* continues it outside of filters */
 };
 
 #define ngx_mcp_is_success(r) ((r)->headers_out.status / 100 == 2)
@@ -223,9 +221,6 @@ ngx_int_t ngx_mcp_ctx_create_io(ngx_mcp_ctx_t *ctx);
 
 /* ctx->affinity, which is made if need be; NULL if memory is short. */
 ngx_mcp_affinity_t *ngx_mcp_ctx_affinity(ngx_mcp_ctx_t *ctx);
-
-/* Has the processor fetch what the end of a call reads, all at once. */
-void ngx_mcp_ctx_prefetch(ngx_mcp_ctx_t *ctx);
 
 /* A query about the request's session; NULL if memory is short. */
 ngx_mcp_query_t *ngx_mcp_ctx_query(ngx_mcp_ctx_t   *ctx,

@@ -51,7 +51,7 @@ skip_nested(u_char *p, u_char *last)
 }
 
 /* Returns NULL unless a value begins at "p" and is seen to end. */
-static ngx_mcp_hot u_char *
+static u_char *
 skip_value(u_char *p, u_char *last)
 {
     u_char *start = p;
@@ -163,7 +163,7 @@ enter(ngx_str_t *rest, const char *name, size_t len)
     return NGX_DECLINED;
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 locate(const ngx_str_t *text, const char *path, char separator,
        ngx_str_t *value)
 {

@@ -6,8 +6,7 @@
 #include "core/core.h"
 
 #define ngx_mcp_json_is_space(c)                                               \
-    (ngx_mcp_unlikely((c) <= ' ')                                              \
-     && ((c) == ' ' || (c) == LF || (c) == CR || (c) == '\t'))
+    ((c) <= ' ' && ((c) == ' ' || (c) == LF || (c) == CR || (c) == '\t'))
 
 /* "p" is at the opening quote. Returns NULL if the string does not end. */
 static ngx_inline u_char *
@@ -23,7 +22,7 @@ ngx_mcp_json_skip_string(u_char *p, u_char *last)
 
         /* the quote before this one stops the walk, so the time is linear */
 
-        for (run = p; ngx_mcp_unlikely(run[-1] == '\\'); run--) {
+        for (run = p; run[-1] == '\\'; run--) {
             /* void */
         }
 

@@ -333,7 +333,7 @@ patterns_match(ngx_array_t *patterns, ngx_uint_t status, ngx_str_t body)
     return 0;
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_may_be_lost(ngx_uint_t status, ngx_array_t *patterns)
 {
     ngx_uint_t i;

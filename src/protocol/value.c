@@ -71,7 +71,7 @@ json_load(const ngx_str_t *text)
     return json;
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
 {
     json_t   *json;
@@ -87,7 +87,7 @@ ngx_mcp_json_string(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
         return NGX_DECLINED;
     }
 
-    if (ngx_mcp_likely(memchr(in.data, '\\', in.len) == NULL)) {
+    if (memchr(in.data, '\\', in.len) == NULL) {
         text->data = in.data + 1;
         text->len = in.len - 2;
         return NGX_OK;

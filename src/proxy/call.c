@@ -6,7 +6,7 @@
 #include "session/lifecycle.h"
 #include "session/restore.h"
 
-static ngx_mcp_hot void
+static void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
     ngx_int_t           rc;
@@ -33,7 +33,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
         return;
     }
 
-    if (ngx_mcp_unlikely(ctx->meter)) {
+    if (ctx->meter) {
         ngx_mcp_meter_send(ctx->meter);
     }
 
@@ -54,7 +54,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     /* if its client leaves, the backend's id is still needed, to delete it */
 
-    if (ngx_mcp_unlikely(ctx->kind == NGX_MCP_KIND_INITIALIZE)
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE
         && ctx->state == NGX_MCP_REQUEST_FORWARDED)
     {
         r->read_event_handler = ngx_http_block_reading;
@@ -80,13 +80,13 @@ on_result(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
     }
 }
 
-static ngx_mcp_hot void
+static void
 stop(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_session_settle_issued(ctx);
 
-    if (ngx_mcp_unlikely(ctx->meter)) {
+    if (ctx->meter) {
         ngx_mcp_meter_stop(ctx->meter);
     }
 }

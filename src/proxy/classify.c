@@ -7,9 +7,9 @@
 
 #define MAX_PREAMBLE 1024
 
-#define is_post(ctx) ngx_mcp_likely((ctx)->r->method == NGX_HTTP_POST)
+#define is_post(ctx) ((ctx)->r->method == NGX_HTTP_POST)
 #define is_shared(ctx)                                                         \
-    (ngx_mcp_unlikely((ctx)->up->mode == NGX_MCP_MODE_SHARED) && !(ctx)->legacy)
+    ((ctx)->up->mode == NGX_MCP_MODE_SHARED && !(ctx)->legacy)
 
 /* Tasks have owners, so no request may name one unseen. */
 #define guards_tasks(ctx) ((ctx)->up->conf->tasks && (ctx)->up->owned)
@@ -199,10 +199,10 @@ is_about_task(ngx_mcp_ctx_t *ctx)
 }
 
 /* The module may send these again, because of their method. */
-static ngx_mcp_hot ngx_flag_t
+static ngx_flag_t
 is_repeatable(ngx_mcp_ctx_t *ctx)
 {
-    if (ngx_mcp_unlikely(ctx->kind == NGX_MCP_KIND_INITIALIZE)) {
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
         return ctx->up->conf->recover
                && ctx->r->headers_in.content_length_n
                       <= (off_t) NGX_MCP_MAX_STORED_BODY;
@@ -370,7 +370,7 @@ by_route(ngx_mcp_ctx_t *ctx)
 static ngx_flag_t
 asks_for_events(ngx_http_request_t *r)
 {
-    return ngx_mcp_unlikely(r->method == NGX_HTTP_GET)
+    return r->method == NGX_HTTP_GET
            && mentions(ngx_mcp_request_header(r, "Accept", NULL),
                        "text/event-stream");
 }
@@ -388,19 +388,16 @@ without_session(ngx_mcp_ctx_t *ctx)
 
     /* a daemon would take such a request for one of its only session */
 
-    if ((ngx_mcp_unlikely(ctx->conf->require_session)
-         && ctx->r->method != NGX_HTTP_OPTIONS)
+    if ((ctx->conf->require_session && ctx->r->method != NGX_HTTP_OPTIONS)
         || (is_shared(ctx)
             && (ctx->r->method == NGX_HTTP_DELETE || may_be_message(ctx))))
     {
         return NGX_MCP_SESSION_REQUIRED;
     }
 
-    if (ngx_mcp_unlikely(listens)) {
+    if (listens) {
         ctx->kind = NGX_MCP_KIND_SESSIONLESS_GET;
-    } else if (ngx_mcp_unlikely(
-                   ngx_mcp_str_is(&ctx->method, "subscriptions/listen")))
-    {
+    } else if (ngx_mcp_str_is(&ctx->method, "subscriptions/listen")) {
         ctx->kind = NGX_MCP_KIND_LISTEN;
     }
 
@@ -415,7 +412,7 @@ is_ignored(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_id_t id;
 
-    return ngx_mcp_unlikely(ctx->up->conf->ignore_foreign) && ctx->id.len
+    return ctx->up->conf->ignore_foreign && ctx->id.len
            && !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id)
            && ngx_mcp_id_verify(ctx->pool, &ctx->up->keyring, &ctx->id, &nobody,
                                 &id)
@@ -463,14 +460,13 @@ find_kind(ngx_mcp_ctx_t *ctx)
                      || !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id));
     }
 
-    if (!has_route
-        && ngx_mcp_unlikely(ngx_mcp_str_is(&ctx->method, "initialize"))) {
+    if (!has_route && ngx_mcp_str_is(&ctx->method, "initialize")) {
         ctx->kind = NGX_MCP_KIND_INITIALIZE;
         drop_id(ctx);
         return 0;
     }
 
-    if (ngx_mcp_unlikely(ctx->two_ids)) {
+    if (ctx->two_ids) {
         return NGX_MCP_DUPLICATE_HEADER;
     }
 
@@ -537,7 +533,7 @@ on_inspected_body(ngx_http_request_t *r)
     ngx_http_core_run_phases(r);
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_inspect_handler(ngx_http_request_t *r)
 {
     ngx_flag_t          inspects;

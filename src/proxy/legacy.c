@@ -26,11 +26,11 @@ ngx_mcp_legacy_has_route(ngx_http_request_t *r)
 {
     ngx_str_t route;
 
-    return ngx_mcp_unlikely(r->args.len) && find_route(r, &route) == NGX_OK;
+    return r->args.len && find_route(r, &route) == NGX_OK;
 }
 
 /* nginx logs the request line, and the route is a key to the session. */
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_legacy_mask_handler(ngx_http_request_t *r)
 {
     static const ngx_str_t name = ngx_string(NGX_MCP_ROUTE_ARG "=");

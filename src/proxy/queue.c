@@ -80,13 +80,13 @@ unlist(ngx_mcp_queue_t *queue, ngx_mcp_waiter_t *waiter)
     }
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_waiter_t *waiter = ctx->waiter;
     ngx_mcp_queue_t  *queue;
 
-    if (ngx_mcp_likely(waiter == NULL) || waiter->lease == NULL) {
+    if (waiter == NULL || waiter->lease == NULL) {
         return;
     }
 
@@ -337,7 +337,7 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
     ngx_mcp_upstream_t *up = ctx->up;
     const ngx_str_t    *server = ctx->route.pinned ? &ctx->route.server : NULL;
 
-    if (ngx_mcp_likely(up->conf->queue == 0) || !ngx_mcp_is_watched(ctx)) {
+    if (up->conf->queue == 0 || !ngx_mcp_is_watched(ctx)) {
         return 0;
     }
 

@@ -108,7 +108,7 @@ is_worth_holding(ngx_mcp_ctx_t *ctx, const ngx_str_t *head)
 }
 
 /* Whether its body may say that the session is lost. */
-static ngx_mcp_hot ngx_flag_t
+static ngx_flag_t
 may_be_lost(ngx_mcp_ctx_t *ctx)
 {
     return ctx->kind == NGX_MCP_KIND_CALL
@@ -145,9 +145,7 @@ buffer_limit(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
     ngx_str_t           body = arrived_body(r);
 
-    if (ngx_mcp_unlikely(ctx->shared)
-        || (ngx_mcp_is_success(r) && reads_result(ctx)))
-    {
+    if (ctx->shared || (ngx_mcp_is_success(r) && reads_result(ctx))) {
         return NGX_MCP_MAX_MESSAGE;
     }
 
@@ -251,7 +249,7 @@ discard(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
     ctx->response.refused = 1;
 }
 
-static ngx_mcp_hot void
+static void
 note_success(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_response_t *response = &ctx->response;
@@ -276,7 +274,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     ngx_http_request_t *r = ctx->r;
     ngx_mcp_response_t *response = &ctx->response;
 
-    if (ngx_mcp_unlikely(ngx_mcp_upstream_over(r))) {
+    if (ngx_mcp_upstream_over(r)) {
         /* the copy filter reads this once, for the next attempt too */
         r->filter_need_in_memory = 1;
         ctx->page_status = r->headers_out.status;
@@ -293,7 +291,7 @@ read_header(ngx_mcp_ctx_t *ctx)
 
     /* nginx ends a cached response without another call of the filters */
 
-    if (ngx_mcp_unlikely(r->cached) && ctx->kind == NGX_MCP_KIND_PLAIN) {
+    if (r->cached && ctx->kind == NGX_MCP_KIND_PLAIN) {
         ngx_mcp_debug(ctx, "passes a cached response");
         (void) ngx_mcp_response_take_id(r);
         return NGX_MCP_REQUEST_PASSING;
@@ -311,7 +309,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     read_session_id(ctx);
 
     if (ctx->kind != NGX_MCP_KIND_CALL
-        && ngx_mcp_unlikely(r->headers_out.status == NGX_HTTP_NOT_FOUND))
+        && r->headers_out.status == NGX_HTTP_NOT_FOUND)
     {
         ngx_mcp_set_outcome(ctx, NGX_MCP_BACKEND_404);
     }
@@ -320,7 +318,7 @@ read_header(ngx_mcp_ctx_t *ctx)
         note_success(ctx);
     }
 
-    if (ngx_mcp_unlikely(ctx->legacy) && r->headers_out.status / 100 == 3
+    if (ctx->legacy && r->headers_out.status / 100 == 3
         && ngx_mcp_legacy_redirect(ctx) != NGX_OK)
     {
         discard(ctx, NGX_MCP_EDGE_FAILED);
@@ -328,9 +326,7 @@ read_header(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_REQUEST_DISCARDING;
     }
 
-    if (ngx_mcp_unlikely(r->method == NGX_HTTP_HEAD
-                         || r->headers_out.status < NGX_HTTP_OK))
-    {
+    if (r->method == NGX_HTTP_HEAD || r->headers_out.status < NGX_HTTP_OK) {
         return NGX_MCP_REQUEST_PASSING;
     }
 
@@ -344,9 +340,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     if (response->buffer_limit == 0) {
         response->metered = ctx->meter != NULL;
 
-        /* such a message matters only to the meter and to the debug log */
-        response->unread =
-            response->metered || ngx_mcp_debugging(r->connection->log);
+        response->unread = response->metered;
         r->filter_need_in_memory |= response->metered;
         return NGX_MCP_REQUEST_PASSING;
     }
@@ -356,7 +350,7 @@ read_header(ngx_mcp_ctx_t *ctx)
     return NGX_MCP_REQUEST_BUFFERING;
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 pass_header(ngx_mcp_ctx_t *ctx)
 {
     ngx_int_t rc;
@@ -371,7 +365,7 @@ pass_header(ngx_mcp_ctx_t *ctx)
 }
 
 /* Sends the header on, and returns as a header filter does. */
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 send_header(ngx_mcp_ctx_t *ctx)
 {
     ngx_http_request_t *r = ctx->r;
@@ -379,7 +373,7 @@ send_header(ngx_mcp_ctx_t *ctx)
     ctx->response.header_sent = 1;
     ngx_mcp_queue_leave(ctx);
 
-    if (ngx_mcp_unlikely(r->headers_out.status == NGX_HTTP_NOT_FOUND)
+    if (r->headers_out.status == NGX_HTTP_NOT_FOUND
         && ctx->kind == NGX_MCP_KIND_CALL)
     {
         ngx_mcp_session_foreign_404(ctx);
@@ -976,7 +970,7 @@ finalize(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 header_filter(ngx_http_request_t *r)
 {
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
@@ -985,20 +979,17 @@ header_filter(ngx_http_request_t *r)
         return next_header_filter(r);
     }
 
-    ngx_mcp_ctx_prefetch(ctx);
-
-    if (ngx_mcp_unlikely(ctx->state == NGX_MCP_REQUEST_DETACHED)) {
+    if (ctx->state == NGX_MCP_REQUEST_DETACHED) {
         return ngx_mcp_detached_header(ctx->detached);
     }
 
-    if (ngx_mcp_unlikely(ctx->state != NGX_MCP_REQUEST_FORWARDED)) {
+    if (ctx->state != NGX_MCP_REQUEST_FORWARDED) {
         return pass_header(ctx);
     }
 
     ctx->response.keepalive = r->keepalive;
 
     ngx_mcp_request_reset_id(ctx);
-    ngx_mcp_use_prefetch(ctx->up, &ctx->use);
 
     ngx_mcp_set_state(ctx, read_header(ctx));
 
@@ -1183,10 +1174,8 @@ read_passing(ngx_mcp_ctx_t *ctx, ngx_chain_t *in)
     ngx_str_t           part;
     ngx_mcp_response_t *response = &ctx->response;
 
-    for (/* void */;
-         in && ngx_mcp_unlikely(response->unread || response->metered);
-         in = in->next)
-    {
+    for (/* void */; in && (response->unread || response->metered);
+         in = in->next) {
         part = (ngx_str_t){in->buf->last - in->buf->pos, in->buf->pos};
 
         if (!ngx_buf_in_memory(in->buf) || part.len == 0) {
@@ -1203,14 +1192,14 @@ read_passing(ngx_mcp_ctx_t *ctx, ngx_chain_t *in)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
     ngx_int_t      rc;
     ngx_chain_t   *cl;
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
 
-    if (ctx && ngx_mcp_unlikely(ctx->state == NGX_MCP_REQUEST_DETACHED)) {
+    if (ctx && ctx->state == NGX_MCP_REQUEST_DETACHED) {
         return ngx_mcp_detached_body(ctx->detached, in);
     }
 

@@ -16,7 +16,7 @@
 /* Within this time, an edge that saw an outage has moved the epoch. */
 #define YOUNG_ZONE 30000
 
-ngx_mcp_hot void
+void
 ngx_mcp_forward_to(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id)
 {
     ngx_mcp_debug(ctx, "routes to \"%V\"", &ctx->record.server);
@@ -88,7 +88,7 @@ find_failover(ngx_mcp_ctx_t *ctx)
     }
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_record_header_t *header = &ctx->record.header;
@@ -267,7 +267,7 @@ on_load(ngx_mcp_query_t *q)
     ngx_mcp_route_record(ctx);
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_route_session(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_id_t      id;

@@ -50,7 +50,7 @@ ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx)
             ? ngx_mcp_state_unwrap(ctx)
             : 0;
 
-    if (!refusal && ngx_mcp_unlikely(ctx->conf->key)
+    if (!refusal && ctx->conf->key
         && (ctx->rpc || ctx->kind == NGX_MCP_KIND_LISTEN
             || ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET))
     {
@@ -318,7 +318,7 @@ find_key(ngx_mcp_ctx_t *ctx)
     ngx_mcp_store_load(q, NGX_MCP_LOAD_CALL | NGX_MCP_LOAD_QUIET);
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
 {
     verdict_e           verdict = VERDICT_LEAVE;

@@ -127,7 +127,7 @@ ngx_mcp_task_look_up(ngx_mcp_ctx_t *ctx)
     ngx_mcp_store_find(q);
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_task_may_begin(ngx_mcp_ctx_t *ctx)
 {
     if (ctx->kind == NGX_MCP_KIND_CALL) {

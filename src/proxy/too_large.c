@@ -34,12 +34,12 @@ keep_ends(ngx_mcp_excess_t *excess, ngx_buf_t *b)
     }
 }
 
-static ngx_mcp_hot ngx_int_t
+static ngx_int_t
 body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
     ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
 
-    if (ctx == NULL || ngx_mcp_likely(ctx->excess == NULL)) {
+    if (ctx == NULL || ctx->excess == NULL) {
         return next_filter(r, in);
     }
 
@@ -126,7 +126,7 @@ read_ends(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf)
     return ngx_mcp_read_body_in_phase(r, on_body);
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_too_large_handler(ngx_http_request_t *r)
 {
     ngx_mcp_loc_conf_t       *conf;
@@ -144,8 +144,7 @@ ngx_mcp_too_large_handler(ngx_http_request_t *r)
 
     clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
 
-    if (ngx_mcp_likely(r->headers_in.content_length_n
-                       <= clcf->client_max_body_size)
+    if (r->headers_in.content_length_n <= clcf->client_max_body_size
         || clcf->client_max_body_size == 0 || r->discard_body)
     {
         return NGX_DECLINED;

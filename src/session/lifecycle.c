@@ -35,7 +35,7 @@ hash_credentials(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *hash)
 }
 
 /* It stands for all that is remembered, so there must be nothing else. */
-ngx_mcp_hot void
+void
 ngx_mcp_session_note_token(ngx_mcp_ctx_t *ctx)
 {
     ngx_array_t     *names = ctx->conf->remember;
@@ -281,7 +281,7 @@ claimed_version(ngx_mcp_ctx_t *ctx)
     return fit_version(ngx_mcp_header_value(ctx->r, "MCP-Protocol-Version"));
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_session_discard(ngx_mcp_ctx_t *ctx, ngx_str_t *backend_id)
 {
     ngx_str_t        none = ngx_string("");
@@ -289,7 +289,7 @@ ngx_mcp_session_discard(ngx_mcp_ctx_t *ctx, ngx_str_t *backend_id)
 
     /* whatever id a shared daemon gives is that of its only session */
 
-    if (ngx_mcp_unlikely(backend_id->len) && ctx->route.server.len
+    if (backend_id->len && ctx->route.server.len
         && ctx->up->mode != NGX_MCP_MODE_SHARED
         && ngx_mcp_backend_id_valid(backend_id))
     {
@@ -386,7 +386,7 @@ ngx_mcp_session_settle_issued(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_response_t *response = &ctx->response;
 
-    if (ngx_mcp_unlikely(response->renamed)) {
+    if (response->renamed) {
         response->renamed = 0;
         (void) ngx_mcp_session_rename(ctx, &response->issued, 1);
         response->issued.len = 0;
@@ -470,7 +470,7 @@ follow_credentials(ngx_mcp_ctx_t *ctx)
     }
 }
 
-ngx_mcp_hot void
+void
 ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t version;

@@ -84,7 +84,7 @@ ngx_mcp_origin_name_client(ngx_mcp_ctx_t *ctx)
     }
 }
 
-ngx_mcp_hot ngx_int_t
+ngx_int_t
 ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
                         ngx_mcp_hash_t *hash)
 {

@@ -85,7 +85,7 @@ edit_for(const ngx_str_t *method)
 }
 
 /* A stream that was parked tells its client of the subscriptions too. */
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_restore_wants(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_srv_conf_t *conf = ctx->up->conf;

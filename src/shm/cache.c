@@ -56,11 +56,11 @@ touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
     }
 }
 
-static ngx_mcp_hot void
+static void
 hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
      ngx_mcp_use_t *use)
 {
-    use->seen = entry;
+
     use->token = entry->token;
     use->moving = entry->server->drain == NGX_MCP_DRAIN_MOVE
                   && (up->conf->redis == NULL
@@ -168,15 +168,6 @@ ngx_mcp_use_renew(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
 }
 
 void
-ngx_mcp_use_prefetch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
-{
-    if (use->seen) {
-        ngx_mcp_prefetch(use->seen, NGX_MCP_USUAL_ENTRY);
-        ngx_mcp_bucket_prefetch(up->zone, &use->key);
-    }
-}
-
-ngx_mcp_hot void
 ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
 {
     ngx_mcp_zone_t  *zone = up->zone;

@@ -21,7 +21,6 @@ typedef enum {
 typedef struct {
     ngx_queue_t    queue;   /* in the worker's list, by "renewed" */
     ngx_mcp_hash_t key;     /* the session */
-    const void    *seen;    /* where its entry was; only to prefetch it */
     ngx_msec_t     renewed; /* when it last said so */
     uint64_t       token; /* fingerprint of a token known to match its record */
     uint32_t       refs_id;    /* the entry's refs_id that counts it, or 0 */
@@ -47,8 +46,6 @@ ngx_mcp_cached_e ngx_mcp_cache_use(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use,
  */
 ngx_flag_t ngx_mcp_use_renew(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
-/* Has the processor fetch what ngx_mcp_use_end() reads. */
-void ngx_mcp_use_prefetch(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 void ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
 /* Copies the record of an mcp_key, and with "used" counts as its use. */

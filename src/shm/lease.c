@@ -190,7 +190,7 @@ ngx_mcp_lease_free(ngx_mcp_zone_t *zone, ngx_mcp_lease_t **pointer)
 void
 ngx_mcp_lease_release(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
 {
-    if (ngx_mcp_unlikely(*lease)) {
+    if (*lease) {
         ngx_mcp_zone_lock(up->zone);
         ngx_mcp_lease_free(up->zone, lease);
         ngx_mcp_zone_unlock(up->zone);

@@ -192,7 +192,7 @@ unlink_node(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node)
     *link = node->next;
 }
 
-ngx_mcp_hot void *
+void *
 ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
                   const ngx_mcp_hash_t *key)
 {
@@ -200,31 +200,12 @@ ngx_mcp_node_find(ngx_mcp_zone_t *zone, ngx_mcp_node_e type,
 
     for (node = *bucket(zone, key); node; node = node->next) {
 
-        /* an entry's other cache lines arrive while its key is awaited */
-        ngx_mcp_prefetch(node, NGX_MCP_USUAL_ENTRY);
-
         if (ngx_mcp_hash_equal(&node->key, key) && node->type == type) {
             break;
         }
     }
 
     return node;
-}
-
-void
-ngx_mcp_bucket_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
-{
-    __builtin_prefetch(bucket(zone, key));
-}
-
-void
-ngx_mcp_node_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
-{
-    ngx_mcp_node_t *node = __atomic_load_n(bucket(zone, key), __ATOMIC_RELAXED);
-
-    if (node) {
-        ngx_mcp_prefetch(node, NGX_MCP_USUAL_ENTRY);
-    }
 }
 
 void *

@@ -301,13 +301,6 @@ void  ngx_mcp_node_rekey(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node,
                          const ngx_mcp_hash_t *key);
 void  ngx_mcp_node_delete(ngx_mcp_zone_t *zone, ngx_mcp_node_t *node);
 
-/*
- * A lookup waits twice for memory: for the bucket, then for the node. Called in
- * this order, with other work after each, these hide both. They need no lock.
- */
-void ngx_mcp_bucket_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);
-void ngx_mcp_node_prefetch(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);
-
 /* Finds or makes a client, and takes a reference to it. */
 ngx_mcp_client_t *ngx_mcp_client_get(ngx_mcp_zone_t       *zone,
                                      const ngx_mcp_hash_t *key);

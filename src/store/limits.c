@@ -128,7 +128,7 @@ ngx_mcp_store_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *client,
 void
 ngx_mcp_store_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
 {
-    if (ngx_mcp_unlikely(*lease)) {
+    if (*lease) {
         run_client(&(ngx_mcp_op_t){.up = up}, *lease, 0, 0);
         ngx_mcp_lease_release(up, lease);
     }

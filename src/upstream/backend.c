@@ -5,7 +5,7 @@
 /* The grace period that Kubernetes gives a pod by default. */
 #define LEAVE_TIME 30000
 
-ngx_mcp_hot ngx_mcp_backend_t *
+ngx_mcp_backend_t *
 ngx_mcp_backend_find(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
     ngx_queue_t       *q;
@@ -114,7 +114,7 @@ ngx_mcp_backend_count(ngx_mcp_backend_t *backend, ngx_mcp_purpose_e purpose,
 }
 
 /* Workers share this cache line, so it is written only when it changes. */
-ngx_mcp_hot void
+void
 ngx_mcp_backend_answered(ngx_mcp_backend_t *backend, ngx_mcp_purpose_e purpose)
 {
     ngx_mcp_health_t *health = backend->health;
@@ -123,7 +123,7 @@ ngx_mcp_backend_answered(ngx_mcp_backend_t *backend, ngx_mcp_purpose_e purpose)
         health->heard = ngx_current_msec;
     }
 
-    if (ngx_mcp_unlikely(health->failed)) {
+    if (health->failed) {
         ngx_mcp_debug_log(ngx_cycle->log, "server \"%V\" answers again",
                           &backend->name);
         health->failed = 0;

@@ -64,7 +64,7 @@ ngx_mcp_server_check(ngx_mcp_work_e work, ngx_uint_t conditions)
     }
 }
 
-ngx_mcp_hot ngx_uint_t
+ngx_uint_t
 ngx_mcp_peer_conditions(ngx_http_upstream_rr_peer_t *peer)
 {
     ngx_uint_t conditions = 0;
@@ -87,7 +87,7 @@ ngx_mcp_peer_conditions(ngx_http_upstream_rr_peer_t *peer)
 }
 
 /* Those that the module itself keeps. "server" may be NULL. */
-static ngx_mcp_hot ngx_uint_t
+static ngx_uint_t
 own_conditions(ngx_mcp_upstream_t *up, ngx_mcp_server_t *server)
 {
     if (server == NULL) {
@@ -122,7 +122,7 @@ ngx_mcp_peer_find(ngx_http_upstream_rr_peers_t *peers, const ngx_str_t *name)
     return found;
 }
 
-ngx_mcp_hot ngx_mcp_listing_e
+ngx_mcp_listing_e
 ngx_mcp_server_listing(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
     ngx_mcp_listing_e             listing = NGX_MCP_LISTING_MISSING;
@@ -172,7 +172,7 @@ ngx_mcp_servers_leaving(ngx_mcp_upstream_t *up)
     return 0;
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_server_is_unhealthy(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
     ngx_mcp_backend_t *backend =
@@ -245,15 +245,13 @@ ngx_mcp_handshake_room(ngx_mcp_upstream_t *up)
     return (ngx_int_t) (ngx_max(n, 1) * NGX_MCP_MAX_AT_ONCE - taken - unplaced);
 }
 
-ngx_mcp_hot ngx_flag_t
+ngx_flag_t
 ngx_mcp_server_is_slow(ngx_mcp_route_t *route, const ngx_str_t *name)
 {
     ngx_mcp_health_t  *health;
     ngx_mcp_backend_t *backend;
 
-    if (ngx_mcp_likely(!route->placing
-                       && route->purpose != NGX_MCP_PURPOSE_HANDSHAKE))
-    {
+    if (!route->placing && route->purpose != NGX_MCP_PURPOSE_HANDSHAKE) {
         return 0;
     }
 
@@ -439,8 +437,7 @@ ngx_mcp_route_avoids(ngx_mcp_route_t *route, const ngx_str_t *name)
 {
     ngx_uint_t i;
 
-    for (i = 0; ngx_mcp_unlikely(route->avoid) && i < route->avoid->nelts; i++)
-    {
+    for (i = 0; route->avoid && i < route->avoid->nelts; i++) {
         if (ngx_mcp_str_equal((ngx_str_t *) route->avoid->elts + i, name)) {
             return 1;
         }
@@ -664,14 +661,13 @@ reserve(ngx_mcp_route_t *route, const ngx_str_t *name)
     return refusal;
 }
 
-ngx_mcp_hot ngx_mcp_outcome_e
+ngx_mcp_outcome_e
 ngx_mcp_route_accept(ngx_mcp_route_t *route, const ngx_str_t *name)
 {
     ngx_mcp_outcome_e  refusal;
-    ngx_mcp_backend_t *backend =
-        ngx_mcp_unlikely(route->placing || route->reservation.server)
-            ? NULL
-            : ngx_mcp_backend_find(route->up, name);
+    ngx_mcp_backend_t *backend = (route->placing || route->reservation.server)
+                                     ? NULL
+                                     : ngx_mcp_backend_find(route->up, name);
 
     /* a backend keeps its server in the zone, so that needs no lock */
 
