@@ -2,7 +2,7 @@
 #include "proxy/meter.h"
 #include "proxy/queue.h"
 #include "proxy/response.h"
-#include "proxy/task.h"
+#include "proxy/task_result.h"
 #include "session/lifecycle.h"
 #include "session/restore.h"
 

@@ -14,20 +14,18 @@
 #include "proxy/route.h"
 #include "proxy/sessionless.h"
 #include "proxy/shared.h"
-#include "proxy/task.h"
+#include "proxy/task_result.h"
 #include "session/lifecycle.h"
 #include "session/restore.h"
 #include "store/admission.h"
 #include "store/update.h"
+#include "proxy/attempt.h"
 
 /* Up to this size, a backend that dies in mid-response leaves a clean error. */
 #define MAX_BUFFERED ((size_t) 256 * 1024)
 
 /* Of a larger result, this much shows whether it has a task or a state. */
 #define HEAD_LEN 4096
-
-#define MAX_ADMISSIONS 4
-#define MAX_INITIALIZES 3
 
 /* How long an event stream's header waits for its first message. */
 #define DOUBT_TIME 1000
@@ -851,38 +849,6 @@ read_buffered(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static void
-fail_initialize(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    ngx_connection_t *c = ctx->r->connection;
-
-    /* another worker was quicker to take the room that had been made */
-
-    if (failure == NGX_MCP_SERVERS_FULL && ctx->up->conf->evict
-        && ctx->admission->retries++ < MAX_ADMISSIONS)
-    {
-        ngx_mcp_route_new_session(ctx);
-
-    } else if (failure == NGX_MCP_SERVER_TIMEOUT
-               && ++ctx->failovers < MAX_INITIALIZES
-               && ngx_mcp_route_has_choice(&ctx->route) && !c->error
-               && !c->read->pending_eof && ngx_mcp_is_unambiguous(ctx))
-    {
-        /* nothing comes of an initialize that is not followed up */
-        ngx_mcp_debug(ctx, "tries the initialize on another server");
-        ctx->route.sent = 0;
-        ngx_mcp_route_new_session(ctx);
-
-    } else if (failure == NGX_MCP_SERVER_UNREACHABLE
-               || failure == NGX_MCP_SERVER_GONE)
-    {
-        ngx_mcp_fail(ctx, NGX_MCP_SERVERS_DOWN);
-
-    } else {
-        ngx_mcp_fail(ctx, failure);
-    }
-}
-
 /* Nothing has been sent, so the request can be answered or sent anew. */
 static void
 start_over(ngx_mcp_ctx_t *ctx)
@@ -906,20 +872,7 @@ start_over(ngx_mcp_ctx_t *ctx)
     ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
-
-    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        fail_initialize(ctx, failure);
-
-    } else if (ctx->kind == NGX_MCP_KIND_CALL && ctx->failover) {
-        ctx->route.sent = 0; /* the server has said that it did not run it */
-        ngx_mcp_failover(ctx, ctx->failover);
-
-    } else if (ctx->kind == NGX_MCP_KIND_CALL) {
-        ngx_mcp_failover_or_fail(ctx, failure);
-
-    } else {
-        ngx_mcp_sessionless_failed(ctx, failure);
-    }
+    ngx_mcp_attempt_failed(ctx, failure);
 }
 
 /* Once the upstream is done: sends what was buffered, fails, or tries again. */

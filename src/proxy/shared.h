@@ -26,4 +26,6 @@ void ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx);
 ngx_int_t ngx_mcp_shared_restore_id(ngx_mcp_shared_t *shared, ngx_pool_t *pool,
                                     const ngx_str_t *message, ngx_str_t *out);
 
+ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
+
 #endif

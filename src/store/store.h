@@ -6,7 +6,7 @@
 #ifndef NGX_MCP_STORE_STORE_H
 #define NGX_MCP_STORE_STORE_H
 
-#include "shm/cache.h"
+#include "store/cache.h"
 
 /* How long a recovery's lock lasts, unless it is taken again. */
 #define NGX_MCP_LOCK_TIME 6000

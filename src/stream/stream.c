@@ -4,7 +4,7 @@
 #include "http/local_response.h"
 #include "proxy/route.h"
 #include "proxy/sessionless.h"
-#include "proxy/task.h"
+#include "proxy/task_result.h"
 #include "session/lifecycle.h"
 
 /* Between two streams of a worker that try again, and from first to last. */

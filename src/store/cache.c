@@ -1,4 +1,4 @@
-#include "shm/cache.h"
+#include "store/cache.h"
 #include "shm/worker.h"
 
 /* How far another worker's clock may be ahead of this one's. */

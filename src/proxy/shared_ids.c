@@ -1,0 +1,108 @@
+/* Keeps the JSON-RPC ids of a shared session's clients apart. */
+
+#include "proxy/shared.h"
+#include "protocol/rpc.h"
+#include "protocol/splice.h"
+
+#define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
+
+/* The places in a client's message that are remapped. */
+enum {
+    CALL_ID = 0,
+    PROGRESS_TOKEN,
+    CANCELLED_ID,
+    PLACES
+};
+
+static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
+                                          "params.requestId"};
+
+/* The same on every edge, so that a cancellation finds its call. */
+static ngx_int_t
+remap(ngx_mcp_ctx_t *ctx, const ngx_str_t *value, ngx_str_t *mapped_id)
+{
+    ngx_str_t      key = {NGX_MCP_HASH_LEN, ctx->use.key.bytes};
+    ngx_mcp_hash_t hash;
+
+    mapped_id->len = MAPPED_LEN;
+    mapped_id->data = ngx_pnalloc(ctx->pool, MAPPED_LEN);
+    if (mapped_id->data == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_mcp_hash(&hash, NGX_MCP_HASH_CALL, &key, value);
+    ngx_sprintf(mapped_id->data, "\"%*xs\"", (size_t) NGX_MCP_HASH_LEN,
+                hash.bytes);
+
+    return NGX_OK;
+}
+
+/* Maps the request's ids and tokens to values that no other client's have. */
+ngx_int_t
+ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t           changed, *body = ngx_mcp_request_body(ctx);
+    ngx_uint_t          i, n = 0;
+    ngx_mcp_shared_t   *shared = ctx->shared;
+    ngx_mcp_json_edit_t found[PLACES] = {0}, edits[PLACES];
+
+    /* the id of a client's response is the server's own */
+
+    for (i = 0; ctx->method.len && i < PLACES; i++) {
+
+        if ((i == CANCELLED_ID
+             && !ngx_mcp_str_is(&ctx->method, "notifications/cancelled"))
+            || ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK
+            || (i != CALL_ID && ngx_mcp_str_is(&found[i].span, "null")))
+        {
+            continue;
+        }
+
+        if (remap(ctx, &found[i].span, &found[i].with) != NGX_OK) {
+            return NGX_ERROR;
+        }
+
+        edits[n++] = found[i];
+    }
+
+    shared->id = found[CALL_ID].span;
+    shared->mapped_id = found[CALL_ID].with;
+    shared->token = found[PROGRESS_TOKEN].span;
+    shared->mapped_token = found[PROGRESS_TOKEN].with;
+
+    if (n == 0 || ctx->kind == NGX_MCP_KIND_INITIALIZE) {
+        return NGX_OK;
+    }
+
+    if (ngx_mcp_json_splice(ctx->pool, body, edits, n, &changed) != NGX_OK) {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_request_set_body(ctx->r, &changed);
+}
+
+ngx_int_t
+ngx_mcp_shared_restore_id(ngx_mcp_shared_t *shared, ngx_pool_t *pool,
+                          const ngx_str_t *message, ngx_str_t *out)
+{
+    ngx_mcp_json_edit_t edit;
+
+    if (shared->mapped_id.len
+        && ngx_mcp_json_find(message, "id", &edit.span) == NGX_OK
+        && ngx_mcp_str_equal(&edit.span, &shared->mapped_id))
+    {
+        edit.with = shared->id;
+
+    } else if (shared->mapped_token.len
+               && ngx_mcp_json_find(message, "params.progressToken", &edit.span)
+                      == NGX_OK
+               && ngx_mcp_str_equal(&edit.span, &shared->mapped_token))
+    {
+        edit.with = shared->token;
+
+    } else {
+        return NGX_DECLINED;
+    }
+
+    return ngx_mcp_json_splice(pool, message, &edit, 1, out);
+}
