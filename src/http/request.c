@@ -170,7 +170,7 @@ finish(void *data)
     ngx_mcp_reservation_free(ctx->up, &ctx->route.reservation);
     ngx_mcp_use_end(ctx->up, &ctx->use);
 
-    ngx_atomic_fetch_add(&ctx->up->zone->stats.outcomes[ctx->outcome], 1);
+    ngx_mcp_store_count(ctx->up, outcomes[ctx->outcome], 1);
 }
 
 static void

@@ -95,7 +95,7 @@ ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx)
 
     unlist(queue, waiter);
     ngx_mcp_lease_release(ctx->up, &waiter->lease);
-    ngx_atomic_fetch_add(&ctx->up->zone->stats.queue_time, ctx->queue_time);
+    ngx_mcp_store_count(ctx->up, queue_time, ctx->queue_time);
 
     if (--queue->count) {
         ngx_post_event(&queue->event, &ngx_posted_events);
@@ -171,7 +171,7 @@ join(ngx_mcp_ctx_t *ctx)
     waiter->since = ngx_current_msec;
 
     rc = take_place(ctx, waiter);
-    ngx_atomic_fetch_add(&ctx->up->zone->stats.queued, rc == NGX_OK);
+    ngx_mcp_store_count(ctx->up, queued, rc == NGX_OK);
 
     return rc;
 }

@@ -322,7 +322,7 @@ after_commit(ngx_mcp_replay_t *replay)
     replay->detached.issued.len = 0;
 
     if (!replay->absent) {
-        ngx_atomic_fetch_add(&replay->up->zone->stats.recoveries, 1);
+        ngx_mcp_store_count(replay->up, recoveries, 1);
         ngx_log_error(NGX_LOG_NOTICE, replay->up->log, 0,
                       "mcp recovered a session on \"%V\", session: %*xs",
                       &replay->route.server, NGX_MCP_LABEL_LEN,
@@ -871,7 +871,7 @@ end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure, const char *reason)
                       "replay ends: %V", &ngx_mcp_outcomes[failure].name);
 
     if (reason) {
-        ngx_atomic_fetch_add(&replay->up->zone->stats.failed_recoveries, 1);
+        ngx_mcp_store_count(replay->up, failed_recoveries, 1);
         ngx_log_error(NGX_LOG_ERR, replay->up->log, 0,
                       "mcp recovery failed: %s, server: \"%V\", status: %ui, "
                       "session: %*xs",

@@ -99,6 +99,10 @@ void ngx_mcp_store_cancel(ngx_mcp_query_t *q);
 #define ngx_mcp_store_time(up)                                                 \
     ((up)->zone->sync.time + ngx_mcp_since((up)->zone->sync.timed))
 
+/* Adds to a counter of ngx_mcp_stats_t. */
+#define ngx_mcp_store_count(up, counter, n)                                    \
+    (void) ngx_atomic_fetch_add(&(up)->zone->stats.counter, n)
+
 /* Whether Redis is configured and does not answer. */
 #define ngx_mcp_store_down(up) ((up)->conf->redis && up->zone->sync.down)
 
