@@ -514,9 +514,8 @@ ngx_mcp_expire(ngx_mcp_upstream_t *up)
 
     more |= expire_queue(up, NGX_MCP_RECORD_REFUSED, PENDING_TIME);
 
-    /* an older edge does not say when a pending delete is done with */
     more |= expire_queue(up, NGX_MCP_RECORD_COPY,
-                         up->conf->redis && !sync->mixed ? PENDING_TIME : 0);
+                         up->conf->redis ? PENDING_TIME : 0);
 
     return more;
 }

@@ -157,27 +157,26 @@ typedef struct {
 
 /* How this edge stands with Redis. */
 typedef struct {
-    ngx_flag_t down;      /* the last word from Redis was a failure */
-    ngx_flag_t behind;    /* a write may have been lost since the last sync */
-    ngx_flag_t survey;    /* the next sync is to ask about the servers */
-    ngx_flag_t scanning;  /* the cache is being compared with Redis */
-    ngx_uint_t scan;      /* the next bucket to compare */
-    ngx_msec_t scan_turn; /* until when one worker has the scan to itself */
-    ngx_msec_t sync_turn; /* until when one worker has the sync to itself */
-    ngx_msec_t next_sync; /* when the next sync is due */
-    ngx_msec_t surveyed;  /* when the last survey that succeeded was sent */
-    uint64_t   data_set;  /* tells one data set of Redis from the next */
-    uint64_t   epoch;     /* since when Redis has lost no write */
-    uint64_t   cursor;    /* the last entry of the change log applied */
-    ngx_uint_t losses;    /* grows whenever Redis may have lost data */
-    ngx_uint_t live;      /* live sessions on all edges */
-    ngx_uint_t dormant;   /* dormant sessions on all edges */
-    ngx_uint_t pending;   /* backend sessions that await their DELETE */
-    ngx_uint_t edges;     /* edges heard from lately */
-    ngx_flag_t mixed;     /* one of them would pass the module's event ids on */
-    ngx_flag_t resting;   /* it has no session, and syncs rarely */
-    ngx_msec_t woken;     /* when it last had something to ask */
-    ngx_msec_t scanned;   /* when the last scan ended */
+    ngx_flag_t down;       /* the last word from Redis was a failure */
+    ngx_flag_t behind;     /* a write may have been lost since the last sync */
+    ngx_flag_t survey;     /* the next sync is to ask about the servers */
+    ngx_flag_t scanning;   /* the cache is being compared with Redis */
+    ngx_uint_t scan;       /* the next bucket to compare */
+    ngx_msec_t scan_turn;  /* until when one worker has the scan to itself */
+    ngx_msec_t sync_turn;  /* until when one worker has the sync to itself */
+    ngx_msec_t next_sync;  /* when the next sync is due */
+    ngx_msec_t surveyed;   /* when the last survey that succeeded was sent */
+    uint64_t   data_set;   /* tells one data set of Redis from the next */
+    uint64_t   epoch;      /* since when Redis has lost no write */
+    uint64_t   cursor;     /* the last entry of the change log applied */
+    ngx_uint_t losses;     /* grows whenever Redis may have lost data */
+    ngx_uint_t live;       /* live sessions on all edges */
+    ngx_uint_t dormant;    /* dormant sessions on all edges */
+    ngx_uint_t pending;    /* backend sessions that await their DELETE */
+    ngx_uint_t edges;      /* edges heard from lately */
+    ngx_flag_t resting;    /* it has no session, and syncs rarely */
+    ngx_msec_t woken;      /* when it last had something to ask */
+    ngx_msec_t scanned;    /* when the last scan ended */
     uint64_t   preloading; /* the cursor of a preload under way, or 0 */
     ngx_msec_t preloaded;  /* when the last one ended, or 0 */
     uint64_t   time;       /* the store's, which does not step */

@@ -189,7 +189,7 @@ apply_position(ngx_mcp_sync_state_t *sync, ngx_mcp_redis_reply_t *reply,
     sync->losses += sync->epoch != epoch;
     sync->data_set = data_set;
     sync->epoch = epoch;
-    sync->mixed = has_flag(reply, 'v');
+
     sync->cursor = ngx_mcp_reply_number(reply, CURSOR_AT);
 
     return wiped;

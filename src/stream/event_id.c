@@ -53,16 +53,9 @@ ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream)
         return;
     }
 
-    p = ngx_cpymem(head, "id: ", 4);
-
-    if (!stream->ctx->up->zone->sync.mixed) {
-        p = ngx_sprintf(p, PREFIX "%c%08xD",
-                        stream->resumes ? RESUMES : LISTENS,
-                        (uint32_t) ngx_random());
-
-    } else if (!stream->resumes || id->len == 0) {
-        return;
-    }
+    p = ngx_sprintf(head, "id: " PREFIX "%c%08xD",
+                    stream->resumes ? RESUMES : LISTENS,
+                    (uint32_t) ngx_random());
 
     ngx_mcp_writer_bytes(writer, head, p - head);
     ngx_mcp_writer_bytes(writer, id->data, id->len);

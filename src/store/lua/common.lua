@@ -181,16 +181,13 @@ function lib.ask(key)
   return (lib.age('w:' .. key, MEMORY) or 0) < SILENT
 end
 
--- Edges heard from lately: name -> { age, ack, servers, older }. Their times
--- are Redis's own, since older edges know of no skew.
+-- Edges heard from lately: name -> { age, ack, servers }. Their times are Redis's own.
 function lib.edges()
   local flat, edges = call('HGETALL', prefix .. 'edges'), {}
   for i = 1, #flat, 2 do
     local at, ack, servers = string.match(flat[i + 1], '^(%d+) (%d+) (.*)$')
     if at and real - at < GONE then
-      -- an edge that knows the module's own event ids pads its "ack" with a zero
-      local older = not string.find(ack, '^0%d')
-      edges[flat[i]] = { age = real - at, ack = tonumber(ack), servers = servers, older = older }
+      edges[flat[i]] = { age = real - at, ack = tonumber(ack), servers = servers }
     else
       call('HDEL', prefix .. 'edges', flat[i])
     end
@@ -213,7 +210,6 @@ end
 
 -- Each server has its own queue, so that one which hangs holds up no other.
 function lib.index_pending(name, server, due)
-  lib.index('ZADD', 'orphans', 'NX', due, name)
   lib.index('ZADD', 'orphans:' .. server, 'NX', due, name)
   lib.index('SADD', 'orphaned', server)
 end
@@ -221,7 +217,6 @@ end
 -- "own" is the key of its server's queue, if that is known. Unless it is "done",
 -- an edge's copy may bring it back.
 function lib.forget_pending(name, own, done)
-  call('ZREM', prefix .. 'orphans', name)
   call('DEL', prefix .. 'o:' .. name)
   if own then
     call('ZREM', own, name)

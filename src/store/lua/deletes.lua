@@ -4,7 +4,7 @@
 -- until it is due again (0: it is done with, -1: it awaits its owner's credentials).
 -- Returns: for each pending delete leased, its key, its attempt and its record.
 
-local all, room, reply = prefix .. 'orphans', tonumber(ARGV[3]), {}
+local room, reply = tonumber(ARGV[3]), {}
 local settled = 6 + 2 * ARGV[5]
 
 -- What the owner's most recently used session remembers.
@@ -26,7 +26,6 @@ local function await_owner(key, r, own)
   local sealed, expiry = newest_sealed(owner), now + call('PTTL', prefix .. 'o:' .. key)
   local _, tried = lib.tail(r)
 
-  call('ZREM', all, key)
   call('ZREM', own, key)
 
   if sealed ~= '' and sealed ~= tried then
@@ -55,24 +54,20 @@ for i = settled, #ARGV, 2 do
   elseif ARGV[i + 1] == '-1' then
     await_owner(key, r, own)
   else
-    call('ZADD', all, 'XX', now + ARGV[i + 1], key)
     call('ZADD', own, 'XX', now + ARGV[i + 1], key)
   end
 end
 
--- "orphans" says when it is due, since older edges write only to that.
 local function lease(key, own)
-  local due, value = tonumber(call('ZSCORE', all, key)), call('GET', prefix .. 'o:' .. key)
+  local value = call('GET', prefix .. 'o:' .. key)
 
   if not (value and #value > 1) then
     lib.forget_pending(key, own)
-  elseif due and due > now then
-    call('ZADD', own, due, key)
   else
     local attempt = math.min(string.byte(value) + 1, 255)
     call('SETRANGE', prefix .. 'o:' .. key, 0, string.char(attempt))
-    lib.index('ZADD', 'orphans', now + ARGV[4], key)
     call('ZADD', own, now + ARGV[4], key)
+    call('PEXPIRE', own, TTL)
 
     for _, part in ipairs({ key, attempt, string.sub(value, 2) }) do
       reply[#reply + 1] = part

@@ -4,6 +4,6 @@
 local r = lib.read(ARGV[3])
 
 local pending = call('ZSCORE', prefix .. 'claims', ARGV[3])
-  or r and call('ZSCORE', prefix .. 'orphans', lib.pending_key(ARGV[3], r.generation))
+  or r and call('ZSCORE', prefix .. 'orphans:' .. r.server, lib.pending_key(ARGV[3], r.generation))
 
 return { pending and 1 or 0 }

@@ -1,4 +1,6 @@
 -- Puts off a pending delete, because a call is still running there.
 -- Arguments: the pending delete's key, for how long.
 
-return { lib.raise('orphans', true, { now + ARGV[4], ARGV[3] }) }
+local r = lib.read_pending(ARGV[3])
+
+return { r and lib.raise('orphans:' .. r.server, true, { now + ARGV[4], ARGV[3] }) or 0 }

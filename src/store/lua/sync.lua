@@ -8,7 +8,7 @@
 -- server a line with its calls,
 -- flags (o: it may give it new work, h: it has just heard from it) and name.
 -- Returns: data_set, epoch, new place, flags (f: memory is nearly full, g: gap, m: more,
--- o: pending are due, v: an edge of an older version runs, 
+-- o: pending are due,  
 -- z: it may rest), log items, the store's time, Redis's, the pending deletes that those
 -- items name, the policy, how many records were found lost, how many deletes were given
 -- up on unlisted servers and after a refusal, and for a survey: live,
@@ -180,50 +180,47 @@ local function may_move(server)
   return keep > 0 and flag('r') and lib.mark('moved:' .. server, 700)
 end
 
--- Adds pending deletes that an older edge has queued to their servers' queues.
-local function index_pending()
-  local from = call('HMGET', KEYS[1], 'scan')[1] or 0
-  local page = call('ZSCAN', prefix .. 'orphans', from, 'COUNT', MAX_CLAIMS)
-  call('HSET', KEYS[1], 'scan', page[1])
-
-  for i = 1, #page[2], 2 do
-    local r = lib.read_pending(page[2][i])
+-- Earlier releases stored one queue for all servers. It is moved to theirs.
+local function migrate_pending()
+  local page = call('ZRANGE', prefix .. 'orphans', 0, MAX_CLAIMS - 1, 'WITHSCORES')
+  for i = 1, #page, 2 do
+    local r = lib.read_pending(page[i])
     if r then
-      lib.index_pending(page[2][i], r.server, page[2][i + 1])
-    else
-      lib.forget_pending(page[2][i])
+      lib.index_pending(page[i], r.server, page[i + 1])
     end
+    call('ZREM', prefix .. 'orphans', page[i])
   end
 end
 
--- By server, its pending deletes. Those of a server that no edge lists are given up.
-local function count_pending(names, total)
-  local counts, sum, budget = {}, 0, flag('u') and flag('r') and MAX_GIVEN_UP or 0
+-- Whether a DELETE is due on one of this edge's servers, which no other edge may reach.
+local function has_due()
+  local any = call('SCARD', prefix .. 'orphaned') > 0
+  for server in string.gmatch(any and servers or '', '[^\n]+') do
+    if #call('ZRANGEBYSCORE', prefix .. 'orphans:' .. server, '-inf', now, 'LIMIT', 0, 1) > 0 then
+      return true
+    end
+  end
+  return false
+end
 
+-- Pending deletes, by server and in all. Those of a server that no edge lists are given up.
+local function count_pending(names)
+  local counts, total, budget = {}, 0, flag('u') and flag('r') and MAX_GIVEN_UP or 0
+  migrate_pending()
   for _, server in ipairs(call('SRANDMEMBER', prefix .. 'orphaned', MAX_GIVEN_UP)) do
     local own = prefix .. 'orphans:' .. server
-
     local unlisted = budget > 0 and not names[server]
-
     for _, key in ipairs(unlisted and call('ZRANGE', own, 0, budget - 1) or {}) do
       lib.forget_pending(key, own, true)
-      budget, total, unlisted_left = budget - 1, total - 1, unlisted_left + 1
+      budget, unlisted_left = budget - 1, unlisted_left + 1
     end
-
     counts[server] = call('ZCARD', own)
-    sum = sum + counts[server]
-
+    total = total + counts[server]
     if counts[server] == 0 then
       call('SREM', prefix .. 'orphaned', server)
     end
   end
-
-  if sum < total then
-    index_pending()
-  end
-  -- an older edge settles a delete in "orphans" alone, and a lease clears the rest away
-  news.o = news.o or sum > total
-  return counts
+  return counts, total
 end
 
 -- By server, the other edges' calls and flags. One that reports nothing of it may use it.
@@ -237,7 +234,7 @@ local function read_reports(edges)
 
     if not edge then
       call('HDEL', prefix .. 'reports', flat[i])
-    elseif flat[i] ~= me and not edge.older then
+    elseif flat[i] ~= me then
       for n, letters, server in string.gmatch(flat[i + 1], '(%d+) (%a*) ([^\n]+)') do
         reported[flat[i] .. server] = true
         calls[server] = (calls[server] or 0) + n
@@ -255,12 +252,10 @@ local function read_reports(edges)
   return calls, marks
 end
 
--- Marks that Redis has evicted come back from their copy, which older edges do not keep.
-local function read_drains(older)
+-- Marks that Redis has evicted come back from their copy.
+local function read_drains()
   local drains = call('HGETALL', prefix .. 'drain')
-  if older then
-    call('HSET', KEYS[1], 'drain', table.concat(drains, '\n'))
-  elseif #drains == 0 then
+  if #drains == 0 then
     for word in string.gmatch(call('HMGET', KEYS[1], 'drain')[1] or '', '[^\n]+') do
       drains[#drains + 1] = word
     end
@@ -271,15 +266,15 @@ local function read_drains(older)
   return drains
 end
 
-local function survey(reply, edges, drains)
-  local names, listed = {}, {}
+local function survey(reply, edges)
+  local names, listed, drains = {}, {}, read_drains()
   for name, edge in pairs(edges) do
     for server in string.gmatch(edge.servers, '[^\n]+') do
       names[server] = 0
       listed[server] = listed[server] or name ~= me and edge.age < 2 * SILENT
     end
   end
-  local pending = count_pending(names, call('ZCARD', prefix .. 'orphans'))
+  local pending, total = count_pending(names)
   local calls, marks = read_reports(edges)
 
   for server in pairs(pending) do
@@ -291,11 +286,12 @@ local function survey(reply, edges, drains)
   end
   call('ZREMRANGEBYSCORE', prefix .. 'dormant', '-inf', now)
   refused_left = call('ZREMRANGEBYSCORE', prefix .. 'refused', '-inf', now)
-  for _, name in ipairs({ 'seen', 'dormant', 'orphans' }) do
-    reply[#reply + 1] = call('ZCARD', prefix .. name)
+  for _, value in ipairs({
+    call('ZCARD', prefix .. 'seen'), call('ZCARD', prefix .. 'dormant'), total,
+    count_hosts(edges), home,
+  }) do
+    reply[#reply + 1] = value
   end
-  reply[#reply + 1] = count_hosts(edges)
-  reply[#reply + 1] = home
   for server, drain in pairs(names) do
     local on, keys = prefix .. 'on:' .. server, prefix .. 'keys:' .. server
     local count = call('ZCARD', keys)
@@ -314,7 +310,7 @@ local function survey(reply, edges, drains)
 
   -- the indexes outlive their last write for as long as an edge runs
   if call('PTTL', KEYS[1]) < TTL - DAY / 24 then
-    for _, name in ipairs({ 'meta', 'seen', 'dormant', 'drain', 'orphans', 'claims', 'log' }) do
+    for _, name in ipairs({ 'meta', 'seen', 'dormant', 'drain', 'orphaned', 'claims', 'log' }) do
       call('PEXPIRE', prefix .. name, TTL)
     end
     for server in pairs(names) do
@@ -350,28 +346,22 @@ end
 
 -- Whether it can leave the reaping, if there is any, to another edge.
 local function may_rest(edges)
-  local pending = call('ZCARD', prefix .. 'orphans')
-
-  -- no other edge may be able to reach its servers
-  for server in string.gmatch(pending > 0 and servers or '', '[^\n]+') do
-    if #call('ZRANGEBYSCORE', prefix .. 'orphans:' .. server, '-inf', now, 'LIMIT', 0, 1) > 0 then
-      return false
-    end
+  if has_due() then
+    return false
   end
-
   for name, edge in pairs(edges) do
     if name ~= me and not is_sibling(name) and edge.ack < RESTING and edge.age < SILENT then
       return true
     end
   end
-  return call('ZCARD', prefix .. 'seen') + pending == 0
+  return call('ZCARD', prefix .. 'seen') + call('SCARD', prefix .. 'orphaned') == 0
 end
 
--- A script that Redis was slow to run looks like a step. Older edges know of no skew.
-local function review_skew(older)
+-- A script that Redis was slow to run looks like a step.
+local function review_skew()
   local ahead = skew > 0 and expected - now or 0
-  if older or ahead > STEP then
-    skew = not older and skew - ahead > STEP and skew - ahead or 0
+  if ahead > STEP then
+    skew = skew - ahead > STEP and skew - ahead or 0
     now = real - skew
     epoch = math.min(epoch, now)
   end
@@ -387,14 +377,9 @@ if flag('q') then
 end
 
 local edges = lib.edges()
-local known, older = edges[me], false
+local known = edges[me]
 
-for _, edge in pairs(edges) do
-  older = older or edge.older
-  news.v = news.v or edge.older and edge.age < 2 * SILENT
-end
-
-review_skew(older)
+review_skew()
 
 news.z = flag('z') and may_rest(edges)
 news.g = tonumber(ARGV[5]) ~= data_set or cursor > seq
@@ -439,7 +424,7 @@ lib.index('HSET', 'edges', me,
 if flag('r') and not news.z then
   confirm(edges)
   claim_idle()
-  news.o = #call('ZRANGEBYSCORE', prefix .. 'orphans', '-inf', now, 'LIMIT', 0, 1) > 0
+  news.o = has_due()
 end
 
 local reply = { data_set, epoch, 0, '', '', now, real, '', '', lost, 0, 0 }
@@ -455,7 +440,7 @@ if flag('p') then
 end
 
 if flag('s') then
-  survey(reply, edges, read_drains(older))
+  survey(reply, edges)
   reply[11], reply[12] = unlisted_left, refused_left
 end
 
@@ -463,7 +448,7 @@ lib.publish('')
 
 if cursor < seq then
   reply[5] = read_log()
-  reply[8] = not (older or news.z) and copy_pending(reply[5]) or ''
+  reply[8] = not news.z and copy_pending(reply[5]) or ''
 end
 
 news.m = news.m or cursor < seq
