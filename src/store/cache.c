@@ -1,4 +1,4 @@
-#include "store/cache.h"
+#include "store/script.h"
 #include "shm/worker.h"
 
 /* How far another worker's clock may be ahead of this one's. */
@@ -429,4 +429,68 @@ ngx_mcp_cache_write(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     }
 
     return NULL;
+}
+
+/*
+ * A change that this edge has read since that position may have been
+ * to this record, so the entry then starts stale.
+ */
+void
+ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
+                    uint64_t position, ngx_flag_t unclaimed)
+{
+    uint64_t         seq = position + 1;
+    ngx_mcp_zone_t  *zone = up->zone;
+    ngx_mcp_entry_t *entry;
+    ngx_flag_t       counted;
+
+    ngx_mcp_zone_lock(zone);
+
+    entry = ngx_mcp_entry_find_valid(zone, &record->key);
+
+    if (entry && !entry->stale
+        && ngx_mcp_record_compare(&entry->header, &record->header) > 0)
+    {
+        ngx_mcp_zone_unlock(zone);
+        return;
+    }
+
+    counted = entry && !entry->stale;
+    entry = ngx_mcp_cache_write(up, record, 0);
+
+    if (entry == NULL) {
+        entry = ngx_mcp_entry_find(zone, &record->key);
+        seq = 0;
+
+    } else if (!counted && record->header.state == NGX_MCP_RECORD_LIVE) {
+        entry->server->elsewhere -= entry->server->elsewhere != 0;
+        entry->server->sample -= entry->server->sample != 0;
+
+        /* how long its key has left is not known here */
+        entry->renewed = ngx_mcp_hour() - 24;
+    }
+
+    if (entry && entry->header.state != NGX_MCP_RECORD_ENDED
+        && (seq == 0 || zone->sync.cursor >= seq))
+    {
+        ngx_mcp_entry_set_stale(zone, entry);
+
+    } else if (entry && unclaimed) {
+        entry->claimed = 0;
+    }
+
+    ngx_mcp_zone_unlock(zone);
+}
+
+int32_t
+ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+{
+    ngx_msec_int_t offset = -ngx_mcp_since(entry->active);
+
+    if (ngx_mcp_record_idles(&entry->header) && entry->used) {
+        offset += ngx_mcp_touch_slack(up);
+        entry->covered = (uint32_t) (ngx_current_msec + offset);
+    }
+
+    return (int32_t) ngx_max(offset, -INT32_MAX);
 }

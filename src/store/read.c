@@ -2,57 +2,6 @@
 
 #include "store/script.h"
 
-/*
- * A change that this edge has read since that position may have been
- * to this record, so the entry then starts stale.
- */
-void
-ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
-                    uint64_t position, ngx_flag_t unclaimed)
-{
-    uint64_t         seq = position + 1;
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_entry_t *entry;
-    ngx_flag_t       counted;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find_valid(zone, &record->key);
-
-    if (entry && !entry->stale
-        && ngx_mcp_record_compare(&entry->header, &record->header) > 0)
-    {
-        ngx_mcp_zone_unlock(zone);
-        return;
-    }
-
-    counted = entry && !entry->stale;
-    entry = ngx_mcp_cache_write(up, record, 0);
-
-    if (entry == NULL) {
-        entry = ngx_mcp_entry_find(zone, &record->key);
-        seq = 0;
-
-    } else if (!counted && record->header.state == NGX_MCP_RECORD_LIVE) {
-        entry->server->elsewhere -= entry->server->elsewhere != 0;
-        entry->server->sample -= entry->server->sample != 0;
-
-        /* how long its key has left is not known here */
-        entry->renewed = ngx_mcp_hour() - 24;
-    }
-
-    if (entry && entry->header.state != NGX_MCP_RECORD_ENDED
-        && (seq == 0 || zone->sync.cursor >= seq))
-    {
-        ngx_mcp_entry_set_stale(zone, entry);
-
-    } else if (entry && unclaimed) {
-        entry->claimed = 0;
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
 static void
 answer_from_zone(ngx_mcp_query_t *q, ngx_uint_t flags)
 {
@@ -70,17 +19,6 @@ answer_from_zone(ngx_mcp_query_t *q, ngx_uint_t flags)
     default:
         ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
     }
-}
-
-void
-ngx_mcp_query_answer(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
-                     ngx_mcp_result_e result)
-{
-    if (ngx_mcp_record_copy(q->pool, &q->record, record) != NGX_OK) {
-        result = NGX_MCP_RESULT_ERROR;
-    }
-
-    ngx_mcp_query_done(q, result);
 }
 
 /* So that what is written back can still be replayed. */

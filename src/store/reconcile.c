@@ -266,26 +266,3 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
         end_turn(up);
     }
 }
-
-void
-ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up)
-{
-    ngx_str_t   *name;
-    ngx_uint_t   i, drain;
-    ngx_pool_t  *pool = ngx_create_pool(1024, up->log);
-    ngx_array_t *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
-
-    for (i = 0; servers && i < servers->nelts; i++) {
-        name = (ngx_str_t *) servers->elts + i;
-        drain = ngx_mcp_server_drain(up, name);
-
-        if (drain) {
-            ngx_mcp_op_run(&(ngx_mcp_op_t){up, .script = NGX_MCP_SCRIPT_DRAIN},
-                           "Sn", name, drain);
-        }
-    }
-
-    if (pool) {
-        ngx_destroy_pool(pool);
-    }
-}

@@ -415,3 +415,26 @@ ngx_mcp_reply_items(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply,
         }
     }
 }
+
+void
+ngx_mcp_query_answer(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
+                     ngx_mcp_result_e result)
+{
+    if (ngx_mcp_record_copy(q->pool, &q->record, record) != NGX_OK) {
+        result = NGX_MCP_RESULT_ERROR;
+    }
+
+    ngx_mcp_query_done(q, result);
+}
+
+void
+ngx_mcp_put_flush(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_op_t op = up->store->batch;
+
+    if (op.arg) {
+        up->store->batch.arg = 0;
+        ngx_mcp_event_cancel(&up->store->flush);
+        ngx_mcp_op_run(&op, "");
+    }
+}

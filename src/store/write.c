@@ -65,18 +65,6 @@ on_batch(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 }
 
-void
-ngx_mcp_put_flush(ngx_mcp_upstream_t *up)
-{
-    ngx_mcp_op_t op = up->store->batch;
-
-    if (op.arg) {
-        up->store->batch.arg = 0;
-        ngx_mcp_event_cancel(&up->store->flush);
-        ngx_mcp_op_run(&op, "");
-    }
-}
-
 static void
 on_flush(ngx_event_t *ev)
 {
@@ -108,19 +96,6 @@ ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
     if (op->failed || op->arg == MAX_BATCH) {
         ngx_mcp_put_flush(up);
     }
-}
-
-int32_t
-ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
-{
-    ngx_msec_int_t offset = -ngx_mcp_since(entry->active);
-
-    if (ngx_mcp_record_idles(&entry->header) && entry->used) {
-        offset += ngx_mcp_touch_slack(up);
-        entry->covered = (uint32_t) (ngx_current_msec + offset);
-    }
-
-    return (int32_t) ngx_max(offset, -INT32_MAX);
 }
 
 /* Under the lock. Without Redis, endings and pending deletes are the zone's to
