@@ -325,7 +325,7 @@ init_module(ngx_cycle_t *cycle)
         return NGX_ERROR;
     }
 
-    return ngx_mcp_stream_init_module(cycle);
+    return ngx_mcp_store_succeed(cycle);
 }
 
 static ngx_int_t

@@ -140,4 +140,7 @@ ngx_mcp_number_append(u_char *p, uint32_t n)
     return ngx_cpymem(p, &n, 4);
 }
 
+#define ngx_mcp_core_conf()                                                    \
+    ((ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module))
+
 #endif

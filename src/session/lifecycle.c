@@ -46,7 +46,7 @@ ngx_mcp_session_note_token(ngx_mcp_ctx_t *ctx)
             || (names->nelts == 1
                 && ngx_mcp_str_is((ngx_str_t *) names->elts, "authorization"))))
     {
-        ctx->token = ngx_mcp_fingerprint(ctx->up->zone->token_key, &h->value);
+        ctx->token = ngx_mcp_store_fingerprint(ctx->up, &h->value);
     }
 }
 
@@ -423,16 +423,16 @@ edit_credentials(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 static void
 follow_credentials(ngx_mcp_ctx_t *ctx)
 {
-    uint64_t                 token = bound_token(ctx);
-    ngx_str_t                fields, sealed;
-    ngx_flag_t               same;
-    ngx_mcp_hash_t           credentials, remembered;
-    ngx_mcp_zone_t          *zone = ctx->up->zone;
+    uint64_t       token = bound_token(ctx);
+    ngx_str_t      fields, sealed;
+    ngx_flag_t     same;
+    ngx_mcp_hash_t credentials, remembered;
+
     ngx_mcp_record_header_t *header = &ctx->record.header;
     ngx_mcp_update_t        *update;
 
     /* what a full zone has dropped comes back once there is ample room */
-    ngx_flag_t wanted = header->shed && zone->used < zone->capacity / 4 * 3;
+    ngx_flag_t wanted = header->shed && ngx_mcp_store_has_room(ctx->up);
 
     if (token && token == ctx->use.token && !wanted) {
         ngx_mcp_debug(ctx, "knows the token by its fingerprint");

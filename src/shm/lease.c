@@ -87,6 +87,23 @@ ngx_mcp_holder_sweep(ngx_mcp_zone_t *zone)
 }
 
 ngx_flag_t
+ngx_mcp_holder_close(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
+{
+    ngx_queue_t *q;
+
+    holder->closed = 1;
+    ngx_mcp_holder_sweep(zone);
+
+    ngx_mcp_each(q, &zone->holders) {
+        if (!(ngx_queue_data(q, ngx_mcp_holder_t, queue))->closed) {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+ngx_flag_t
 ngx_mcp_holder_stays(ngx_mcp_zone_t *zone)
 {
     ngx_queue_t *q;

@@ -86,6 +86,9 @@ typedef struct {
 
 ngx_mcp_load_t ngx_mcp_lease_load(ngx_mcp_server_t *server);
 
+/* Notes that a worker has finished, and returns whether all have. */
+ngx_flag_t ngx_mcp_holder_close(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder);
+
 /* Whether the zone has a worker that is not exiting. */
 ngx_flag_t ngx_mcp_holder_stays(ngx_mcp_zone_t *zone);
 

@@ -127,9 +127,8 @@ apply_to_entry(ngx_mcp_upstream_t *up, ngx_mcp_log_item_t *item)
 }
 
 ngx_flag_t
-ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items, ngx_array_t *wanted)
+ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items)
 {
-    ngx_mcp_hash_t    *key;
     ngx_int_t          rc;
     ngx_flag_t         soon = 0;
     ngx_mcp_zone_t    *zone = up->zone;
@@ -150,10 +149,8 @@ ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items, ngx_array_t *wanted)
             zone->sync.survey = 1;
 
         } else if (item.type == NGX_MCP_LOG_WANTED) {
-            key = ngx_array_push(wanted);
-            if (key) {
-                *key = item.key;
-            }
+            (void) ngx_mcp_buffer_append(&up->store->wanted, item.key.bytes,
+                                         NGX_MCP_HASH_LEN);
 
         } else if (apply_to_entry(up, &item) == NGX_AGAIN) {
             zone->sync.behind = 1; /* which withdraws every claim */

@@ -226,11 +226,19 @@ repeat_scan(ngx_mcp_zone_t *zone)
 void
 ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 {
-    ngx_flag_t      due;
-    ngx_array_t    *keys;
-    ngx_mcp_op_t    op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
-                          .least = 1};
-    ngx_mcp_zone_t *zone = up->zone;
+    size_t            at;
+    ngx_flag_t        due;
+    ngx_array_t      *keys;
+    ngx_mcp_buffer_t *wanted = &up->store->wanted;
+    ngx_mcp_op_t      op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
+                            .least = 1};
+    ngx_mcp_zone_t   *zone = up->zone;
+
+    for (at = 0; at < wanted->bytes.len; at += NGX_MCP_HASH_LEN) {
+        ngx_mcp_write_back(up, (ngx_mcp_hash_t *) (wanted->bytes.data + at));
+    }
+
+    ngx_mcp_buffer_free(wanted);
 
     if (ngx_mcp_store_evicts(up) && !ngx_exiting) {
         repeat_scan(zone);

@@ -7,6 +7,7 @@
 #include "store/change_log.h"
 #include "store/store.h"
 #include "upstream/host.h"
+#include "core/buffer.h"
 
 typedef enum {
     NGX_MCP_SCRIPT_GET = 0,
@@ -71,6 +72,8 @@ struct ngx_mcp_store_s {
     ngx_msec_t     stopping;    /* when it was told to, or 0 */
     ngx_mcp_op_t   batch;       /* has "arg" records that are yet to be sent */
     ngx_event_t    flush;       /* sends them */
+    ngx_mcp_buffer_t
+        wanted; /* keys that Redis has asked for, until the next tick */
 };
 
 /* The start of an op that answers a query. */
@@ -148,11 +151,10 @@ void ngx_mcp_sync_wake(ngx_mcp_upstream_t *up);
 void ngx_mcp_sync_quit(ngx_mcp_upstream_t *up);
 
 /*
- * Under the lock: applies items of the change log, and adds to "wanted" the
- * keys to write back. Returns whether the next sync should follow at once.
+ * Under the lock: applies items of the change log, and notes the keys to
+ * write back. Returns whether the next sync should follow at once.
  */
-ngx_flag_t ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items,
-                              ngx_array_t *wanted);
+ngx_flag_t ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items);
 
 /* Under the lock: keeps copies of the pending deletes that came with those. */
 void ngx_mcp_follow_pending(ngx_mcp_op_t *op, ngx_str_t packed);
@@ -167,9 +169,6 @@ void ngx_mcp_preload_tick(ngx_mcp_upstream_t *up);
 
 /* Gives Redis what the zone has under this key, if anything. */
 void ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
-
-/* Gives a Redis that came back empty the drain marks that the zone holds. */
-void ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up);
 
 /* Under the lock: has a pending delete await its owner's next credentials. */
 void ngx_mcp_refused_keep(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);

@@ -529,7 +529,6 @@ save_lingering(ngx_mcp_upstream_t *up)
 
     if (state->stopping == 0) {
         state->stopping = ngx_current_msec;
-        up->worker->holder->exiting = 1;
     }
 
     if (state->fd == NGX_INVALID_FILE
@@ -551,13 +550,12 @@ save_lingering(ngx_mcp_upstream_t *up)
 ngx_flag_t
 ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
 {
-    state_t         *state = up->state;
-    source_t        *source;
-    ngx_int_t        rc;
-    ngx_uint_t       i;
-    ngx_flag_t       locked, waiting = 0;
-    ngx_file_info_t  info;
-    ngx_core_conf_t *ccf;
+    state_t        *state = up->state;
+    source_t       *source;
+    ngx_int_t       rc;
+    ngx_uint_t      i;
+    ngx_flag_t      locked, waiting = 0;
+    ngx_file_info_t info;
 
     if (ngx_exiting) {
         save_lingering(up);
@@ -567,9 +565,8 @@ ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
     save_servers(up);
 
     if (state->fd != NGX_INVALID_FILE) {
-        ccf = (ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx,
-                                               ngx_core_module);
-        state->upgrading = ngx_file_info(ccf->oldpid.data, &info) == 0;
+        state->upgrading =
+            ngx_file_info(ngx_mcp_core_conf()->oldpid.data, &info) == 0;
     }
 
     if (ngx_worker != 0) {
@@ -645,29 +642,16 @@ ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
 void
 ngx_mcp_state_stop(ngx_mcp_upstream_t *up)
 {
-    ngx_flag_t   last = 1;
-    ngx_queue_t *q;
-
     if (up->state->fd == NGX_INVALID_FILE) {
         return;
     }
 
     ngx_mcp_zone_lock(up->zone);
 
-    up->worker->holder->closed = 1;
-
-    if (up->state->common->replaced) {
-        ngx_mcp_holder_sweep(up->zone);
-
-        ngx_mcp_each(q, &up->zone->holders) {
-            if (!(ngx_queue_data(q, ngx_mcp_holder_t, queue))->closed) {
-                last = 0;
-            }
-        }
-
-        if (last) {
-            save_zone(up, 1);
-        }
+    if (ngx_mcp_holder_close(up->zone, up->worker->holder)
+        && up->state->common->replaced)
+    {
+        save_zone(up, 1);
     }
 
     ngx_mcp_zone_unlock(up->zone);

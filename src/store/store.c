@@ -118,11 +118,6 @@ beat(ngx_mcp_upstream_t *up)
     ngx_msec_t        refused = up->zone->report.refused;
     ngx_msec_int_t    period = holder->failed ? BEAT_RETRY : BEAT_PERIOD;
 
-    if (ngx_exiting) {
-        holder->failed = 0;
-        holder->exiting = 1;
-    }
-
     if (store->beating
         || (store->beaten
             && (ngx_mcp_since(store->beaten) < period
@@ -245,6 +240,11 @@ ngx_flag_t
 ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t more = renew_uses(up);
+
+    if (ngx_exiting) {
+        up->worker->holder->failed = 0;
+        up->worker->holder->exiting = 1;
+    }
 
     more |= ngx_mcp_worker_tick(up);
     ngx_mcp_lock_sweep(up);

@@ -90,6 +90,25 @@ extern const ngx_uint_t ngx_mcp_latency_bounds[NGX_MCP_LATENCY_BUCKETS];
 ngx_int_t ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up);
 void      ngx_mcp_store_close(ngx_mcp_upstream_t *up);
 
+/* In the master: tells the zones' workers, old ones too, of a new
+ * configuration. */
+ngx_int_t ngx_mcp_store_succeed(ngx_cycle_t *cycle);
+
+/* For an exiting worker: whether a session's requests now go where it cannot
+ * see them. */
+ngx_flag_t ngx_mcp_store_is_replaced(ngx_mcp_upstream_t *up,
+                                     const ngx_str_t    *id);
+
+/* The newest worker of the zone that is not exiting. */
+typedef struct {
+    ngx_flag_t exists; /* there is one */
+    ngx_flag_t listed; /* it lists the server that was asked about */
+    ngx_flag_t others; /* it lists some that this worker does not */
+} ngx_mcp_successor_t;
+
+ngx_mcp_successor_t ngx_mcp_store_successor(ngx_mcp_upstream_t *up,
+                                            const ngx_str_t    *server);
+
 /* Returns whether it has more to do at once. */
 ngx_flag_t ngx_mcp_store_tick(ngx_mcp_upstream_t *up);
 
@@ -102,6 +121,21 @@ void ngx_mcp_store_cancel(ngx_mcp_query_t *q);
 /* Adds to a counter of ngx_mcp_stats_t. */
 #define ngx_mcp_store_count(up, counter, n)                                    \
     (void) ngx_atomic_fetch_add(&(up)->zone->stats.counter, n)
+
+/* Grows whenever the store may have lost the leases of streams. */
+#define ngx_mcp_store_losses(up) ((up)->zone->sync.losses)
+
+/* Whether a change has reached every edge once it is this old. */
+#define ngx_mcp_store_has_spread(up, age, time)                                \
+    ((up)->conf->redis == NULL || (age) >= (time))
+
+/* Whether remembered headers that a full zone has dropped would fit again. */
+#define ngx_mcp_store_has_room(up)                                             \
+    ((up)->zone->used < (up)->zone->capacity / 4 * 3)
+
+/* Knows a token again on this edge, at less cost than a hash. */
+#define ngx_mcp_store_fingerprint(up, token)                                   \
+    ngx_mcp_fingerprint((up)->zone->token_key, token)
 
 /* Whether Redis is configured and does not answer. */
 #define ngx_mcp_store_down(up) ((up)->conf->redis && up->zone->sync.down)

@@ -280,23 +280,38 @@ count_left(ngx_mcp_upstream_t *up, ngx_mcp_left_e cause, ngx_uint_t n)
     }
 }
 
+/* Gives a Redis that came back empty the drain marks that the zone holds. */
+static void
+write_drains_back(ngx_mcp_upstream_t *up)
+{
+    ngx_str_t   *name;
+    ngx_uint_t   i, drain;
+    ngx_pool_t  *pool = ngx_create_pool(1024, up->log);
+    ngx_array_t *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
+
+    for (i = 0; servers && i < servers->nelts; i++) {
+        name = (ngx_str_t *) servers->elts + i;
+        drain = ngx_mcp_server_drain(up, name);
+
+        if (drain) {
+            ngx_mcp_op_run(&(ngx_mcp_op_t){up, .script = NGX_MCP_SCRIPT_DRAIN},
+                           "Sn", name, drain);
+        }
+    }
+
+    if (pool) {
+        ngx_destroy_pool(pool);
+    }
+}
+
 static void
 on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     int64_t               step;
-    ngx_uint_t            i;
-    ngx_array_t           wanted;
     ngx_flag_t            soon, wiped, first;
     ngx_mcp_upstream_t   *up = op->up;
     ngx_mcp_zone_t       *zone = up->zone;
     ngx_mcp_sync_state_t *sync = &zone->sync;
-
-    if (reply
-        && ngx_array_init(&wanted, op->pool, 4, sizeof(ngx_mcp_hash_t))
-               != NGX_OK)
-    {
-        reply = NULL;
-    }
 
     ngx_mcp_zone_lock(zone);
 
@@ -319,7 +334,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     step = apply_time(sync, reply, op->sent);
     wiped = apply_position(sync, reply, (op->arg & SENT_BEHIND) || step);
     soon = apply_rest(up, has_flag(reply, 'z'), op->sent);
-    soon |= ngx_mcp_follow_log(up, reply->values[ITEMS_AT], &wanted)
+    soon |= ngx_mcp_follow_log(up, reply->values[ITEMS_AT])
             || has_flag(reply, 'm')
             || zone->touched - zone->reported >= MAX_TOUCHES;
 
@@ -349,12 +364,8 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
                       &up->space, step / 1000);
     }
 
-    for (i = 0; i < wanted.nelts; i++) {
-        ngx_mcp_write_back(up, (ngx_mcp_hash_t *) wanted.elts + i);
-    }
-
     if (wiped) {
-        ngx_mcp_reconcile_drains(up);
+        write_drains_back(up);
     }
 
     count_left(up, NGX_MCP_LEFT_UNLISTED,
@@ -629,20 +640,14 @@ ngx_mcp_sync_quit(ngx_mcp_upstream_t *up)
 {
     u_char          buffer[MAX_TOUCHES * TOUCH_LEN];
     ngx_str_t       touches = {0, buffer};
-    ngx_flag_t      last = 1;
-    ngx_queue_t    *q;
+    ngx_flag_t      last;
     ngx_mcp_op_t    op = {up, .script = NGX_MCP_SCRIPT_SYNC};
     ngx_mcp_zone_t *zone = up->zone;
 
     ngx_mcp_zone_lock(zone);
 
-    up->worker->holder->closed = 1;
-
-    ngx_mcp_each(q, &zone->holders) {
-        last &= (ngx_queue_data(q, ngx_mcp_holder_t, queue))->closed;
-    }
-
-    last = last && !zone->sync.down && !zone->sync.behind;
+    last = ngx_mcp_holder_close(zone, up->worker->holder) && !zone->sync.down
+           && !zone->sync.behind;
 
     if (last) {
         (void) take_touches(up, zone, &touches);
@@ -671,27 +676,4 @@ ngx_mcp_store_surveyed(ngx_mcp_upstream_t *up, ngx_msec_t since)
     ngx_mcp_sync_wake(up);
 
     return 0;
-}
-
-void
-ngx_mcp_reconcile_drains(ngx_mcp_upstream_t *up)
-{
-    ngx_str_t   *name;
-    ngx_uint_t   i, drain;
-    ngx_pool_t  *pool = ngx_create_pool(1024, up->log);
-    ngx_array_t *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
-
-    for (i = 0; servers && i < servers->nelts; i++) {
-        name = (ngx_str_t *) servers->elts + i;
-        drain = ngx_mcp_server_drain(up, name);
-
-        if (drain) {
-            ngx_mcp_op_run(&(ngx_mcp_op_t){up, .script = NGX_MCP_SCRIPT_DRAIN},
-                           "Sn", name, drain);
-        }
-    }
-
-    if (pool) {
-        ngx_destroy_pool(pool);
-    }
 }

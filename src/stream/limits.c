@@ -279,7 +279,7 @@ ngx_mcp_stream_limit_client(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_hash_t client;
     ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_uint_t     losses = ctx->up->zone->sync.losses;
+    ngx_uint_t     losses = ngx_mcp_store_losses(ctx->up);
 
     if (stream->revoked.fired) {
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);

@@ -126,8 +126,8 @@ ngx_mcp_stream_mark_idle(ngx_mcp_stream_t *stream)
     ngx_mcp_update_t        *update;
 
     if (session->idle_since) {
-        return stream->ctx->up->conf->redis == NULL
-               || ngx_mcp_since(session->idle_since) >= SPREAD_TIME;
+        return ngx_mcp_store_has_spread(
+            stream->ctx->up, ngx_mcp_since(session->idle_since), SPREAD_TIME);
     }
 
     update = create_update(stream, edit_idle);

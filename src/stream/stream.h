@@ -16,9 +16,6 @@ typedef struct ngx_mcp_stream_s ngx_mcp_stream_t;
 /* Takes over a request of the kind LISTEN, or of one of the kinds of GET. */
 void ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx);
 
-/* Tells the zones' workers, old ones too, of a new configuration. */
-ngx_int_t ngx_mcp_stream_init_module(ngx_cycle_t *cycle);
-
 /* What a client is told to wait before it reconnects. */
 #define NGX_MCP_RETRY_SOON 500
 #define NGX_MCP_RETRY_CALL 5000 /* the most, while a call may wait for it */
