@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: check-layers.sh SOURCES OBJECTS
-# Fails if a folder includes a header of a higher one, or uses one of its symbols.
+# Fails if a folder includes a header of a higher one, or uses one of its symbols; if more than two
+# files call each other; or if a file above the store goes round it.
 set -euo pipefail
 
 # Lowest first. The files at the top of SOURCES come last.
@@ -9,12 +10,15 @@ layers="core protocol format redis shm upstream store http session proxy stream 
 sources=$1
 objects=$2
 
-# Prints lines of "FILE includes HEADER", "FILE uses SYMBOL" and "FILE defines SYMBOL".
+# Prints lines of "FILE includes HEADER", "FILE names INTERNAL", "FILE uses SYMBOL" and "FILE defines SYMBOL".
 facts() {
     local file
 
     while read -r file; do
         sed -n "s|^# *include \"\(.*/.*\)\".*|$file includes \1|p" "$sources/$file"
+
+        grep -oE 'conf->redis\b|(->|\.)zone\b|ngx_mcp_zone_(un)?lock' "$sources/$file" |
+            sed "s|^|$file names |" || true
 
         [[ $file = *.c ]] || continue
 
@@ -41,6 +45,13 @@ facts | awk -v layers="$layers" '
     BEGIN { for (i = split(layers, names); i; i--) ranks[names[i]] = i }
 
     $2 == "includes" { check($1, $2, $3, $3) }
+    
+    # The directive that sets Redis is in conf/.
+    $2 == "names" && rank($1) > ranks["store"] && !($1 ~ /^conf\// && $3 ~ /redis/) {
+        print $1 " has " $3 ", which only the store and the layers below it may"
+        failed = 1
+    }
+
     $2 == "uses" { user[NR] = $1; symbol[NR] = $3 }
 
     # Every layer finds its settings and its context through the module object.
@@ -48,8 +59,24 @@ facts | awk -v layers="$layers" '
 
     END {
         for (i in user) {
-            if (symbol[i] in home) check(user[i], "uses", symbol[i] " of " home[symbol[i]], home[symbol[i]])
+            if (!(symbol[i] in home)) continue
+            check(user[i], "uses", symbol[i] " of " home[symbol[i]], home[symbol[i]])
+            reaches[user[i], home[symbol[i]]] = files[user[i]] = 1
         }
+
+        for (via in files) for (from in files) if ((from, via) in reaches) {
+            for (to in files) if ((via, to) in reaches) reaches[from, to] = 1
+        }
+
+        for (from in files) {
+            cycle = ""
+            for (to in files) if ((from, to) in reaches && (to, from) in reaches) cycle = cycle " " to
+            if (split(cycle, members) > 2 && from == members[1]) {
+                print "these files call each other:" cycle
+                failed = 1
+            }
+        }
+
         exit failed
     }
 ' >&2

@@ -1,11 +1,13 @@
 #!/bin/sh
-# Prints a Redis script with the constants of src/format/record.h filled in.
+# Prints a Redis script with the constants of two headers filled in.
 set -eu
 
+src=$(dirname "$0")/../src
+
 awk '
-    FNR == NR {
+    FILENAME ~ /\.h$/ {
         if ($1 == "#define" && $2 ~ /^NGX_MCP_[A-Z_]+$/) {
-            value[$2] = $3
+            value[$2] = match($0, /\(.*\)$/) ? substr($0, RSTART) : $3
         } else if ($1 ~ /^NGX_MCP_/ && $2 == "=") {
             value[$1] = $3
             sub(/,$/, "", value[$1])
@@ -15,12 +17,12 @@ awk '
     {
         while (match($0, /NGX_MCP_[A-Z_]+/)) {
             name = substr($0, RSTART, RLENGTH)
-            if (value[name] !~ /^["0-9]/) {
-                print FILENAME ": record.h gives " name " no value" > "/dev/stderr"
+            if (value[name] !~ /^["(0-9]/) {
+                print FILENAME ": no header gives " name " a value" > "/dev/stderr"
                 exit 1
             }
             sub(name, value[name])
         }
         print
     }
-' "$(dirname "$0")/../src/format/record.h" "$1"
+' "$src/format/record.h" "$src/core/timing.h" "$1"

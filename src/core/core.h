@@ -6,6 +6,8 @@
 #include <ngx_config.h>
 #include <ngx_core.h>
 
+#include "core/timing.h"
+
 /*
  * Code is not made to depend on nginx's configure flags, because with
  * --with-compat the nginx that loads the module may have others.

@@ -1,11 +1,5 @@
 #include "shm/entry.h"
 
-/* Calls on a session's old server get this long to make themselves known. */
-#define MOVE_GRACE 3000
-
-/* Live workers count their requests again within this time. */
-#define RECOUNT_TIME 1500
-
 /* The share of the capacity by which a light client's body may exceed it. */
 #define BODY_RESERVE 32
 
@@ -416,9 +410,10 @@ ngx_mcp_entry_write(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
     }
 
     if (abandon) {
-        ngx_mcp_entry_abandon(
-            zone, old,
-            entry->header.state == NGX_MCP_RECORD_LIVE ? MOVE_GRACE : 0);
+        ngx_mcp_entry_abandon(zone, old,
+                              entry->header.state == NGX_MCP_RECORD_LIVE
+                                  ? NGX_MCP_MOVE_GRACE
+                                  : 0);
     } else {
         ngx_mcp_entry_delete(zone, old);
     }
@@ -440,8 +435,8 @@ ngx_flag_t
 ngx_mcp_entry_busy(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
                    ngx_flag_t calls_only)
 {
-    if (ngx_mcp_since(zone->refs_reset) < RECOUNT_TIME
-        && ngx_mcp_since(entry->active) < 2 * RECOUNT_TIME)
+    if (ngx_mcp_since(zone->refs_reset) < NGX_MCP_RECOUNT_TIME
+        && ngx_mcp_since(entry->active) < 2 * NGX_MCP_RECOUNT_TIME)
     {
         return 1;
     }

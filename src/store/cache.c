@@ -8,7 +8,7 @@
  * An edge that knows of a "move" asks Redis before each call to that server.
  * All edges get this long to know, so that no call follows a session's old way.
  */
-#define MARK_TIME 1000
+#define MARK_TIME NGX_MCP_SURVEY_PERIOD
 
 /* Sessions that lose their headers for one that grows, at most. */
 #define MAX_SHED 64

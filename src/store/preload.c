@@ -8,9 +8,6 @@
 
 #define PAGE 100
 
-/* Another worker takes over from one that has had its turn this long. */
-#define TURN 2000
-
 /* Between two rounds: at least, and for each session. */
 #define PERIOD 1000
 #define SESSION_PERIOD 10
@@ -109,7 +106,7 @@ ngx_mcp_preload_tick(ngx_mcp_upstream_t *up)
 
     due = is_due(up->zone);
     if (due) {
-        sync->scan_turn = ngx_current_msec + TURN;
+        sync->scan_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
     }
 
     ngx_mcp_zone_unlock(up->zone);

@@ -7,9 +7,6 @@
 #define MAX_SEARCH 4096
 #define MAX_PENDING_SEARCH 2048
 
-/* Longer than a call takes to say again that it is running. */
-#define POSTPONE_TIME 3000
-
 static ngx_flag_t
 is_candidate(ngx_mcp_entry_t *entry, const ngx_mcp_hash_t *client,
              ngx_array_t *servers)
@@ -207,14 +204,14 @@ ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
 
     ngx_mcp_pending_key(&pending, key, generation);
 
-    ngx_mcp_op_run(&op, "kn", &pending, (ngx_uint_t) POSTPONE_TIME);
+    ngx_mcp_op_run(&op, "kn", &pending, (ngx_uint_t) NGX_MCP_MOVE_GRACE);
 
     ngx_mcp_zone_lock(up->zone);
 
     entry = find_pending(up->zone, &pending);
 
-    if (entry && ngx_mcp_since(entry->due) > -POSTPONE_TIME) {
-        entry->due = ngx_current_msec + POSTPONE_TIME;
+    if (entry && ngx_mcp_since(entry->due) > -NGX_MCP_MOVE_GRACE) {
+        entry->due = ngx_current_msec + NGX_MCP_MOVE_GRACE;
     }
 
     ngx_mcp_zone_unlock(up->zone);

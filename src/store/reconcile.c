@@ -12,9 +12,6 @@
 #define MAX_BUCKETS 8192
 #define PACKED_LEN (NGX_MCP_HEX_LEN + 13)
 
-/* Another worker takes over from one that has had its turn this long. */
-#define TURN 2000
-
 /* Leaves Redis and the event loop time for calls. */
 #define PAUSE 1
 
@@ -257,7 +254,7 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
           && !(ngx_exiting && ngx_mcp_holder_stays(zone));
 
     if (due) {
-        zone->sync.scan_turn = ngx_current_msec + TURN;
+        zone->sync.scan_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
         add_batch(&op, zone);
     }
 

@@ -5,9 +5,6 @@
 #define POLL_PERIOD 150
 #define RENEW_PERIOD 1000
 
-/* Time for another edge to hear that it is to yield, and to do so. */
-#define PREEMPT_PERIOD 700
-
 struct ngx_mcp_slots_s {
     ngx_queue_t queues; /* one for each server that has streams */
 };
@@ -133,7 +130,7 @@ state_demand(wait_queue_t *wq)
 
     preempt = demand->urgent
               && (wq->preempted == 0
-                  || ngx_mcp_since(wq->preempted) >= PREEMPT_PERIOD);
+                  || ngx_mcp_since(wq->preempted) >= NGX_MCP_YIELD_TIME);
 
     if (preempt) {
         wq->preempted = ngx_current_msec;

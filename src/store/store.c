@@ -4,7 +4,6 @@
 #include "store/report.h"
 #include "shm/worker.h"
 
-#define BEAT_PERIOD 2000
 #define BEAT_RETRY 100
 
 /* Redis is reachable, and a script that it has refused costs money too. */
@@ -14,8 +13,6 @@
 
 /* How long a zone's last worker waits to give Redis what it may lack. */
 #define LINGER_TIME 5000
-
-#define RENEW_PERIOD 1000
 
 /* Uses that are renewed before other events get their turn. */
 #define MAX_RENEWED 2000
@@ -116,7 +113,7 @@ beat(ngx_mcp_upstream_t *up)
     ngx_mcp_store_t  *store = up->store;
     ngx_mcp_holder_t *holder = up->worker->holder;
     ngx_msec_t        refused = up->zone->report.refused;
-    ngx_msec_int_t    period = holder->failed ? BEAT_RETRY : BEAT_PERIOD;
+    ngx_msec_int_t period = holder->failed ? BEAT_RETRY : NGX_MCP_BEAT_PERIOD;
 
     if (store->beating
         || (store->beaten
@@ -176,7 +173,8 @@ renew_uses(ngx_mcp_upstream_t *up)
     ngx_uint_t     n;
     ngx_queue_t   *uses = &up->worker->uses;
     ngx_mcp_use_t *use;
-    ngx_msec_int_t period = ngx_min(ngx_mcp_idle_timeout(up) / 3, RENEW_PERIOD);
+    ngx_msec_int_t period =
+        ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
 
     for (n = 0; n < MAX_RENEWED; n++) {
         if (ngx_queue_empty(uses)) {

@@ -8,9 +8,6 @@
 
 #include "store/cache.h"
 
-/* How long a recovery's lock lasts, unless it is taken again. */
-#define NGX_MCP_LOCK_TIME 6000
-
 /* How long a worker has for one DELETE before another may send it. */
 #define NGX_MCP_DELETE_LEASE 15000
 
@@ -126,8 +123,8 @@ void ngx_mcp_store_cancel(ngx_mcp_query_t *q);
 #define ngx_mcp_store_losses(up) ((up)->zone->sync.losses)
 
 /* Whether a change has reached every edge once it is this old. */
-#define ngx_mcp_store_has_spread(up, age, time)                                \
-    ((up)->conf->redis == NULL || (age) >= (time))
+#define ngx_mcp_store_has_spread(up, age)                                      \
+    ((up)->conf->redis == NULL || (age) >= NGX_MCP_SPREAD_TIME)
 
 /* Whether remembered headers that a full zone has dropped would fit again. */
 #define ngx_mcp_store_has_room(up)                                             \

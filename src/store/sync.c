@@ -8,11 +8,7 @@
 #include "shm/worker.h"
 #include "upstream/servers.h"
 
-#define SYNC_PERIOD 200
-#define SURVEY_PERIOD 1000
-
 /* An edge that has no session, and has asked nothing for a while, rests. */
-#define REST_PERIOD 2000
 #define WAKE_TIME 1000
 
 /* A reply that took longer does not tell the time. */
@@ -39,9 +35,6 @@ enum {
     HOME_AT = SURVEY_AT + 4,
     SERVERS_AT
 };
-
-/* Another worker takes over from one that has had its turn this long. */
-#define TURN 2000
 
 /* A worker that is exiting syncs only if no newer one does. */
 #define EXITING_DELAY 500
@@ -236,7 +229,7 @@ apply_rest(ngx_mcp_upstream_t *up, ngx_flag_t allowed, ngx_msec_t sent)
 
     if (sync->resting) {
         ngx_mcp_debug_log(up->log, "edge has no session, and rests");
-        sync->next_sync = sent + REST_PERIOD;
+        sync->next_sync = sent + NGX_MCP_REST_PERIOD;
     }
 
     return allowed && !sync->resting;
@@ -317,7 +310,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     /* after a long stall, another worker may have read further already */
 
-    if (reply == NULL || sync->sync_turn != op->sent + TURN) {
+    if (reply == NULL || sync->sync_turn != op->sent + NGX_MCP_TURN_TIME) {
         sync->behind |= !ngx_exiting || (op->arg & SENT_BEHIND);
         sync->sync_turn = reply ? sync->sync_turn : 0;
         ngx_mcp_zone_unlock(zone);
@@ -403,7 +396,7 @@ begin_survey(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
 
     if (!zone->sync.survey && zone->sync.surveyed
         && up->conf->sessions_per_server == NGX_MCP_UNLIMITED
-        && ngx_mcp_since(zone->sync.surveyed) < SURVEY_PERIOD)
+        && ngx_mcp_since(zone->sync.surveyed) < NGX_MCP_SURVEY_PERIOD)
     {
         return 0;
     }
@@ -430,8 +423,8 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
     /* a worker that lost its turn may have taken objections with it */
     sync->behind |= sync->sync_turn != 0;
 
-    sync->sync_turn = ngx_current_msec + TURN;
-    sync->next_sync = ngx_current_msec + SYNC_PERIOD;
+    sync->sync_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
+    sync->next_sync = ngx_current_msec + NGX_MCP_SYNC_PERIOD;
     op->sent = ngx_current_msec;
 
     if (take_touches(op->up, zone, &touches)) {
@@ -544,16 +537,17 @@ add_report(ngx_mcp_op_t *op)
             break;
         }
 
-        p = ngx_sprintf(
-            p, "%ui %s%s %V%V\n", ngx_mcp_lease_load(server).calls,
-            is_open(peers, server) ? "o" : "",
-            server->health.heard
-                    && ngx_mcp_since(server->health.heard)
-                           < (zone->sync.resting ? REST_PERIOD : SURVEY_PERIOD)
-                                 + SYNC_PERIOD
-                ? "h"
-                : "",
-            &server->name, ngx_mcp_host_suffix(&server->name));
+        p = ngx_sprintf(p, "%ui %s%s %V%V\n", ngx_mcp_lease_load(server).calls,
+                        is_open(peers, server) ? "o" : "",
+                        server->health.heard
+                                && ngx_mcp_since(server->health.heard)
+                                       < (zone->sync.resting
+                                              ? NGX_MCP_REST_PERIOD
+                                              : NGX_MCP_SURVEY_PERIOD)
+                                             + NGX_MCP_SYNC_PERIOD
+                            ? "h"
+                            : "",
+                        &server->name, ngx_mcp_host_suffix(&server->name));
         text->nelts = p - (u_char *) text->elts;
     }
 

@@ -6,9 +6,6 @@
 
 #define REVIEW_PERIOD 900
 
-/* For every edge to learn that a stream goes idle, before it does. */
-#define SPREAD_TIME 500
-
 static ngx_int_t
 edit_claim(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 {
@@ -126,8 +123,8 @@ ngx_mcp_stream_mark_idle(ngx_mcp_stream_t *stream)
     ngx_mcp_update_t        *update;
 
     if (session->idle_since) {
-        return ngx_mcp_store_has_spread(
-            stream->ctx->up, ngx_mcp_since(session->idle_since), SPREAD_TIME);
+        return ngx_mcp_store_has_spread(stream->ctx->up,
+                                        ngx_mcp_since(session->idle_since));
     }
 
     update = create_update(stream, edit_idle);

@@ -33,6 +33,19 @@ for (const [fault, planted, message] of [
   ['an upward include', { 'shm/a.h': '#include "proxy/route.h"' }, /shm\/a.h includes proxy/],
   ['an upward call', { 'shm/a.c': 'int route(); int a() { return route(); }' }, /uses route of/],
   ['a call to the top', { 'conf/a.c': 'int handle(); int a() { return handle(); }' }, /handle/],
+  ['a question about Redis', { 'proxy/a.h': '#define A(up) (up)->conf->redis' }, /has conf->redis/],
+  ['the lock of the zone', { 'admin/a.h': '#define A(z) ngx_mcp_zone_lock(z)' }, /zone_lock/],
+  ['a look into the zone', { 'http/a.h': '#define A(up) (up)->zone->used' }, /has ->zone/],
+  [
+    'a cycle of three',
+    Object.fromEntries(
+      ['ab', 'bc', 'ca'].map(([own, next]) => [
+        `shm/${own}.c`,
+        `int ${next}(); int ${own}() { return ${next}(); }`,
+      ]),
+    ),
+    /call each other/,
+  ],
   ['a folder that is no layer', { 'misc/a.h': '#include "shm/zone.h"' }, /is in no layer/],
 ]) {
   test(`the layer check fails on ${fault}`, (lab) => {

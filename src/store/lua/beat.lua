@@ -1,9 +1,7 @@
 -- Says that a worker is alive, and proves that its connection can write.
 -- Arguments: worker.
 
-local LEASE = 7000
-
-lib.index('ZADD', 'workers', now + LEASE, ARGV[3])
+lib.index('ZADD', 'workers', now + NGX_MCP_LEASE_TIME, ARGV[3])
 call('ZREMRANGEBYSCORE', prefix .. 'workers', '-inf', now)
 
 return {}

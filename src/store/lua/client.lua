@@ -11,7 +11,7 @@ if limit == 0 then
   return { call('ZREM', prefix .. name, token) }
 end
 
-local LEASE, SMALL = 7000, 128
+local LEASE, SMALL = NGX_MCP_LEASE_TIME, 128
 
 -- Takes out the tokens of dead workers. A large set is searched once a second.
 local function sweep(size)

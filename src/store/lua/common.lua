@@ -11,7 +11,7 @@ local timeout = tonumber(ARGV[1])
 local keep, expected, host = string.match(ARGV[2], '(%d+) (%d+)(.*)')
 keep, expected = tonumber(keep), tonumber(expected)
 
--- The build replaces these names with their values in format/record.h.
+-- The build replaces these names with their values in format/record.h and core/timing.h.
 local LIVE, DORMANT = NGX_MCP_RECORD_LIVE, NGX_MCP_RECORD_DORMANT
 local ENDED, PIN = NGX_MCP_RECORD_ENDED, NGX_MCP_RECORD_PIN
 local LEGACY, ABANDON = NGX_MCP_FLAG_LEGACY, NGX_MCP_FLAG_ABANDON
@@ -26,7 +26,7 @@ local TTL = string.format('%d', timeout + keep + DAY)
 local TOMBSTONE = '3600000'
 local MAX_ENDINGS = 100 -- that are listed for one owner
 local SETTLE = 10000 -- edges get this long to write back
-local SILENT, GONE = 1500, 30000 -- an edge that has not synced for this long
+local SILENT, GONE = NGX_MCP_SILENT_TIME, 30000 -- an edge that has not synced for this long
 local MAX_LOG = 4096
 local STEP = 2000 -- clocks that differ by less are taken to agree
 local RESTING = 9999999999999 -- the place in the log of an edge that has no session

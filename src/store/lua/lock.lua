@@ -4,8 +4,7 @@
 -- Returns for "take": 1 if it is held; else 0 and the outcome left, or "".
 
 local name, token = prefix .. 'lock:' .. ARGV[3], ARGV[4]
-local LONGEST = 6000
-local holder = lib.age('lock:' .. ARGV[3], LONGEST) and call('GET', name)
+local holder = lib.age('lock:' .. ARGV[3], NGX_MCP_LOCK_TIME) and call('GET', name)
 
 if holder and holder ~= token then
   return { 0, string.match(holder, '^!(.*)') or '' }

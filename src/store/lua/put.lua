@@ -6,7 +6,7 @@
 -- Returns, for each: log position, 1 if written (0 kept, 2 over the bound), and
 -- the stored record where that is not the one given.
 
-local MOVE_GRACE = 3000
+local MOVE_GRACE = NGX_MCP_MOVE_GRACE
 
 -- Two edges that could not see each other have each moved the session.
 local function rivals(old, new)

@@ -7,7 +7,7 @@
 local name, me = prefix .. 'slots:' .. lib.servers(ARGV[3]), ARGV[4]
 local limit, held, wanted = tonumber(ARGV[5]), tonumber(ARGV[6]), tonumber(ARGV[7])
 local urgent, quiet = tonumber(ARGV[8]), tonumber(ARGV[9])
-local LEASE = 7000
+local LEASE = NGX_MCP_LEASE_TIME
 
 quiet = quiet >= 0 and now - quiet or 0
 

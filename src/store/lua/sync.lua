@@ -8,7 +8,7 @@
 -- server a line with its calls,
 -- flags (o: it may give it new work, h: it has just heard from it) and name.
 -- Returns: data_set, epoch, new place, flags (f: memory is nearly full, g: gap, m: more,
--- o: pending are due,  
+-- o: pending are due,
 -- z: it may rest), log items, the store's time, Redis's, the pending deletes that those
 -- items name, the policy, how many records were found lost, how many deletes were given
 -- up on unlisted servers and after a refusal, and for a survey: live,
@@ -21,7 +21,7 @@ local IDLE, DRAINED, MOVING = NGX_MCP_REASON_IDLE, NGX_MCP_REASON_DRAINED, '2'
 local EVICTED = NGX_MCP_REASON_EVICTED
 local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 20, 42000
 local MAX_GIVEN_UP = 1000
-local REST, REPLACED = 2000, 5000
+local REST, REPLACED = NGX_MCP_REST_PERIOD, 5000
 local news, lost, unlisted_left, refused_left = {}, 0, 0, 0
 
 local function flag(letter)
@@ -177,7 +177,7 @@ end
 
 -- Sessions that cannot move would otherwise be claimed over and over at once.
 local function may_move(server)
-  return keep > 0 and flag('r') and lib.mark('moved:' .. server, 700)
+  return keep > 0 and flag('r') and lib.mark('moved:' .. server, NGX_MCP_YIELD_TIME)
 end
 
 -- Earlier releases stored one queue for all servers. It is moved to theirs.
