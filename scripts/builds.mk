@@ -29,7 +29,7 @@ nginx-sanitize: nginx-source
 
 nginx-static: nginx-source
 	@scripts/build-nginx.sh $(FULL_SRC) $(BUILDS)/static binary \
-	    $(TESTED_MODULES) --add-module=module
+	    $(TESTED_MODULES) --add-module=module --with-cc-opt=-O0
 
 # It lacks stub_status, which the module's own build assumes for Debian.
 nginx-lean: nginx-source

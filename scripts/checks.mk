@@ -4,7 +4,21 @@
 UNMET = $(if $(CI)$(shell command -v micromamba),, \
              t/sdks/conformance.test.js t/store/redis-servers.test.js)
 
-TESTS  ?= $(filter-out $(UNMET) t/interop/% t/containers/%,$(sort $(wildcard t/*/*.test.js)))
+# These repeat, with thousands of calls or in other programs, what other files do.
+BULK := admin-page-states redis-outage reload-load recover-deploy matrix-python \
+        recover-mass official-clients dormant-bound restart store-load \
+        redis-servers conformance admin-page monitoring demo \
+        examples-python examples-browser
+
+# The longest come first, so that none is left to run alone at the end. Among
+# the quick ones, that is the largest.
+SLOW  := chaos recover-crash matrix-typescript examples-production $(BULK)
+
+SLOW_TESTS  = $(filter-out $(UNMET),$(wildcard $(SLOW:%=t/*/%.test.js)))
+QUICK_TESTS = $(filter-out $(SLOW_TESTS) $(UNMET) t/interop/% t/containers/%, \
+                           $(shell ls -S t/*/*.test.js))
+
+TESTS  ?= $(SLOW_TESTS) $(QUICK_TESTS)
 MATRIX ?= bookworm trixie sid
 JOBS   ?= $(shell nproc)
 
@@ -24,7 +38,8 @@ with_nginx = $(NODE_18) \
 run_tests = $(call with_nginx,$(1),$(2)) PATH="$$PATH:$(CURDIR)/build/tools/bin" \
             scripts/run-tests.sh $(RESULTS)/$(3) $(4)
 
-.PHONY: deps deps-containers test-containers deps-deb deps-demo deps-interop deps-test deps-lint deb demo test test-sanitize \
+.PHONY: deps deps-containers deps-deb deps-demo deps-interop deps-test deps-lint \
+        deps-matrix deb demo test test-slow test-sanitize container-image test-containers \
         test-matrix test-builds test-interop lint-interop interop-peers test-all-ran \
         lint lint-c lint-tidy lint-js lint-python lint-shell \
         lint-lua format
@@ -35,6 +50,9 @@ deps:
 deps-containers deps-deb deps-demo deps-interop deps-test deps-lint: deps-%:
 	@scripts/setup.sh $*
 
+deps-matrix:
+	@set -e; for suite in $(MATRIX); do scripts/debian-root.sh $$suite > /dev/null; done
+
 deb: deps-deb
 	@scripts/build-deb.sh $(BUILD)
 
@@ -42,9 +60,23 @@ demo: deps-demo
 	@$(MAKE) $(SUBMAKE) all
 	@KEEP=$(KEEP) $(call with_nginx,$(NGINX),$(BUILD)) node examples/demo/demo.js
 
+# Files at a time. A quick test mostly waits for a timer of nginx, and an
+# interoperability test for a client to reconnect.
+test:                       export TEST_JOBS ?= $(shell echo $$((5 * $(JOBS))))
+test-sanitize test-interop: export TEST_JOBS ?= $(shell echo $$((3 * $(JOBS))))
+
+ifeq ($(origin TESTS),file)
+test:      TESTS = $(QUICK_TESTS)
+test-slow: TESTS = $(SLOW_TESTS)
+endif
+
 test: deps-test
 	@$(MAKE) $(SUBMAKE) all unit
 	@$(call run_tests,$(NGINX),$(BUILD),test,$(TESTS))
+
+test-slow: deps-test
+	@$(MAKE) $(SUBMAKE) all
+	@$(call run_tests,$(NGINX),$(BUILD),slow,$(TESTS))
 
 test-sanitize: deps-test
 	@$(MAKE) $(SUBMAKE) nginx-sanitize unit
@@ -70,25 +102,26 @@ INTEROP   ?= interop
 TOOLCHAINS := PATH="$$PATH:$(CURDIR)/build/toolchains/bin"
 
 interop-peers: deps-interop
-	@$(MAKE) $(SUBMAKE) $(LANGUAGES:%=peers-%) all
+	@$(MAKE) $(SUBMAKE) $(LANGUAGES:%=peers-%)
 
 peers-%:
 	@echo "  PEERS  $*"
 	@$(TOOLCHAINS) t/interop/peers/$*/build.sh $(PEER_DIR)
 
-# A run mostly waits for clients to reconnect, so more files run at once.
 test-interop: interop-peers
-	@export MCP_PEERS=$(PEER_DIR) TEST_JOBS=$${TEST_JOBS:-$$((3 * $(JOBS)))}; \
-	    $(call run_tests,$(NGINX),$(BUILD),interop,$(INTEROP))
+	@$(MAKE) $(SUBMAKE) all
+	@export MCP_PEERS=$(PEER_DIR); $(call run_tests,$(NGINX),$(BUILD),interop,$(INTEROP))
 
 lint-interop: interop-peers
 	@printf '%s\n' $(wildcard t/interop/peers/*/lint.sh) \
 	    | $(TOOLCHAINS) xargs -P $(JOBS) -I @ bash @ $(PEER_DIR)
 
 # It needs root, to build and to run the image.
-test-containers: deps-containers $(NGX_CONFIGURED) $(LUA_HEADER) $(PAGE_HEADER)
-	@t/containers/check-musl.sh $(NGINX_SRC) $(NGX_OBJS) $(BUILD)/musl
+container-image: deps-containers
 	@t/containers/build.sh $(BUILD)/image
+
+test-containers: container-image $(NGX_CONFIGURED) $(LUA_HEADER) $(PAGE_HEADER)
+	@t/containers/check-musl.sh $(NGINX_SRC) $(NGX_OBJS) $(BUILD)/musl
 	@export MCP_IMAGE=$(abspath $(BUILD))/image; $(call run_tests,$(NGINX),$(BUILD),containers,containers)
 
 test-all-ran:

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: run-tests.sh RESULTS TEST...
-# Runs each test file once, $TEST_JOBS at a time, and leaves its TAP report in
-# the directory RESULTS. A TEST is a file, a folder of t/, or a file's own name.
+# Runs each test file once, in the order given and $TEST_JOBS at a time, and
+# leaves its TAP report in the directory RESULTS.
+# A TEST is a file, a folder of t/, or a file's own name.
 # $SKIP has the own names of files to leave out.
 set -euo pipefail
 
@@ -53,7 +54,6 @@ unset NODE_EXTRA_CA_CERTS
 export results
 export -f run_file
 
-# Most of a test's time is spent waiting for a timer of nginx.
 # shellcheck disable=SC2016 # the inner shell expands it
 printf '%s\0' "${files[@]}" |
     xargs -0 -n 1 -P "${TEST_JOBS:-$((2 * $(nproc)))}" bash -c 'run_file "$1"' run-tests

@@ -113,8 +113,8 @@ setup_bench() {
 
 setup_lint() {
     setup_demo
-    need_packages clang clang-format clang-tidy git lua-check python3-venv \
-        shellcheck
+    need_packages clang clang-format clang-tidy git libclang-rt-dev lua-check \
+        python3-venv shellcheck
     t/setup-python.sh
 }
 

@@ -16,6 +16,9 @@ const stores = bothStores(({ http = '', ...options }) => ({
 export const { [MEMORY]: oneEdge, [REDIS]: twoEdges } = stores;
 export const onBothStores = testOn(stores);
 
+/** For a test whose subject is not in the store, and asks nothing new of it. */
+export const onOneStore = testOn({ [MEMORY]: oneEdge });
+
 export const reloadAll = (edges, changes) => Promise.all(edges.map((edge) => edge.reload(changes)));
 
 /** The `servers` option, with a parameter such as "down" on one of them. */

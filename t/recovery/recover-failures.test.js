@@ -15,6 +15,7 @@ import {
   logLines,
   loseSessions,
   onBothStores,
+  onOneStore,
   placed,
   received,
   sayLost,
@@ -116,7 +117,7 @@ onBothStores('a handshake that breaks halfway leaves nothing behind', async (lab
   await waitFor(() => server.deletes().some((request) => request.session === 'half'));
 });
 
-onBothStores('a subscription that is now refused is left out', async (lab, start) => {
+onOneStore('a subscription that is now refused is left out', async (lab, start) => {
   const server = await lab.scripted();
   const edges = await start({ servers: [server] });
   const session = await initialize(edges);

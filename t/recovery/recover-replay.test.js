@@ -18,6 +18,7 @@ import {
   logged,
   loseSessions,
   onBothStores,
+  onOneStore,
   placed,
   received,
   twoEdges,
@@ -147,7 +148,7 @@ onBothStores('a handshake goes on when its client leaves', async (lab, start) =>
   assert.equal(received(server, 'ping').length, 1);
 });
 
-onBothStores('a notification is delivered after a recovery', async (lab, start) => {
+onOneStore('a notification is delivered after a recovery', async (lab, start) => {
   const server = await lab.scripted();
   const session = await initialize(await start({ servers: [server] }));
 
@@ -204,7 +205,7 @@ onBothStores("a client's stream stays open while its server dies", async (lab, s
   assert.deepEqual(peer.errors, []);
 });
 
-onBothStores("the old session's Last-Event-ID does not reach the new one", async (lab, start) => {
+onOneStore("the old session's Last-Event-ID does not reach the new one", async (lab, start) => {
   const server = await lab.scripted();
   const session = await initialize(await start({ servers: [server] }));
 

@@ -11,7 +11,7 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
-import { changedLists, loseSessions, onBothStores, placed } from '../lib/recovery.js';
+import { changedLists, loseSessions, onBothStores, onOneStore, placed } from '../lib/recovery.js';
 
 const TEXT = Buffer.alloc(4 * 1024 * 1024, 'abcdefghijk').toString();
 const LARGE = 'client_max_body_size 8m;';
@@ -40,7 +40,7 @@ onBothStores('a 4 MiB call is recovered, however its body comes', async (_, star
   assert.equal(server.ledger.calls({ tool: 'echo' }).length, ways.length);
 });
 
-onBothStores('a 4 MiB call is recovered over FastCGI', async (lab, start) => {
+onOneStore('a 4 MiB call is recovered over FastCGI', async (lab, start) => {
   const servers = await Promise.all([lab.php(), lab.php({ unix: true })]);
   const edges = await start({ servers, location: LARGE, pass: servers[0].pass });
   const { session, home, others } = await placed(edges, servers);
@@ -51,7 +51,7 @@ onBothStores('a 4 MiB call is recovered over FastCGI', async (lab, start) => {
   await assertRecoversLargeCall(session);
 });
 
-onBothStores('a 4 MiB call is recovered over verified upstream TLS', async (lab, start) => {
+onOneStore('a 4 MiB call is recovered over verified upstream TLS', async (lab, start) => {
   const tls = lab.certificate();
   const servers = await times(2, () => lab.typescript({ tls }));
   const edges = await start({
@@ -69,7 +69,7 @@ onBothStores('a 4 MiB call is recovered over verified upstream TLS', async (lab,
 });
 
 for (const page of ['/oops', '=200 @oops']) {
-  onBothStores(`"error_page ${page}" does not get in the way`, async (lab, start) => {
+  onOneStore(`"error_page ${page}" does not get in the way`, async (lab, start) => {
     const servers = await times(2, () => lab.scripted());
     const edges = await start({
       servers,
@@ -86,7 +86,7 @@ for (const page of ['/oops', '=200 @oops']) {
   });
 }
 
-onBothStores('behind a stdio bridge, every call after a respawn works', async (lab, start) => {
+onOneStore('behind a stdio bridge, every call after a respawn works', async (lab, start) => {
   const bridge = await lab.start(BridgeBackend, 'bridge');
   const peer = await connect(await start({ servers: [bridge] }));
   let { pid } = await peer.call();

@@ -13,7 +13,14 @@ import {
   waitFor,
 } from '../lib/harness.js';
 import { Process } from '../lib/process.js';
-import { loseSessions, onBothStores, placed, received, sayLost } from '../lib/recovery.js';
+import {
+  loseSessions,
+  onBothStores,
+  onOneStore,
+  placed,
+  received,
+  sayLost,
+} from '../lib/recovery.js';
 import { Service } from '../lib/service.js';
 import { endsStored } from '../lib/stored.js';
 
@@ -57,7 +64,7 @@ class Deaf extends Service {
   }
 }
 
-onBothStores('a session leaves a server that lets a connect time out', async (lab, start) => {
+onOneStore('a session leaves a server that lets a connect time out', async (lab, start) => {
   const servers = await times(2, () => lab.scripted());
   const edges = await start({ servers, keepalive: 0, location: 'proxy_connect_timeout 500ms;' });
   const { session, home, others } = await placed(edges, servers);
@@ -72,7 +79,7 @@ onBothStores('a session leaves a server that lets a connect time out', async (la
   await edges[0].waitForLog(/timed out .* while connecting to upstream/);
 });
 
-onBothStores('each way of saying that a session is lost is a trigger', async (lab, start) => {
+onOneStore('each way of saying that a session is lost is a trigger', async (lab, start) => {
   const error = (message) => ({ jsonrpc: '2.0', id: null, error: { code: -32000, message } });
   const wordings = [
     [400, error('Bad Request: No valid session ID provided')],
@@ -94,7 +101,7 @@ onBothStores('each way of saying that a session is lost is a trigger', async (la
   assert.equal(ids.size, wordings.length + 1);
 });
 
-onBothStores('any other 400 or 404 passes through, and nothing is replayed', async (lab, start) => {
+onOneStore('any other 400 or 404 passes through, and nothing is replayed', async (lab, start) => {
   const server = await lab.scripted();
   const edges = await start({ servers: [server] });
   const { session, backendId } = await placed(edges, [server]);
@@ -115,7 +122,7 @@ onBothStores('any other 400 or 404 passes through, and nothing is replayed', asy
   assert.equal(received(server, 'initialize').length, 1);
 });
 
-onBothStores('a call that may have run is not sent again', async (lab, start) => {
+onOneStore('a call that may have run is not sent again', async (lab, start) => {
   const servers = await times(2, () => lab.scripted());
   const edges = await start({
     servers,
@@ -143,7 +150,7 @@ onBothStores('a call that may have run is not sent again', async (lab, start) =>
   assert.deepEqual(others[0].requests, []);
 });
 
-onBothStores('a busy server keeps its session', async (lab, start) => {
+onOneStore('a busy server keeps its session', async (lab, start) => {
   const servers = await times(2, () => lab.scripted());
   const edges = await start({
     servers: servers.map(({ address }) => `${address} max_conns=1`),

@@ -67,15 +67,18 @@ test('a check that the ACL forbids is skipped', async (lab) => {
 test('the check tries every command of every script', () => {
   const dir = repoPath('src/store/lua');
   const read = (name) => fs.readFileSync(`${dir}/${name}`, 'utf8');
-  const calls = fs
+  const called = fs
     .readdirSync(dir)
-    .map(read)
-    .join('')
-    .matchAll(/(?:call|index)\('([A-Z]+)'/g);
+    .flatMap((name) => [...read(name).matchAll(/(?:call|index)\(\s*['"]([A-Za-z]+)['"]/g)])
+    .map(([, command]) => command.toUpperCase());
+  for (const command of ['GET', 'SADD', 'TIME']) {
+    assert.ok(called.includes(command), `the pattern finds no ${command} in the scripts`);
+  }
+
   // An ACL may leave SCAN out. The search for a label then says so.
   const tried = [...read('check.lua').match(/\b[A-Z]+\b/g), 'SCAN'];
   assert.deepEqual(
-    [...calls].map(([, name]) => name).filter((name) => !tried.includes(name)),
+    called.filter((command) => !tried.includes(command)),
     [],
   );
 });
