@@ -72,9 +72,6 @@ export const REDIS_FAULTS = {
   },
 };
 
-/** The first release does not survive these. */
-export const NEWER_FAULTS = ['evictKeys', 'stepRedisClock', 'stepEdgeClock'];
-
 export const SERVER_FAULTS = {
   async freezeServer({ servers }, dice) {
     const server = dice.pick(servers);
@@ -90,8 +87,6 @@ export const SERVER_FAULTS = {
     await Promise.all(servers.map((server) => server.control('accept')));
   },
 };
-
-const current = ({ edges }) => edges.filter(({ released }) => !released);
 
 export const NGINX_FAULTS = {
   async killWorker({ edges }, dice, fault) {
@@ -117,19 +112,19 @@ export const NGINX_FAULTS = {
 
 /** Each gives an edge a new, empty zone, or moves its clock. */
 export const ZONE_FAULTS = {
-  async upgradeBinary(world, dice, fault) {
-    const edge = dice.pick(current(world));
+  async upgradeBinary({ edges }, dice, fault) {
+    const edge = dice.pick(edges);
     fault.emptied = edge.name;
     await edge.upgrade();
   },
 
-  async resizeZone(world, dice, fault) {
-    const edge = dice.pick(current(world));
+  async resizeZone({ edges }, dice, fault) {
+    const edge = dice.pick(edges);
     fault.emptied = edge.name;
     await edge.reload({ affinity: 'size=15m' });
   },
 
-  stepEdgeClock: (world, dice) => stepAndReturn(dice.pick(current(world)).clock, dice),
+  stepEdgeClock: ({ edges }, dice) => stepAndReturn(dice.pick(edges).clock, dice),
 };
 
 const FAULTS = { ...REDIS_FAULTS, ...NGINX_FAULTS, ...ZONE_FAULTS, ...SERVER_FAULTS };

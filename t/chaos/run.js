@@ -5,14 +5,7 @@ import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { startClients } from './clients.js';
 import { dice } from './dice.js';
 import { excuseFailure, excuseLeak } from './excuses.js';
-import {
-  inflict,
-  NEWER_FAULTS,
-  NGINX_FAULTS,
-  REDIS_FAULTS,
-  SERVER_FAULTS,
-  ZONE_FAULTS,
-} from './faults.js';
+import { inflict, NGINX_FAULTS, REDIS_FAULTS, SERVER_FAULTS, ZONE_FAULTS } from './faults.js';
 import { backendSessions } from './history.js';
 import { createWorld, storeIsUp } from './world.js';
 
@@ -62,12 +55,11 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
   const started = Date.now();
   const recover = seed % 2 === 0 && { keep: 6000 };
   const mixed = seed % 7 === 0 && !needsReleased.skip;
-  const world = await createWorld(lab, { idle, recover, mixed, evicts: !mixed && seed % 3 !== 0 });
+  const world = await createWorld(lab, { idle, recover, mixed, evicts: seed % 3 !== 0 });
   const left = [
-    ...(mixed ? NEWER_FAULTS : []),
     ...(world.evicts ? [] : ['evictKeys']),
-    // With recovery the sessions would move, and the first release has no queue.
-    ...(mixed || recover ? ['refuseConnections'] : []),
+    // With recovery the sessions would move.
+    ...(recover ? ['refuseConnections'] : []),
   ];
   const lane = (name, faults, longestPause) => {
     const names = faults.flatMap(Object.keys).filter((fault) => !left.includes(fault));

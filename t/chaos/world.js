@@ -26,17 +26,17 @@ async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover },
     upstream: `mcp_idle_timeout ${idle}ms;
       mcp_max_streams per_server=${STREAM_CAP};
       mcp_recover ${recover ? `on keep=${recover.keep}ms` : 'off'};
-      ${released ? '' : 'mcp_queue 100;'}`,
+      mcp_queue 100;`,
     // With no idle connection to close under a client, a reload excuses no failure.
     server: `keepalive_timeout 0; ${METRICS}`,
     location: `proxy_set_header X-Edge ${name}; proxy_set_header X-Worker $pid;`,
   });
   await edge.waitForLog(/mcp store ".*" is up/);
   const emptyZone = (await gauges(edge))('zone_used_bytes');
-  return Object.assign(edge, { relays, emptyZone, clock, released });
+  return Object.assign(edge, { relays, emptyZone, clock });
 }
 
-/** With `mixed`, the second edge is of the first release. With `evicts`, Redis's policy says so. */
+/** With `mixed`, the second edge is of the last release. With `evicts`, Redis's policy says so. */
 export async function createWorld(lab, { idle, recover, mixed, evicts }) {
   const clocks = [fakeClock(lab), fakeClock(lab)];
   const [servers, group] = await Promise.all([
