@@ -4,7 +4,7 @@
  */
 
 #include "admin/admin.h"
-#include "admin/api.h"
+#include "admin/private.h"
 #include "http/request.h"
 #include "protocol/json.h"
 

@@ -1,4 +1,4 @@
-#include "admin/api.h"
+#include "admin/private.h"
 #include "http/local_response.h"
 #include "protocol/json.h"
 

@@ -1,5 +1,5 @@
 #include "admin/describe.h"
-#include "admin/status.h"
+#include "store/figures.h"
 #include "http/local_response.h"
 #include "format/kvlist.h"
 #include "format/id.h"

@@ -3,7 +3,7 @@
 #ifndef NGX_MCP_ADMIN_DESCRIBE_H
 #define NGX_MCP_ADMIN_DESCRIBE_H
 
-#include "admin/api.h"
+#include "admin/private.h"
 
 /* The record is live, dormant or ended. */
 void ngx_mcp_describe(ngx_mcp_api_t *api, const ngx_mcp_record_t *record);

@@ -1,7 +1,7 @@
 /* mcp_metrics: the figures of every upstream, in Prometheus's text format. */
 
 #include "admin/admin.h"
-#include "admin/status.h"
+#include "store/figures.h"
 #include "http/local_response.h"
 #include "protocol/json.h"
 #include "store/store.h"

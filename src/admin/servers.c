@@ -1,7 +1,7 @@
 /* The API's view of upstreams and their servers, and drain marks. */
 
-#include "admin/api.h"
-#include "admin/status.h"
+#include "admin/private.h"
+#include "store/figures.h"
 
 static const char *const mode_names[] = {"stateful", "stateless", "shared"};
 static const char *const drain_names[] = {"serving", "draining", "moving"};

@@ -1,6 +1,6 @@
 /* A client's queue of commands, and what each reply means for it. */
 
-#include "redis/client.h"
+#include "redis/private.h"
 #include "redis/command.h"
 #include <ngx_http.h>
 

@@ -3,7 +3,7 @@
 #ifndef NGX_MCP_REDIS_COMMAND_H
 #define NGX_MCP_REDIS_COMMAND_H
 
-#include "redis/client.h"
+#include "redis/private.h"
 
 /* One allocation: this, then "args", then their bytes. */
 typedef struct {

@@ -3,7 +3,7 @@
  * if it says so and runs a script on the client's keys.
  */
 
-#include "redis/client.h"
+#include "redis/private.h"
 
 #define NGX_MCP_REDIS_MAX_HOPS 4
 #define NGX_MCP_REDIS_MIN_BACKOFF 50

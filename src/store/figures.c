@@ -1,4 +1,4 @@
-#include "admin/status.h"
+#include "store/figures.h"
 #include "store/slots.h"
 
 /* For the reports of other edges to have been made after a drain mark. */
