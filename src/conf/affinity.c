@@ -1,7 +1,6 @@
 /* The "mcp_affinity" directive, and the checks on each finished upstream. */
 
 #include "conf/directives.h"
-#include "conf/params.h"
 
 #include "store/store.h"
 #include "http/internals.h"
@@ -17,6 +16,22 @@
 
 #define NGX_MCP_SPACE_CHARS                                                    \
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+
+typedef struct {
+    ngx_str_t  size;      /* size=; data is NULL if not given */
+    ngx_str_t  name;      /* name= */
+    ngx_flag_t stateless; /* the word is given */
+    ngx_flag_t shared;    /* likewise */
+} given_t;
+
+#define GIVEN(field) offsetof(given_t, field)
+
+static const ngx_mcp_param_t params[] = {
+    {"mcp_affinity", "size=", GIVEN(size), .read = ngx_mcp_read_text},
+    {"mcp_affinity", "name=", GIVEN(name), .read = ngx_mcp_read_text},
+    {"mcp_affinity", "stateless", GIVEN(stateless), .read = ngx_mcp_read_word},
+    {"mcp_affinity", "shared", GIVEN(shared), .read = ngx_mcp_read_word},
+    {.directive = NULL}};
 
 /* The peer data of each of these begins with round robin's, as peer.c needs. */
 static const struct {
@@ -134,39 +149,6 @@ zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
     return NGX_OK;
 }
 
-static char *
-ngx_mcp_affinity_params(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf,
-                        ngx_mcp_upstream_t *up)
-{
-    ngx_str_t       size, name, stateless, shared;
-    ngx_mcp_param_t params[] = {
-        {"size=", &size},    {"name=", &name}, {"stateless", &stateless},
-        {"shared", &shared}, {NULL, NULL},
-    };
-
-    if (ngx_mcp_params_read(cf, 1, params) != NGX_OK) {
-        return NGX_CONF_ERROR;
-    }
-
-    if (stateless.data && shared.data) {
-        return "takes \"stateless\" or \"shared\", not both";
-    }
-
-    if (stateless.data || shared.data) {
-        up->mode = shared.data ? NGX_MCP_MODE_SHARED : NGX_MCP_MODE_STATELESS;
-    }
-
-    if (ngx_mcp_str_copy(cf->pool, &up->space, name.data ? &name : &up->name)
-            != NGX_OK
-        || affinity_space(cf, mmcf, &up->space) != NGX_OK
-        || zone(cf, up, &size) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    return NGX_CONF_OK;
-}
-
 static ngx_int_t
 install(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_mcp_upstream_t *up)
 {
@@ -196,7 +178,7 @@ install(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_mcp_upstream_t *up)
 char *
 ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    char                *rv;
+    given_t              given = {.shared = 0};
     ngx_mcp_upstream_t  *up;
     ngx_mcp_srv_conf_t  *mscf = conf;
     ngx_mcp_main_conf_t *mmcf;
@@ -223,12 +205,29 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
 
-    rv = ngx_mcp_affinity_params(cf, mmcf, up);
-    if (rv != NGX_CONF_OK) {
-        return rv;
+    given.name = up->name;
+
+    if (ngx_mcp_params_read(cf, params, &given, NULL) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
     }
 
-    return install(cf, mmcf, up) == NGX_OK ? NGX_CONF_OK : NGX_CONF_ERROR;
+    if (given.stateless && given.shared) {
+        return "takes \"stateless\" or \"shared\", not both";
+    }
+
+    if (given.stateless || given.shared) {
+        up->mode = given.shared ? NGX_MCP_MODE_SHARED : NGX_MCP_MODE_STATELESS;
+    }
+
+    if (ngx_mcp_str_copy(cf->pool, &up->space, &given.name) != NGX_OK
+        || affinity_space(cf, mmcf, &up->space) != NGX_OK
+        || zone(cf, up, &given.size) != NGX_OK
+        || install(cf, mmcf, up) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    return NGX_CONF_OK;
 }
 
 static ngx_flag_t

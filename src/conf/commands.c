@@ -1,16 +1,10 @@
 /* The table of directives. */
 
 #include "conf/directives.h"
-#include "conf/params.h"
 
 #define NGX_MCP_HTTP_OR_UPS (NGX_HTTP_MAIN_CONF | NGX_HTTP_UPS_CONF)
 #define NGX_MCP_ANY_LEVEL                                                      \
     (NGX_HTTP_MAIN_CONF | NGX_HTTP_SRV_CONF | NGX_HTTP_LOC_CONF)
-
-static ngx_mcp_range_t idle_range = {NGX_MCP_SECOND, 30 * NGX_MCP_DAY,
-                                     "1s to 30d"};
-
-static ngx_mcp_range_t timer_range = {1, NGX_MCP_DAY, "1ms to 1d"};
 
 static ngx_conf_bitmask_t ssl_protocols[] = {
     {ngx_string("TLSv1"), NGX_SSL_TLSv1},
@@ -136,24 +130,24 @@ ngx_command_t ngx_mcp_commands[] = {
 
     { ngx_string("mcp_store_failure"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE1,
-      ngx_mcp_set_store_failure,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      NULL },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_idle_timeout"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE12,
-      ngx_mcp_set_idle_timeout,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
-      offsetof(ngx_mcp_srv_conf_t, idle_timeout),
-      &idle_range },
+      0,
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_recover"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE12,
-      ngx_mcp_set_recover,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      &idle_range },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_lost_session"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE12,
@@ -171,31 +165,31 @@ ngx_command_t ngx_mcp_commands[] = {
 
     { ngx_string("mcp_max_sessions"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_1MORE,
-      ngx_mcp_set_max_sessions,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      NULL },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_max_streams"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_1MORE,
-      ngx_mcp_set_max_streams,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      NULL },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_stream_idle_timeout"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE1,
-      ngx_mcp_set_time_slot,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
-      offsetof(ngx_mcp_srv_conf_t, stream_idle_timeout),
-      &timer_range },
+      0,
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_queue"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE12,
-      ngx_mcp_set_queue,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      &timer_range },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_tasks"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_FLAG,
@@ -206,10 +200,10 @@ ngx_command_t ngx_mcp_commands[] = {
 
     { ngx_string("mcp_call_metrics"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_TAKE12,
-      ngx_mcp_set_call_metrics,
+      ngx_mcp_set_params,
       NGX_HTTP_SRV_CONF_OFFSET,
       0,
-      NULL },
+      ngx_mcp_srv_params },
 
     { ngx_string("mcp_request_state"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_FLAG,
@@ -248,10 +242,10 @@ ngx_command_t ngx_mcp_commands[] = {
 
     { ngx_string("mcp_heartbeat"),
       NGX_MCP_ANY_LEVEL|NGX_CONF_TAKE1,
-      ngx_mcp_set_time_slot,
+      ngx_mcp_set_params,
       NGX_HTTP_LOC_CONF_OFFSET,
-      offsetof(ngx_mcp_loc_conf_t, heartbeat),
-      &timer_range },
+      0,
+      ngx_mcp_loc_params },
 
     { ngx_string("mcp_keep_streams"),
       NGX_MCP_ANY_LEVEL|NGX_CONF_TAKE1,

@@ -4,6 +4,7 @@
 #define NGX_MCP_CONF_DIRECTIVES_H
 
 #include "core/conf.h"
+#include "conf/params.h"
 
 extern ngx_command_t ngx_mcp_commands[];
 
@@ -22,18 +23,15 @@ ngx_mcp_directive_t ngx_mcp_set_affinity;
 /* Once every location is known. */
 void ngx_mcp_warn_of_unused(ngx_conf_t *cf);
 
-/* srv_conf.c */
+/* redis.c */
 ngx_mcp_directive_t ngx_mcp_set_redis;
-ngx_mcp_directive_t ngx_mcp_set_store_failure;
-ngx_mcp_directive_t ngx_mcp_set_idle_timeout;
-ngx_mcp_directive_t ngx_mcp_set_recover;
-ngx_mcp_directive_t ngx_mcp_set_lost_session;
-ngx_mcp_directive_t ngx_mcp_set_max_sessions;
-ngx_mcp_directive_t ngx_mcp_set_max_streams;
-ngx_mcp_directive_t ngx_mcp_set_queue;
-ngx_mcp_directive_t ngx_mcp_set_call_metrics;
 
-void ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *conf,
+/* srv_conf.c */
+extern ngx_mcp_param_t ngx_mcp_srv_params[];
+
+ngx_mcp_directive_t ngx_mcp_set_lost_session;
+
+void ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *mscf,
                               ngx_mcp_srv_conf_t *prev);
 
 /* Whether no directive has set anything in it. */
@@ -41,6 +39,7 @@ ngx_flag_t ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf);
 
 /* secret.c */
 ngx_mcp_directive_t ngx_mcp_set_secret_file;
+ngx_mcp_read_t      ngx_mcp_read_password_file;
 
 /* state_path.c */
 
@@ -48,6 +47,8 @@ ngx_mcp_directive_t ngx_mcp_set_secret_file;
 ngx_int_t ngx_mcp_finish_state_path(ngx_conf_t *cf);
 
 /* loc_conf.c */
+extern ngx_mcp_param_t ngx_mcp_loc_params[];
+
 ngx_mcp_directive_t ngx_mcp_set_upstream;
 ngx_mcp_directive_t ngx_mcp_set_remember_headers;
 ngx_mcp_directive_t ngx_mcp_set_endpoint_rewrite;

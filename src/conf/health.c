@@ -1,80 +1,65 @@
 /* The "mcp_health_check" directive. */
 
 #include "conf/directives.h"
-#include "conf/params.h"
 
-static const ngx_mcp_range_t range = {100, NGX_MCP_DAY, "100ms to 1d"};
+#define HEALTH(field) offsetof(ngx_mcp_health_conf_t, field)
 
-static ngx_int_t
-read_time(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_msec_t *time)
+#define PERIOD NGX_MCP_TIME(100, NGX_MCP_DAY, "100ms to 1d")
+
+static char *
+read_uri(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+         void *field)
 {
-    return param->value->data
-               ? ngx_mcp_param_time(cf, param->value, &range, time)
-               : NGX_OK;
+    if (*value->data != '/' || strpbrk((char *) value->data, " \t\r\n#$")) {
+        return "needs a \"uri=\" that begins with \"/\", and has no space, "
+               "fragment or variable";
+    }
+
+    return ngx_mcp_read_text(cf, param, value, field);
 }
 
-static ngx_int_t
-read_count(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_uint_t *count)
+static char *
+read_off(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+         void *field)
 {
-    return param->value->data ? ngx_mcp_param_limit(cf, param, 1, count)
-                              : NGX_OK;
+    *(ngx_msec_t *) field = 0;
+
+    return cf->args->nelts > 2 ? "takes no parameter beside \"off\""
+                               : NGX_CONF_OK;
 }
+
+static const ngx_mcp_param_t params[] = {
+    {"mcp_health_check", "interval=", HEALTH(interval), PERIOD},
+    {"mcp_health_check", "timeout=", HEALTH(timeout), PERIOD},
+    {"mcp_health_check", "fails=", HEALTH(fails), NGX_MCP_NUMBER(1)},
+    {"mcp_health_check", "passes=", HEALTH(passes), NGX_MCP_NUMBER(1)},
+    {"mcp_health_check", "uri=", HEALTH(uri), .read = read_uri},
+    {"mcp_health_check", "off", HEALTH(interval), .read = read_off},
+    {.directive = NULL}};
 
 char *
 ngx_mcp_set_health_check(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_str_t              interval, timeout, fails, passes, uri, off;
-    ngx_mcp_loc_conf_t    *mlcf = conf;
-    ngx_mcp_health_conf_t *health;
-
-    ngx_mcp_param_t params[] = {
-        {"interval=", &interval},
-        {"timeout=", &timeout},
-        {"fails=", &fails},
-        {"passes=", &passes},
-        {"uri=", &uri},
-        {"off", &off},
-        {NULL, NULL},
-    };
+    ngx_mcp_loc_conf_t *mlcf = conf;
 
     if (mlcf->health) {
         return "is duplicate";
     }
 
-    health = ngx_palloc(cf->pool, sizeof(ngx_mcp_health_conf_t));
-    if (health == NULL || ngx_mcp_params_read(cf, 1, params) != NGX_OK) {
+    mlcf->health = ngx_palloc(cf->pool, sizeof(ngx_mcp_health_conf_t));
+    if (mlcf->health == NULL) {
         return NGX_CONF_ERROR;
     }
 
-    if (off.data && cf->args->nelts > 2) {
-        return "takes no parameter beside \"off\"";
-    }
-
-    if (uri.data
-        && (*uri.data != '/' || strpbrk((char *) uri.data, " \t\r\n#$"))) {
-        return "needs a \"uri=\" that begins with \"/\", and has no space, "
-               "fragment or variable";
-    }
-
-    *health =
-        (ngx_mcp_health_conf_t){.interval = off.data ? 0 : 5 * NGX_MCP_SECOND,
+    *mlcf->health =
+        (ngx_mcp_health_conf_t){.interval = 5 * NGX_MCP_SECOND,
                                 .timeout = 2 * NGX_MCP_SECOND,
                                 .fails = 3,
                                 .passes = 1,
-                                .uri = uri,
                                 .file = cf->conf_file->file.name.data,
                                 .line = cf->conf_file->line};
-    mlcf->health = health;
 
-    if (read_time(cf, &params[0], &health->interval) != NGX_OK
-        || read_time(cf, &params[1], &health->timeout) != NGX_OK
-        || read_count(cf, &params[2], &health->fails) != NGX_OK
-        || read_count(cf, &params[3], &health->passes) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    return NGX_CONF_OK;
+    return ngx_mcp_params_read(cf, params, mlcf->health, NULL);
 }
 
 static ngx_flag_t

@@ -1,7 +1,6 @@
 /* Directives of the http, server and location contexts. */
 
 #include "conf/directives.h"
-#include "conf/params.h"
 
 #include "admin/admin.h"
 #include "http/local_response.h"
@@ -24,6 +23,20 @@ static const char *const transient_headers[] = {
     "trailer",          "transfer-encoding",
     "upgrade",          NULL};
 
+#define LOC(field) offsetof(ngx_mcp_loc_conf_t, field)
+
+ngx_mcp_param_t ngx_mcp_loc_params[] = {
+    {"mcp_heartbeat", "", LOC(heartbeat), NGX_MCP_DEFAULT_HEARTBEAT,
+     NGX_MCP_TIMER},
+    {"mcp_require_session", "", LOC(require_session), .preset = 0},
+    {"mcp_inspect", "", LOC(inspect), .preset = 0},
+    {"mcp_keep_streams", "", LOC(keep_streams), .preset = NGX_MCP_KEEP_AUTO},
+    {.directive = NULL}};
+
+static const ngx_mcp_param_t admin_params[] = {
+    {"mcp_admin", "write", LOC(admin_write), .read = ngx_mcp_read_word},
+    {.directive = NULL}};
+
 void *
 ngx_mcp_create_loc_conf(ngx_conf_t *cf)
 {
@@ -37,10 +50,7 @@ ngx_mcp_create_loc_conf(ngx_conf_t *cf)
     conf->owner = NGX_CONF_UNSET_PTR;
     conf->key = NGX_CONF_UNSET_PTR;
     conf->remember = NGX_CONF_UNSET_PTR;
-    conf->heartbeat = NGX_CONF_UNSET_MSEC;
-    conf->require_session = NGX_CONF_UNSET;
-    conf->inspect = NGX_CONF_UNSET;
-    conf->keep_streams = NGX_CONF_UNSET_UINT;
+    ngx_mcp_params_unset(ngx_mcp_loc_params, conf);
 
     return conf;
 }
@@ -74,12 +84,7 @@ ngx_mcp_merge_loc_conf(ngx_conf_t *cf, void *parent, void *child)
     ngx_conf_merge_ptr_value(conf->owner, prev->owner, NULL);
     ngx_conf_merge_ptr_value(conf->key, prev->key, NULL);
     ngx_conf_merge_ptr_value(conf->remember, prev->remember, &default_remember);
-    ngx_conf_merge_msec_value(conf->heartbeat, prev->heartbeat,
-                              NGX_MCP_DEFAULT_HEARTBEAT);
-    ngx_conf_merge_value(conf->require_session, prev->require_session, 0);
-    ngx_conf_merge_value(conf->inspect, prev->inspect, 0);
-    ngx_conf_merge_uint_value(conf->keep_streams, prev->keep_streams,
-                              NGX_MCP_KEEP_AUTO);
+    ngx_mcp_params_merge(ngx_mcp_loc_params, conf, prev);
 
     return ngx_mcp_bind_location(cf, conf, prev) == NGX_OK
                    && ngx_mcp_bind_health_check(cf, conf) == NGX_OK
@@ -235,17 +240,11 @@ ngx_mcp_set_metrics(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 char *
 ngx_mcp_set_admin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_str_t           writable;
-    ngx_mcp_param_t     params[] = {{"write", &writable}, {NULL, NULL}};
-    ngx_mcp_loc_conf_t *mlcf = conf;
-
     ngx_http_core_loc_conf_t *clcf;
 
-    if (ngx_mcp_params_read(cf, 1, params) != NGX_OK) {
+    if (ngx_mcp_params_read(cf, admin_params, conf, NULL) != NGX_CONF_OK) {
         return NGX_CONF_ERROR;
     }
-
-    mlcf->admin_write = writable.data != NULL;
 
     /* as with proxy_pass, "location /admin/" also answers for "/admin" */
 

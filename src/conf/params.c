@@ -1,28 +1,101 @@
 #include "conf/params.h"
 
-static ngx_str_t *
-directive(ngx_conf_t *cf)
+#define field_of(conf, param) ((void *) ((u_char *) (conf) + (param)->offset))
+#define number_of(conf, param) (*(ngx_uint_t *) field_of(conf, param))
+
+#define belongs(param, name)                                                   \
+    ((param)->directive && ngx_strcmp((param)->directive, name) == 0)
+
+#define word_is(value, word)                                                   \
+    (ngx_strcasecmp((value)->data, (u_char *) (word)) == 0)
+
+char *
+ngx_mcp_read_word(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                  ngx_str_t *value, void *field)
 {
-    return cf->args->elts;
+    *(ngx_flag_t *) field = 1;
+
+    return NGX_CONF_OK;
 }
 
-static ngx_flag_t
-word_is(const ngx_str_t *value, const char *word)
+char *
+ngx_mcp_read_text(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                  ngx_str_t *value, void *field)
 {
-    return ngx_strcasecmp(value->data, (u_char *) word) == 0;
+    *(ngx_str_t *) field = *value;
+
+    return NGX_CONF_OK;
+}
+
+char *
+ngx_mcp_read_number(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                    ngx_str_t *value, void *field)
+{
+    ngx_int_t n = ngx_atoi(value->data, value->len);
+
+    if (n < (ngx_int_t) param->min || (ngx_uint_t) n >= NGX_MCP_UNLIMITED) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid \"%s%V\" of \"%s\", it must be a number "
+                           "from %ui to %ui",
+                           param->name, value, param->directive, param->min,
+                           NGX_MCP_UNLIMITED - 1);
+        return NGX_CONF_ERROR;
+    }
+
+    *(ngx_uint_t *) field = n;
+
+    return NGX_CONF_OK;
+}
+
+char *
+ngx_mcp_read_time(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                  ngx_str_t *value, void *field)
+{
+    ngx_int_t n = ngx_parse_time(value, 0);
+
+    if (n < (ngx_int_t) param->min || (ngx_msec_t) n > param->max) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid time \"%V\" of \"%s\", it must be from %s",
+                           value, param->directive, param->text[0]);
+        return NGX_CONF_ERROR;
+    }
+
+    *(ngx_msec_t *) field = n;
+
+    return NGX_CONF_OK;
+}
+
+char *
+ngx_mcp_read_choice(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                    ngx_str_t *value, void *field)
+{
+    if (!word_is(value, param->text[0]) && !word_is(value, param->text[1])) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "invalid value \"%V\" of \"%s\", it must be \"%s\" "
+                           "or \"%s\"",
+                           value, param->directive, param->text[0],
+                           param->text[1]);
+        return NGX_CONF_ERROR;
+    }
+
+    *(ngx_uint_t *) field = word_is(value, param->text[1]) ? param->max : 0;
+
+    return NGX_CONF_OK;
 }
 
 static const ngx_mcp_param_t *
-param_find(const ngx_mcp_param_t *param, const ngx_str_t *arg)
+find_param(const ngx_mcp_param_t *param, ngx_str_t *directive, ngx_str_t *arg,
+           ngx_str_t *value)
 {
     size_t len;
 
-    for (/* void */; param->name; param++) {
+    for (/* void */; belongs(param, directive->data); param++) {
         len = ngx_strlen(param->name);
 
         if (ngx_strncmp(arg->data, param->name, len) == 0
             && (arg->len == len || param->name[len - 1] == '='))
         {
+            *value = (ngx_str_t){arg->len - len, arg->data + len};
             return param;
         }
     }
@@ -30,139 +103,114 @@ param_find(const ngx_mcp_param_t *param, const ngx_str_t *arg)
     return NULL;
 }
 
-static void
-param_unknown(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *arg)
+static char *
+refuse_param(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *arg)
 {
-    u_char known[128], *p;
+    u_char     known[128], *p;
+    ngx_str_t *directive = cf->args->elts;
 
-    for (p = known; param->name; param++) {
+    for (p = known; belongs(param, directive->data); param++) {
         p = ngx_slprintf(p, known + sizeof(known), "%s\"%s\"",
                          p == known ? "" : ", ", param->name);
     }
 
     ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
                        "invalid parameter \"%V\" of \"%V\", which takes %*s",
-                       arg, directive(cf), (size_t) (p - known), known);
-}
+                       arg, directive, (size_t) (p - known), known);
 
-ngx_int_t
-ngx_mcp_params_read(ngx_conf_t *cf, ngx_uint_t first,
-                    const ngx_mcp_param_t *params)
-{
-    size_t                 len;
-    ngx_str_t             *args = cf->args->elts;
-    ngx_uint_t             i;
-    const ngx_mcp_param_t *param;
-
-    for (param = params; param->name; param++) {
-        ngx_str_null(param->value);
-    }
-
-    for (i = first; i < cf->args->nelts; i++) {
-        param = param_find(params, &args[i]);
-
-        if (param == NULL) {
-            param_unknown(cf, params, &args[i]);
-            return NGX_ERROR;
-        }
-
-        if (param->value->data) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                               "duplicate parameter \"%s\" of \"%V\"",
-                               param->name, directive(cf));
-            return NGX_ERROR;
-        }
-
-        len = ngx_strlen(param->name);
-        param->value->data = args[i].data + len;
-        param->value->len = args[i].len - len;
-    }
-
-    return NGX_OK;
-}
-
-ngx_int_t
-ngx_mcp_param_limit(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_int_t min,
-                    ngx_uint_t *limit)
-{
-    ngx_int_t n;
-
-    if (param->value->data == NULL) {
-        *limit = NGX_MCP_UNLIMITED;
-        return NGX_OK;
-    }
-
-    n = ngx_atoi(param->value->data, param->value->len);
-
-    if (n < min || (ngx_uint_t) n >= NGX_MCP_UNLIMITED) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid \"%s%V\" of \"%V\", it must be a number "
-                           "from %i to %ui",
-                           param->name, param->value, directive(cf), min,
-                           NGX_MCP_UNLIMITED - 1);
-        return NGX_ERROR;
-    }
-
-    *limit = n;
-
-    return NGX_OK;
-}
-
-ngx_int_t
-ngx_mcp_param_time(ngx_conf_t *cf, ngx_str_t *value,
-                   const ngx_mcp_range_t *range, ngx_msec_t *time)
-{
-    ngx_int_t n;
-
-    n = ngx_parse_time(value, 0);
-
-    if (n == NGX_ERROR || (ngx_msec_t) n < range->min
-        || (ngx_msec_t) n > range->max)
-    {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid time \"%V\" of \"%V\", it must be from %s",
-                           value, directive(cf), range->text);
-        return NGX_ERROR;
-    }
-
-    *time = n;
-
-    return NGX_OK;
-}
-
-ngx_int_t
-ngx_mcp_param_choice(ngx_conf_t *cf, ngx_str_t *value, const char *no,
-                     const char *yes, ngx_flag_t *choice)
-{
-    *choice = word_is(value, yes);
-
-    if (*choice || word_is(value, no)) {
-        return NGX_OK;
-    }
-
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                       "invalid value \"%V\" of \"%V\", it must be \"%s\" or "
-                       "\"%s\"",
-                       value, directive(cf), no, yes);
-    return NGX_ERROR;
+    return NGX_CONF_ERROR;
 }
 
 char *
-ngx_mcp_set_time_slot(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows, void *conf,
+                    ngx_mcp_read_t *other)
 {
-    ngx_str_t  *args = cf->args->elts;
-    ngx_msec_t *time = (ngx_msec_t *) ((char *) conf + cmd->offset);
+    char                  *rv = NGX_CONF_OK;
+    ngx_str_t             *args = cf->args->elts, value;
+    ngx_uint_t             i = 1, bit, seen = 0;
+    ngx_flag_t             off = 0, choice = rows->read == ngx_mcp_read_choice;
+    const ngx_mcp_param_t *param;
 
-    if (*time != NGX_CONF_UNSET_MSEC) {
+    if (rows->name[0] == '\0') {
+        off = word_is(&args[1], "off");
+
+        if (off && !choice) {
+            number_of(conf, rows) = 0;
+
+        } else {
+            rv = rows->read(cf, rows, &args[1], field_of(conf, rows));
+        }
+
+        rows++;
+        i++;
+    }
+
+    for (/* void */; rv == NGX_CONF_OK && i < cf->args->nelts; i++) {
+        param = find_param(rows, &args[0], &args[i], &value);
+        bit = param ? (ngx_uint_t) 1 << (param - rows) : 0;
+
+        if (off && (param || !choice)) {
+            return "takes no parameter after \"off\"";
+        }
+
+        if (other && (param == NULL || value.len == 0 || (seen & bit))) {
+            rv = other(cf, NULL, &args[i], conf);
+            continue;
+        }
+
+        if (param == NULL) {
+            return refuse_param(cf, rows, &args[i]);
+        }
+
+        if (seen & bit) {
+            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                               "duplicate parameter \"%s\" of \"%V\"",
+                               param->name, &args[0]);
+            return NGX_CONF_ERROR;
+        }
+
+        seen |= bit;
+        rv = param->read(cf, param, &value, field_of(conf, param));
+    }
+
+    return rv;
+}
+
+char *
+ngx_mcp_set_params(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
+{
+    const ngx_mcp_param_t *param, *rows = cmd->post;
+
+    while (!belongs(rows, cmd->name.data)) {
+        rows++;
+    }
+
+    if (number_of(conf, rows) != NGX_CONF_UNSET_UINT) {
         return "is duplicate";
     }
 
-    if (word_is(&args[1], "off")) {
-        *time = 0;
-        return NGX_CONF_OK;
+    /* it sets all its fields, so that it is inherited or replaced whole */
+
+    for (param = rows; belongs(param, cmd->name.data); param++) {
+        number_of(conf, param) = param->preset;
     }
 
-    return ngx_mcp_param_time(cf, &args[1], cmd->post, time) == NGX_OK
-               ? NGX_CONF_OK
-               : NGX_CONF_ERROR;
+    return ngx_mcp_params_read(cf, rows, conf, NULL);
+}
+
+void
+ngx_mcp_params_unset(const ngx_mcp_param_t *table, void *conf)
+{
+    for (/* void */; table->directive; table++) {
+        number_of(conf, table) = NGX_CONF_UNSET_UINT;
+    }
+}
+
+void
+ngx_mcp_params_merge(const ngx_mcp_param_t *table, void *conf, void *prev)
+{
+    for (/* void */; table->directive; table++) {
+        ngx_conf_merge_uint_value(number_of(conf, table),
+                                  number_of(prev, table), table->preset);
+    }
 }

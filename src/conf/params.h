@@ -1,4 +1,7 @@
-/* Reading a directive's arguments. Each failure is logged with its cause. */
+/*
+ * Settings as tables. A row gives a field its parameter, its default and its
+ * reader. Each failure is logged with its cause.
+ */
 
 #ifndef NGX_MCP_CONF_PARAMS_H
 #define NGX_MCP_CONF_PARAMS_H
@@ -8,33 +11,52 @@
 #define NGX_MCP_SECOND ((ngx_msec_t) 1000)
 #define NGX_MCP_DAY (86400 * NGX_MCP_SECOND)
 
-typedef struct {
-    const char *name;  /* "word", or "key=" where it takes a value */
-    ngx_str_t  *value; /* receives the value; data is NULL if not given */
-} ngx_mcp_param_t;
+typedef struct ngx_mcp_param_s ngx_mcp_param_t;
 
-typedef struct {
-    ngx_msec_t  min;  /* shortest time accepted */
-    ngx_msec_t  max;  /* longest time accepted */
-    const char *text; /* both, for the message */
-} ngx_mcp_range_t;
+/* Returns what the handler of a directive does. */
+typedef char *ngx_mcp_read_t(ngx_conf_t *cf, const ngx_mcp_param_t *param,
+                             ngx_str_t *value, void *field);
 
-/* Sorts the arguments from "first" on into "params", ended by a NULL name. */
-ngx_int_t ngx_mcp_params_read(ngx_conf_t *cf, ngx_uint_t first,
-                              const ngx_mcp_param_t *params);
+/* A directive's rows stand together. A table ends with a NULL directive. */
+struct ngx_mcp_param_s {
+    const char     *directive; /* whose parameter it is */
+    const char     *name;    /* "key=", "word", or "" for the first argument */
+    size_t          offset;  /* of its field */
+    ngx_uint_t      preset;  /* the default */
+    ngx_mcp_read_t *read;    /* NULL where nginx reads the directive */
+    ngx_uint_t      min;     /* the least that is accepted */
+    ngx_uint_t      max;     /* the most; what a choice's second word sets */
+    const char     *text[2]; /* a range of times, or the words of a choice */
+};
 
-/* NGX_MCP_UNLIMITED if the parameter was not given. */
-ngx_int_t ngx_mcp_param_limit(ngx_conf_t *cf, const ngx_mcp_param_t *param,
-                              ngx_int_t min, ngx_uint_t *limit);
+ngx_mcp_read_t ngx_mcp_read_word;
+ngx_mcp_read_t ngx_mcp_read_text;
+ngx_mcp_read_t ngx_mcp_read_number;
+ngx_mcp_read_t ngx_mcp_read_time;
+ngx_mcp_read_t ngx_mcp_read_choice;
 
-ngx_int_t ngx_mcp_param_time(ngx_conf_t *cf, ngx_str_t *value,
-                             const ngx_mcp_range_t *range, ngx_msec_t *time);
+/* As a first argument, a number or a time may be "off", which is 0. */
+#define NGX_MCP_NUMBER(least) .read = ngx_mcp_read_number, .min = (least)
+#define NGX_MCP_TIME(least, most, range)                                       \
+    .read = ngx_mcp_read_time, .min = (least), .max = (most), .text = {range}
+#define NGX_MCP_TIMER NGX_MCP_TIME(1, NGX_MCP_DAY, "1ms to 1d")
+#define NGX_MCP_CHOICE(no, yes, value)                                         \
+    .read = ngx_mcp_read_choice, .max = (value), .text = {no, yes}
 
-/* 0 for the word "no", 1 for the word "yes". */
-ngx_int_t ngx_mcp_param_choice(ngx_conf_t *cf, ngx_str_t *value, const char *no,
-                               const char *yes, ngx_flag_t *choice);
+/*
+ * Sets the fields of the parameters that are given, from a directive's first
+ * row on. "other", if any, gets each argument that is unknown, empty or
+ * repeated, with "conf" as its field.
+ */
+char *ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows,
+                          void *conf, ngx_mcp_read_t *other);
 
-/* The handler of a "TIME | off" directive; "post" is its ngx_mcp_range_t. */
-char *ngx_mcp_set_time_slot(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+/* These three take a table of numbers, times and flags. */
+
+/* The handler of a directive whose "post" is such a table. */
+char *ngx_mcp_set_params(ngx_conf_t *cf, ngx_command_t *cmd, void *conf);
+
+void ngx_mcp_params_unset(const ngx_mcp_param_t *table, void *conf);
+void ngx_mcp_params_merge(const ngx_mcp_param_t *table, void *conf, void *prev);
 
 #endif

@@ -1,79 +1,23 @@
+/* The "mcp_redis" directive. */
+
+#include "conf/directives.h"
 #include "redis/conf.h"
 
 #define NGX_MCP_REDIS_TIMEOUT 200
-#define NGX_MCP_REDIS_MAX_PASSWORD 4096
 
-static ngx_int_t
+#define REDIS(field) offsetof(ngx_mcp_redis_conf_t, field)
+
+static char *
 conf_error(ngx_conf_t *cf, const char *text)
 {
     ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "invalid \"mcp_redis\": %s", text);
 
-    return NGX_ERROR;
+    return NGX_CONF_ERROR;
 }
 
-static ssize_t
-read_file(ngx_conf_t *cf, ngx_str_t *name, u_char *buf, size_t size)
-{
-    ssize_t  n;
-    ngx_fd_t fd;
-
-    fd = ngx_open_file(name->data, NGX_FILE_RDONLY, NGX_FILE_OPEN, 0);
-    n = fd == NGX_INVALID_FILE ? -1 : ngx_read_fd(fd, buf, size);
-
-    if (n == -1) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, ngx_errno,
-                           "cannot read password_file \"%V\"", name);
-    }
-
-    if (fd != NGX_INVALID_FILE) {
-        (void) ngx_close_file(fd);
-    }
-
-    return n;
-}
-
-static ngx_int_t
-set_password(ngx_conf_t *cf, ngx_str_t *password, ngx_str_t *name)
-{
-    u_char    buf[NGX_MCP_REDIS_MAX_PASSWORD + sizeof("\xef\xbb\xbf\r\n")];
-    ssize_t   n;
-    ngx_str_t line;
-
-    if (ngx_conf_full_name(cf->cycle, name, 1) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    n = read_file(cf, name, buf, sizeof(buf));
-    if (n == -1) {
-        return NGX_ERROR;
-    }
-
-    /* editors add a byte order mark and line ends */
-    line.data =
-        n >= 3 && ngx_memcmp(buf, "\xef\xbb\xbf", 3) == 0 ? buf + 3 : buf;
-    line.len = buf + n - line.data;
-
-    while (line.len
-           && (line.data[line.len - 1] == LF || line.data[line.len - 1] == CR))
-    {
-        line.len--;
-    }
-
-    if (line.len == 0 || line.len > NGX_MCP_REDIS_MAX_PASSWORD
-        || memchr(line.data, LF, line.len))
-    {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "password_file \"%V\" must hold one line of 1 to "
-                           "%d bytes",
-                           name, NGX_MCP_REDIS_MAX_PASSWORD);
-        return NGX_ERROR;
-    }
-
-    return ngx_mcp_str_copy(cf->pool, password, &line);
-}
-
-static ngx_int_t
-set_timeout(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *value)
+static char *
+read_timeout(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+             void *field)
 {
     ngx_int_t timeout = ngx_parse_time(value, 0);
 
@@ -82,66 +26,50 @@ set_timeout(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *value)
             cf, "\"timeout=\" must be a time above zero, such as 200ms");
     }
 
-    conf->timeout = timeout;
+    *(ngx_msec_t *) field = timeout;
 
-    return NGX_OK;
+    return NGX_CONF_OK;
 }
 
-static ngx_int_t
-set_parameter(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *name,
-              ngx_str_t *value)
+static const ngx_mcp_param_t params[] = {
+    {"mcp_redis", "sentinel=", REDIS(sentinel), .read = ngx_mcp_read_text},
+    {"mcp_redis", "password_file=", REDIS(password),
+     .read = ngx_mcp_read_password_file},
+    {"mcp_redis", "timeout=", REDIS(timeout), .read = read_timeout},
+    {"mcp_redis", "sentinel_user=", REDIS(sentinel_user),
+     .read = ngx_mcp_read_text},
+    {"mcp_redis", "sentinel_password_file=", REDIS(sentinel_password),
+     .read = ngx_mcp_read_password_file},
+    {.directive = NULL}};
+
+/* No message repeats a value: it may be a password. */
+static char *
+read_url(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+         void *field)
 {
-    if (value->len) {
-        if (ngx_mcp_str_is(name, "sentinel") && conf->sentinel.len == 0) {
-            conf->sentinel = *value;
-            return NGX_OK;
-        }
+    size_t                len = strcspn((char *) value->data, "=:/@");
+    const char           *error;
+    ngx_mcp_redis_url_t  *url, *first;
+    ngx_mcp_redis_conf_t *conf = field;
 
-        if (ngx_mcp_str_is(name, "password_file") && conf->password.len == 0) {
-            return set_password(cf, &conf->password, value);
-        }
-
-        if (ngx_mcp_str_is(name, "sentinel_user")
-            && conf->sentinel_user.len == 0) {
-            conf->sentinel_user = *value;
-            return NGX_OK;
-        }
-
-        if (ngx_mcp_str_is(name, "sentinel_password_file")
-            && conf->sentinel_password.len == 0)
-        {
-            return set_password(cf, &conf->sentinel_password, value);
-        }
-
-        if (ngx_mcp_str_is(name, "timeout") && conf->timeout == 0) {
-            return set_timeout(cf, conf, value);
-        }
+    if (value->data[len] == '=') {
+        ngx_conf_log_error(
+            NGX_LOG_EMERG, cf, 0,
+            "unknown, empty or repeated parameter \"%*s=\" in "
+            "\"mcp_redis\", which takes \"sentinel=\", "
+            "\"password_file=\", \"timeout=\", \"sentinel_user=\" "
+            "and \"sentinel_password_file=\"",
+            len, value->data);
+        return NGX_CONF_ERROR;
     }
-
-    /* the value is left out: it may be a password */
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                       "unknown, empty or repeated parameter \"%V=\" in "
-                       "\"mcp_redis\", which takes \"sentinel=\", "
-                       "\"password_file=\", \"timeout=\", \"sentinel_user=\" "
-                       "and \"sentinel_password_file=\"",
-                       name);
-
-    return NGX_ERROR;
-}
-
-static ngx_int_t
-add_url(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *text)
-{
-    const char          *error;
-    ngx_mcp_redis_url_t *url, *first;
 
     url = ngx_array_push(&conf->urls);
     if (url == NULL) {
-        return NGX_ERROR;
+        return NGX_CONF_ERROR;
     }
 
     first = conf->urls.elts;
-    error = ngx_mcp_redis_parse_url(text, url);
+    error = ngx_mcp_redis_parse_url(value, url);
 
     if (error == NULL
         && (url->tls != first->tls || url->db != first->db
@@ -154,30 +82,14 @@ add_url(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *text)
         ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
                            "invalid URL %ui of \"mcp_redis\": %s",
                            conf->urls.nelts, error);
-        return NGX_ERROR;
+        return NGX_CONF_ERROR;
     }
 
-    return NGX_OK;
-}
-
-static ngx_int_t
-add_argument(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf, ngx_str_t *text)
-{
-    ngx_str_t name = {strcspn((char *) text->data, "=:/@"), text->data};
-    ngx_str_t value;
-
-    if (text->data[name.len] != '=') {
-        return add_url(cf, conf, text);
-    }
-
-    value.data = text->data + name.len + 1;
-    value.len = text->len - name.len - 1;
-
-    return set_parameter(cf, conf, &name, &value);
+    return NGX_CONF_OK;
 }
 
 /* Takes over what all URLs have in common. */
-static ngx_int_t
+static char *
 finish_conf(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf)
 {
     u_char              *from, *to;
@@ -204,40 +116,43 @@ finish_conf(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf)
 
     conf->tls = url->tls;
     conf->db = url->db;
-    conf->timeout = conf->timeout ? conf->timeout : NGX_MCP_REDIS_TIMEOUT;
 
     if (ngx_mcp_str_copy(cf->pool, &conf->user, &url->user) != NGX_OK) {
-        return NGX_ERROR;
+        return NGX_CONF_ERROR;
     }
 
     from = to = conf->user.data;
     ngx_unescape_uri(&to, &from, conf->user.len, 0);
     conf->user.len = to - conf->user.data;
 
-    return NGX_OK;
+    return NGX_CONF_OK;
 }
 
-ngx_mcp_redis_conf_t *
-ngx_mcp_redis_parse(ngx_conf_t *cf)
+char *
+ngx_mcp_set_redis(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_str_t            *args = cf->args->elts;
-    ngx_uint_t            i;
-    ngx_mcp_redis_conf_t *conf;
+    ngx_mcp_srv_conf_t   *mscf = conf;
+    ngx_mcp_redis_conf_t *redis;
 
-    conf = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_conf_t));
-    if (conf == NULL
-        || ngx_array_init(&conf->urls, cf->pool, cf->args->nelts,
+    if (mscf->redis) {
+        return "is duplicate";
+    }
+
+    redis = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_conf_t));
+    if (redis == NULL
+        || ngx_array_init(&redis->urls, cf->pool, cf->args->nelts,
                           sizeof(ngx_mcp_redis_url_t))
                != NGX_OK)
     {
-        return NULL;
+        return NGX_CONF_ERROR;
     }
 
-    for (i = 1; i < cf->args->nelts; i++) {
-        if (add_argument(cf, conf, &args[i]) != NGX_OK) {
-            return NULL;
-        }
+    redis->timeout = NGX_MCP_REDIS_TIMEOUT;
+    mscf->redis = redis;
+
+    if (ngx_mcp_params_read(cf, params, redis, read_url) != NGX_CONF_OK) {
+        return NGX_CONF_ERROR;
     }
 
-    return finish_conf(cf, conf) == NGX_OK ? conf : NULL;
+    return finish_conf(cf, redis);
 }

@@ -3,7 +3,6 @@
 #include "conf/directives.h"
 #include "proxy/classify.h"
 #include "redis/redis.h"
-#include "conf/params.h"
 #include "protocol/session_lost.h"
 
 #define NGX_MCP_DEFAULT_IDLE_TIMEOUT (1800 * NGX_MCP_SECOND)
@@ -12,31 +11,83 @@
 #define NGX_MCP_DEFAULT_NAMES 200
 #define NGX_MCP_MOST_NAMES 2000
 
-static void
-srv_conf_unset(ngx_mcp_srv_conf_t *conf)
-{
-    ngx_memzero(conf, sizeof(ngx_mcp_srv_conf_t));
-    ngx_mcp_redis_ssl_create_conf(&conf->redis_ssl);
+#define SRV(field) offsetof(ngx_mcp_srv_conf_t, field)
 
-    conf->fail_closed = NGX_CONF_UNSET;
-    conf->idle_timeout = NGX_CONF_UNSET_MSEC;
-    conf->ignore_streams = NGX_CONF_UNSET;
-    conf->recover = NGX_CONF_UNSET;
-    conf->keep = NGX_CONF_UNSET_MSEC;
-    conf->tasks = NGX_CONF_UNSET;
-    conf->request_state = NGX_CONF_UNSET;
-    conf->ignore_foreign = NGX_CONF_UNSET_UINT;
-    conf->sessions_per_server = NGX_CONF_UNSET_UINT;
-    conf->sessions_per_client = NGX_CONF_UNSET_UINT;
-    conf->evict = NGX_CONF_UNSET;
-    conf->streams_per_server = NGX_CONF_UNSET_UINT;
-    conf->streams_per_client = NGX_CONF_UNSET_UINT;
-    conf->parked = NGX_CONF_UNSET_UINT;
-    conf->refuse = NGX_CONF_UNSET;
-    conf->stream_idle_timeout = NGX_CONF_UNSET_MSEC;
-    conf->queue = NGX_CONF_UNSET_UINT;
-    conf->queue_timeout = NGX_CONF_UNSET_MSEC;
-    conf->call_names = NGX_CONF_UNSET_UINT;
+#define LIFETIME NGX_MCP_TIME(NGX_MCP_SECOND, 30 * NGX_MCP_DAY, "1s to 30d")
+
+static char *
+read_evict(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+           void *field)
+{
+    if (cf->args->nelts == 2) {
+        return "needs \"per_server=\" or \"per_client=\"";
+    }
+
+    return ngx_mcp_read_word(cf, param, value, field);
+}
+
+static char *
+read_names(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+           void *field)
+{
+    char *rv = ngx_mcp_read_number(cf, param, value, field);
+
+    if (rv == NGX_CONF_OK && *(ngx_uint_t *) field > NGX_MCP_MOST_NAMES) {
+        return "takes at most \"names=2000\"";
+    }
+
+    return rv;
+}
+
+ngx_mcp_param_t ngx_mcp_srv_params[] = {
+    {"mcp_store_failure", "", SRV(fail_closed), 0,
+     NGX_MCP_CHOICE("open", "closed", 1)},
+
+    {"mcp_idle_timeout", "", SRV(idle_timeout), NGX_MCP_DEFAULT_IDLE_TIMEOUT,
+     LIFETIME},
+    {"mcp_idle_timeout", "ignore_streams", SRV(ignore_streams),
+     .read = ngx_mcp_read_word},
+
+    {"mcp_recover", "", SRV(recover), 0, NGX_MCP_CHOICE("off", "on", 1)},
+    {"mcp_recover", "keep=", SRV(keep), NGX_MCP_DEFAULT_KEEP, LIFETIME},
+
+    {"mcp_max_sessions", "per_server=", SRV(sessions_per_server),
+     NGX_MCP_UNLIMITED, NGX_MCP_NUMBER(1)},
+    {"mcp_max_sessions", "per_client=", SRV(sessions_per_client),
+     NGX_MCP_UNLIMITED, NGX_MCP_NUMBER(1)},
+    {"mcp_max_sessions", "evict", SRV(evict), .read = read_evict},
+
+    {"mcp_max_streams", "per_server=", SRV(streams_per_server),
+     NGX_MCP_UNLIMITED, NGX_MCP_NUMBER(0)},
+    {"mcp_max_streams", "per_client=", SRV(streams_per_client),
+     NGX_MCP_UNLIMITED, NGX_MCP_NUMBER(1)},
+    {"mcp_max_streams", "parked=", SRV(parked), NGX_MCP_UNLIMITED,
+     NGX_MCP_NUMBER(0)},
+    {"mcp_max_streams", "overflow=", SRV(refuse), 0,
+     NGX_MCP_CHOICE("park", "refuse", 1)},
+
+    {"mcp_stream_idle_timeout", "", SRV(stream_idle_timeout), 0, NGX_MCP_TIMER},
+
+    {"mcp_queue", "", SRV(queue), 0, NGX_MCP_NUMBER(1)},
+    {"mcp_queue", "timeout=", SRV(queue_timeout), NGX_MCP_DEFAULT_QUEUE_TIMEOUT,
+     NGX_MCP_TIMER},
+
+    {"mcp_call_metrics", "", SRV(call_names), 0,
+     NGX_MCP_CHOICE("off", "on", NGX_MCP_DEFAULT_NAMES)},
+    {"mcp_call_metrics", "names=", SRV(call_names), .read = read_names,
+     .min = 1},
+
+    {"mcp_tasks", "", SRV(tasks), .preset = NGX_MCP_TASKS_IMPLIED},
+    {"mcp_request_state", "", SRV(request_state), .preset = 1},
+    {"mcp_foreign_ids", "", SRV(ignore_foreign), .preset = 0},
+    {.directive = NULL}};
+
+static void
+srv_conf_unset(ngx_mcp_srv_conf_t *mscf)
+{
+    ngx_memzero(mscf, sizeof(ngx_mcp_srv_conf_t));
+    ngx_mcp_redis_ssl_create_conf(&mscf->redis_ssl);
+    ngx_mcp_params_unset(ngx_mcp_srv_params, mscf);
 }
 
 void *
@@ -62,135 +113,15 @@ ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf)
     return ngx_memcmp(conf, &unset, sizeof(ngx_mcp_srv_conf_t)) == 0;
 }
 
-/* A directive sets all its fields, so it is inherited or replaced whole. */
 void
-ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *conf, ngx_mcp_srv_conf_t *prev)
+ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *mscf, ngx_mcp_srv_conf_t *prev)
 {
-    conf->redis = conf->redis ? conf->redis : prev->redis;
-    conf->secrets = conf->secrets ? conf->secrets : prev->secrets;
-    conf->lost = conf->lost ? conf->lost : prev->lost;
+    mscf->redis = mscf->redis ? mscf->redis : prev->redis;
+    mscf->secrets = mscf->secrets ? mscf->secrets : prev->secrets;
+    mscf->lost = mscf->lost ? mscf->lost : prev->lost;
 
-    ngx_mcp_redis_ssl_merge_conf(&conf->redis_ssl, &prev->redis_ssl);
-
-    ngx_conf_merge_value(conf->fail_closed, prev->fail_closed, 0);
-    ngx_conf_merge_msec_value(conf->idle_timeout, prev->idle_timeout,
-                              NGX_MCP_DEFAULT_IDLE_TIMEOUT);
-    ngx_conf_merge_value(conf->ignore_streams, prev->ignore_streams, 0);
-    ngx_conf_merge_value(conf->recover, prev->recover, 0);
-    ngx_conf_merge_msec_value(conf->keep, prev->keep, NGX_MCP_DEFAULT_KEEP);
-    ngx_conf_merge_value(conf->tasks, prev->tasks, NGX_MCP_TASKS_IMPLIED);
-    ngx_conf_merge_value(conf->request_state, prev->request_state, 1);
-    ngx_conf_merge_uint_value(conf->ignore_foreign, prev->ignore_foreign, 0);
-
-    ngx_conf_merge_uint_value(conf->sessions_per_server,
-                              prev->sessions_per_server, NGX_MCP_UNLIMITED);
-    ngx_conf_merge_uint_value(conf->sessions_per_client,
-                              prev->sessions_per_client, NGX_MCP_UNLIMITED);
-    ngx_conf_merge_value(conf->evict, prev->evict, 0);
-
-    ngx_conf_merge_uint_value(conf->streams_per_server,
-                              prev->streams_per_server, NGX_MCP_UNLIMITED);
-    ngx_conf_merge_uint_value(conf->streams_per_client,
-                              prev->streams_per_client, NGX_MCP_UNLIMITED);
-    ngx_conf_merge_uint_value(conf->parked, prev->parked, NGX_MCP_UNLIMITED);
-    ngx_conf_merge_value(conf->refuse, prev->refuse, 0);
-    ngx_conf_merge_msec_value(conf->stream_idle_timeout,
-                              prev->stream_idle_timeout, 0);
-    ngx_conf_merge_uint_value(conf->queue, prev->queue, 0);
-    ngx_conf_merge_msec_value(conf->queue_timeout, prev->queue_timeout, 0);
-    ngx_conf_merge_uint_value(conf->call_names, prev->call_names, 0);
-}
-
-char *
-ngx_mcp_set_redis(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    if (mscf->redis) {
-        return "is duplicate";
-    }
-
-    mscf->redis = ngx_mcp_redis_parse(cf);
-
-    return mscf->redis ? NGX_CONF_OK : NGX_CONF_ERROR;
-}
-
-char *
-ngx_mcp_set_store_failure(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_str_t          *args = cf->args->elts;
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    if (mscf->fail_closed != NGX_CONF_UNSET) {
-        return "is duplicate";
-    }
-
-    if (ngx_mcp_param_choice(cf, &args[1], "open", "closed", &mscf->fail_closed)
-        != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_idle_timeout(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    char               *rv;
-    ngx_str_t           ignore;
-    ngx_mcp_param_t     params[] = {{"ignore_streams", &ignore}, {NULL, NULL}};
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    rv = ngx_mcp_set_time_slot(cf, cmd, conf);
-    if (rv != NGX_CONF_OK) {
-        return rv;
-    }
-
-    if (mscf->idle_timeout == 0 && cf->args->nelts > 2) {
-        return "takes no parameter after \"off\"";
-    }
-
-    if (ngx_mcp_params_read(cf, 2, params) != NGX_OK) {
-        return NGX_CONF_ERROR;
-    }
-
-    mscf->ignore_streams = ignore.data != NULL;
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_recover(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_str_t          *args = cf->args->elts, keep;
-    ngx_mcp_param_t     params[] = {{"keep=", &keep}, {NULL, NULL}};
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    if (mscf->recover != NGX_CONF_UNSET) {
-        return "is duplicate";
-    }
-
-    if (ngx_mcp_param_choice(cf, &args[1], "off", "on", &mscf->recover)
-            != NGX_OK
-        || ngx_mcp_params_read(cf, 2, params) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    mscf->keep = NGX_MCP_DEFAULT_KEEP;
-
-    if (keep.data == NULL) {
-        return NGX_CONF_OK;
-    }
-
-    if (!mscf->recover) {
-        return "takes no parameter after \"off\"";
-    }
-
-    return ngx_mcp_param_time(cf, &keep, cmd->post, &mscf->keep) == NGX_OK
-               ? NGX_CONF_OK
-               : NGX_CONF_ERROR;
+    ngx_mcp_redis_ssl_merge_conf(&mscf->redis_ssl, &prev->redis_ssl);
+    ngx_mcp_params_merge(ngx_mcp_srv_params, mscf, prev);
 }
 
 /* The "status=" before the expression, 0 without one, or NGX_ERROR. */
@@ -252,140 +183,4 @@ ngx_mcp_set_lost_session(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     pattern->status = (ngx_uint_t) status;
 
     return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_max_sessions(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_str_t           server, client, evict;
-    ngx_mcp_srv_conf_t *mscf = conf;
-    ngx_mcp_param_t     params[] = {
-            {"per_server=", &server},
-            {"per_client=", &client},
-            {"evict", &evict},
-            {NULL, NULL},
-    };
-
-    if (mscf->evict != NGX_CONF_UNSET) {
-        return "is duplicate";
-    }
-
-    if (ngx_mcp_params_read(cf, 1, params) != NGX_OK
-        || ngx_mcp_param_limit(cf, &params[0], 1, &mscf->sessions_per_server)
-               != NGX_OK
-        || ngx_mcp_param_limit(cf, &params[1], 1, &mscf->sessions_per_client)
-               != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    if (server.data == NULL && client.data == NULL) {
-        return "needs \"per_server=\" or \"per_client=\"";
-    }
-
-    mscf->evict = evict.data != NULL;
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_max_streams(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_str_t           server, client, parked, overflow;
-    ngx_mcp_srv_conf_t *mscf = conf;
-    ngx_mcp_param_t     params[] = {
-            {"per_server=", &server},
-            {"per_client=", &client},
-            {"parked=", &parked},
-            {"overflow=", &overflow},
-            {NULL, NULL},
-    };
-
-    if (mscf->refuse != NGX_CONF_UNSET) {
-        return "is duplicate";
-    }
-
-    if (ngx_mcp_params_read(cf, 1, params) != NGX_OK
-        || ngx_mcp_param_limit(cf, &params[0], 0, &mscf->streams_per_server)
-               != NGX_OK
-        || ngx_mcp_param_limit(cf, &params[1], 1, &mscf->streams_per_client)
-               != NGX_OK
-        || ngx_mcp_param_limit(cf, &params[2], 0, &mscf->parked) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    mscf->refuse = 0;
-
-    if (overflow.data
-        && ngx_mcp_param_choice(cf, &overflow, "park", "refuse", &mscf->refuse)
-               != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_queue(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_str_t          *args = cf->args->elts, timeout;
-    ngx_mcp_param_t     params[] = {{"timeout=", &timeout}, {NULL, NULL}};
-    ngx_mcp_param_t     number = {"", &args[1]};
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    if (mscf->queue != NGX_CONF_UNSET_UINT) {
-        return "is duplicate";
-    }
-
-    mscf->queue = 0;
-    mscf->queue_timeout = NGX_MCP_DEFAULT_QUEUE_TIMEOUT;
-
-    if (ngx_strcasecmp(args[1].data, (u_char *) "off") == 0) {
-        return cf->args->nelts > 2 ? "takes no parameter after \"off\""
-                                   : NGX_CONF_OK;
-    }
-
-    if (ngx_mcp_param_limit(cf, &number, 1, &mscf->queue) != NGX_OK
-        || ngx_mcp_params_read(cf, 2, params) != NGX_OK
-        || (timeout.data
-            && ngx_mcp_param_time(cf, &timeout, cmd->post, &mscf->queue_timeout)
-                   != NGX_OK))
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_call_metrics(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    ngx_flag_t          on;
-    ngx_str_t          *args = cf->args->elts, names;
-    ngx_mcp_param_t     params[] = {{"names=", &names}, {NULL, NULL}};
-    ngx_mcp_srv_conf_t *mscf = conf;
-
-    if (mscf->call_names != NGX_CONF_UNSET_UINT) {
-        return "is duplicate";
-    }
-
-    if (ngx_mcp_param_choice(cf, &args[1], "off", "on", &on) != NGX_OK
-        || ngx_mcp_params_read(cf, 2, params) != NGX_OK
-        || ngx_mcp_param_limit(cf, params, 1, &mscf->call_names) != NGX_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    if (names.data == NULL) {
-        mscf->call_names = on ? NGX_MCP_DEFAULT_NAMES : 0;
-
-    } else if (!on) {
-        return "takes no parameter after \"off\"";
-    }
-
-    return mscf->call_names > NGX_MCP_MOST_NAMES
-               ? "takes at most \"names=2000\""
-               : NGX_CONF_OK;
 }

@@ -1,7 +1,6 @@
 /* A client's queue of commands, and what each reply means for it. */
 
 #include "redis/private.h"
-#include "redis/command.h"
 #include <ngx_http.h>
 
 #define NGX_MCP_REDIS_RETRY_MIGRATING 10
@@ -30,8 +29,8 @@ hold_expired(ngx_event_t *ev)
     ngx_mcp_redis_t *redis = ev->data;
 
     if (!ngx_exiting || ++redis->held < 2) {
-        ngx_mcp_redis_event_after(ev, redis->connector.conf->timeout
-                                          + NGX_MCP_REDIS_HOLD);
+        ngx_mcp_redis_event_after(ev,
+                                  redis->conf->timeout + NGX_MCP_REDIS_HOLD);
     }
 }
 
@@ -43,8 +42,8 @@ client_hold(ngx_mcp_redis_t *redis)
         redis->held = 0;
 
     } else if (!redis->hold.timer_set && redis->held == 0) {
-        ngx_mcp_redis_event_after(&redis->hold, redis->connector.conf->timeout
-                                                    + NGX_MCP_REDIS_HOLD);
+        ngx_mcp_redis_event_after(&redis->hold,
+                                  redis->conf->timeout + NGX_MCP_REDIS_HOLD);
     }
 }
 
@@ -125,8 +124,7 @@ take_back(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command,
 {
     if (!(command->by_sha && ngx_mcp_redis_is_error(reply, "NOSCRIPT"))) {
         if (redis->stuck && redis->state == NGX_MCP_REDIS_UP
-            && ngx_current_msec - redis->stuck_since
-                   >= redis->connector.conf->timeout)
+            && ngx_current_msec - redis->stuck_since >= redis->conf->timeout)
         {
             return NGX_DECLINED;
         }
@@ -355,7 +353,7 @@ static ngx_int_t
 create_seeds(ngx_conf_t *cf, ngx_mcp_redis_t *redis)
 {
     ngx_uint_t                i;
-    ngx_array_t              *urls = &redis->connector.conf->urls;
+    ngx_array_t              *urls = &redis->conf->urls;
     ngx_mcp_redis_url_t      *url = urls->elts;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
@@ -370,7 +368,7 @@ create_seeds(ngx_conf_t *cf, ngx_mcp_redis_t *redis)
 
     for (i = 0; i < urls->nelts; i++) {
         if (ngx_mcp_redis_node_configure(cf, &discover->nodes[i], &url[i],
-                                         redis->connector.resolver)
+                                         redis->resolver)
             != NGX_OK)
         {
             return NGX_ERROR;
@@ -427,13 +425,12 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
         return NULL;
     }
 
-    redis->connector.redis = redis;
-    redis->connector.conf = conf;
-    redis->connector.resolver = http_resolver(cf);
+    redis->conf = conf;
+    redis->resolver = http_resolver(cf);
 
     if (conf->tls) {
-        redis->connector.tls = ngx_mcp_redis_tls_create(cf, ssl);
-        if (redis->connector.tls == NULL) {
+        redis->tls = ngx_mcp_redis_tls_create(cf, ssl);
+        if (redis->tls == NULL) {
             return NULL;
         }
     }

@@ -1,4 +1,4 @@
-#include "redis/command.h"
+#include "redis/private.h"
 
 #include <ngx_sha1.h>
 

@@ -1,6 +1,6 @@
 /* One connection to one node: how it is opened, and what passes on it. */
 
-#include "redis/conn.h"
+#include "redis/private.h"
 #include <ngx_event_connect.h>
 
 /*
@@ -10,6 +10,9 @@
 #define NGX_MCP_REDIS_TICKS 4
 
 #define NGX_MCP_REDIS_READ_SIZE 16384
+
+/* An output buffer above this size is released once it is empty. */
+#define NGX_MCP_REDIS_KEEP_OUTPUT ((size_t) 64 * 1024)
 
 static void resolve(ngx_mcp_redis_conn_t *conn);
 static void start_connecting(ngx_mcp_redis_conn_t *conn);
@@ -76,7 +79,7 @@ ngx_mcp_redis_conn_fail(ngx_mcp_redis_conn_t *conn)
                   "mcp redis connection failed: %V", &conn->error);
 
     ngx_mcp_redis_conn_close(conn);
-    conn->on_failure(conn->connector->redis);
+    conn->on_failure(conn->redis);
 }
 
 static void
@@ -122,7 +125,7 @@ deliver(ngx_mcp_redis_conn_t *conn)
 
         } else {
             conn->expected--;
-            conn->on_reply(conn->connector->redis, reply);
+            conn->on_reply(conn->redis, reply);
         }
 
         if (reply) {
@@ -168,16 +171,16 @@ readable(ngx_event_t *rev)
 ngx_int_t
 ngx_mcp_redis_conn_write(ngx_mcp_redis_conn_t *conn)
 {
-    ssize_t                 n;
-    ngx_connection_t       *c = conn->connection;
-    ngx_mcp_redis_output_t *out = &conn->out;
+    ssize_t           n;
+    ngx_connection_t *c = conn->connection;
+    ngx_str_t        *out = &conn->out.bytes;
 
     if (conn->state != NGX_MCP_REDIS_CONN_READY) {
         return NGX_OK;
     }
 
-    while (out->last && c->write->ready) {
-        n = c->send(c, out->data + out->pos, out->last - out->pos);
+    while (conn->written < out->len && c->write->ready) {
+        n = c->send(c, out->data + conn->written, out->len - conn->written);
 
         if (n == NGX_ERROR) {
             return NGX_ERROR;
@@ -189,10 +192,21 @@ ngx_mcp_redis_conn_write(ngx_mcp_redis_conn_t *conn)
 
         /* the kernel takes output for a frozen server too, until it is full */
         conn->progress |= conn->blocked;
-        ngx_mcp_redis_output_sent(out, n);
+        conn->written += n;
     }
 
-    conn->blocked = out->last != 0;
+    /* the rest moves to the front only once it is the smaller part */
+    if (conn->written > out->len / 2) {
+        out->len -= conn->written;
+        ngx_memmove(out->data, out->data + conn->written, out->len);
+        conn->written = 0;
+    }
+
+    if (out->len == 0 && conn->out.size > NGX_MCP_REDIS_KEEP_OUTPUT) {
+        ngx_mcp_buffer_free(&conn->out);
+    }
+
+    conn->blocked = out->len != 0;
 
     return ngx_handle_write_event(c->write, 0);
 }
@@ -262,7 +276,7 @@ step(ngx_event_t *ev)
 static void
 next_tick(ngx_mcp_redis_conn_t *conn)
 {
-    ngx_msec_t timeout = conn->connector->conf->timeout;
+    ngx_msec_t timeout = conn->redis->conf->timeout;
 
     conn->progress = 0;
     ngx_mcp_redis_event_after(&conn->tick,
@@ -298,17 +312,16 @@ conn_tick(ngx_event_t *ev)
 
     conn->timed_out = 1;
     ngx_mcp_redis_conn_blame(
-        conn, "timed out after %Mms while %s", conn->connector->conf->timeout,
+        conn, "timed out after %Mms while %s", conn->redis->conf->timeout,
         conn->state == NGX_MCP_REDIS_CONN_READY ? "waiting for a reply"
                                                 : "connecting");
     ngx_mcp_redis_conn_fail(conn);
 }
 
 void
-ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t      *conn,
-                        ngx_mcp_redis_connector_t *connector)
+ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_t *redis)
 {
-    conn->connector = connector;
+    conn->redis = redis;
     conn->log.log_level = NGX_LOG_INFO;
     conn->log.writer = conn_log;
     conn->log.wdata = conn;
@@ -372,11 +385,12 @@ ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn)
     disconnect(conn);
     ngx_mcp_event_cancel(&conn->wake);
     ngx_mcp_event_cancel(&conn->tick);
-    ngx_mcp_redis_output_free(&conn->out);
+    ngx_mcp_buffer_free(&conn->out);
     ngx_mcp_redis_input_free(&conn->in);
 
     conn->state = NGX_MCP_REDIS_CONN_CLOSED;
     conn->expected = 0;
+    conn->written = 0;
     conn->blocked = 0;
 }
 
@@ -413,7 +427,7 @@ resolve(ngx_mcp_redis_conn_t *conn)
 {
     ngx_resolver_ctx_t *query;
 
-    if (!conn->node->named || conn->connector->resolver == NULL) {
+    if (!conn->node->named || conn->redis->resolver == NULL) {
         /* this stays the cause only if there is no address to try */
         ngx_log_error(NGX_LOG_ERR, &conn->log, 0,
                       "cannot be resolved without \"resolver\" in the http "
@@ -422,7 +436,7 @@ resolve(ngx_mcp_redis_conn_t *conn)
         return;
     }
 
-    query = ngx_resolve_start(conn->connector->resolver, NULL);
+    query = ngx_resolve_start(conn->redis->resolver, NULL);
 
     if (query) {
         query->name.data = conn->node->host;
@@ -432,7 +446,7 @@ resolve(ngx_mcp_redis_conn_t *conn)
         query->cancelable = 1;
 
         /* a late answer still fills the cache for the next attempt */
-        query->timeout = conn->connector->conf->timeout / 2 + 1;
+        query->timeout = conn->redis->conf->timeout / 2 + 1;
 
         conn->query = query;
         conn->state = NGX_MCP_REDIS_CONN_RESOLVING;
@@ -459,7 +473,7 @@ secured(ngx_connection_t *c)
         return;
     }
 
-    refusal = ngx_mcp_redis_tls_check(conn->connector->tls, c);
+    refusal = ngx_mcp_redis_tls_check(conn->redis->tls, c);
 
     if (refusal) {
         ngx_mcp_redis_conn_blame(conn, "certificate refused (%s)", refusal);
@@ -479,8 +493,7 @@ secure(ngx_mcp_redis_conn_t *conn)
     c->pool = ngx_create_pool(512, &conn->log);
 
     if (c->pool == NULL
-        || ngx_mcp_redis_tls_start(conn->connector->tls, c, conn->node)
-               != NGX_OK)
+        || ngx_mcp_redis_tls_start(conn->redis->tls, c, conn->node) != NGX_OK)
     {
         broken(conn);
         return;
@@ -515,7 +528,7 @@ on_connect(ngx_event_t *ev)
 
     conn->progress = 1;
 
-    if (conn->connector->tls) {
+    if (conn->redis->tls) {
         secure(conn);
         return;
     }

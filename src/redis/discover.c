@@ -164,10 +164,10 @@ greeted(ngx_mcp_redis_t *redis, redisReply *reply)
         break;
 
     default:
-        discover->greeting = discover->greeting == NGX_MCP_REDIS_AUTH
-                                     && redis->connector.conf->db
-                                 ? NGX_MCP_REDIS_SELECT
-                                 : NGX_MCP_REDIS_HELLO;
+        discover->greeting =
+            discover->greeting == NGX_MCP_REDIS_AUTH && redis->conf->db
+                ? NGX_MCP_REDIS_SELECT
+                : NGX_MCP_REDIS_HELLO;
         refusal = reply->type == REDIS_REPLY_ERROR ? reply->str : NULL;
     }
 
@@ -184,7 +184,7 @@ greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
     u_char                db[NGX_INT_T_LEN];
     ngx_str_t             hello[] = {ngx_string("HELLO"), ngx_string("2")};
     ngx_str_t             select[] = {ngx_string("SELECT"), {0, db}};
-    ngx_mcp_redis_conf_t *conf = redis->connector.conf;
+    ngx_mcp_redis_conf_t *conf = redis->conf;
     ngx_mcp_redis_conn_t *conn = &redis->data;
 
     ngx_mcp_event_cancel(&redis->discover.timer);
@@ -221,7 +221,7 @@ step(ngx_event_t *ev)
     ngx_mcp_redis_t          *redis = ev->data;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
-    if (redis->connector.conf->sentinel.len) {
+    if (redis->conf->sentinel.len) {
         sentinel_ask(redis);
 
     } else if (!ngx_mcp_redis_connected(redis)) {
@@ -280,8 +280,8 @@ discover_name(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node,
 void
 ngx_mcp_redis_discover_init(ngx_mcp_redis_t *redis)
 {
-    ngx_mcp_redis_conn_init(&redis->data, &redis->connector);
-    ngx_mcp_redis_conn_init(&redis->control, &redis->connector);
+    ngx_mcp_redis_conn_init(&redis->data, redis);
+    ngx_mcp_redis_conn_init(&redis->control, redis);
     ngx_mcp_redis_event_init(&redis->discover.timer, step, redis);
 }
 
@@ -290,7 +290,7 @@ sentinel_query(ngx_mcp_redis_t *redis)
 {
     ngx_str_t args[] = {ngx_string("SENTINEL"),
                         ngx_string("GET-MASTER-ADDR-BY-NAME"),
-                        redis->connector.conf->sentinel};
+                        redis->conf->sentinel};
 
     ngx_mcp_redis_conn_send(&redis->control, args, 3);
 }
@@ -319,7 +319,7 @@ sentinel_login(ngx_mcp_redis_t *redis, redisReply *reply)
 {
     ngx_str_t             nobody = ngx_null_string;
     ngx_uint_t           *logins = &redis->discover.logins;
-    ngx_mcp_redis_conf_t *conf = redis->connector.conf;
+    ngx_mcp_redis_conf_t *conf = redis->conf;
 
     if (conf->sentinel_password.len || conf->password.len == 0
         || *logins == (conf->user.len ? 2 : 1)
@@ -380,7 +380,7 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     ngx_mcp_redis_conn_t *conn = &redis->control;
 
     if (conn->expected && reply->type == REDIS_REPLY_ERROR
-        && redis->connector.conf->sentinel_password.len)
+        && redis->conf->sentinel_password.len)
     {
         ngx_mcp_redis_conn_blame(
             conn, "the sentinel refuses \"sentinel_password_file=\": %s",
@@ -406,7 +406,7 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
 
     } else {
         ngx_mcp_redis_conn_blame(conn, "the sentinel knows no primary \"%V\"",
-                                 &redis->connector.conf->sentinel);
+                                 &redis->conf->sentinel);
     }
 
     ngx_mcp_redis_conn_fail(conn);
@@ -415,7 +415,7 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
 static void
 sentinel_ask(ngx_mcp_redis_t *redis)
 {
-    ngx_mcp_redis_conf_t     *conf = redis->connector.conf;
+    ngx_mcp_redis_conf_t     *conf = redis->conf;
     ngx_mcp_redis_conn_t     *conn = &redis->control;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
@@ -577,9 +577,9 @@ cluster_survey(ngx_mcp_redis_t *redis)
     conn->on_reply = cluster_replied;
     conn->on_failure = cluster_failed;
 
-    if (redis->connector.conf->password.len) {
-        ngx_mcp_redis_conn_auth(conn, &redis->connector.conf->user,
-                                &redis->connector.conf->password);
+    if (redis->conf->password.len) {
+        ngx_mcp_redis_conn_auth(conn, &redis->conf->user,
+                                &redis->conf->password);
     }
 
     ngx_mcp_redis_conn_send(conn, args, 2);

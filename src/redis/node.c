@@ -1,4 +1,4 @@
-#include "redis/node.h"
+#include "redis/private.h"
 
 ngx_int_t
 ngx_mcp_redis_node_set(ngx_mcp_redis_node_t *node, ngx_str_t *host,

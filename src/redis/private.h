@@ -1,12 +1,231 @@
+/* What the files of redis/ share, from the wire format up to the client. */
+
+#ifndef NGX_MCP_REDIS_PRIVATE_H
+#define NGX_MCP_REDIS_PRIVATE_H
+
+#include "core/buffer.h"
+#include "core/event.h"
+#include "redis/conf.h"
+
+#include <hiredis/hiredis.h>
+
+/* resp.c: Redis's wire format through hiredis, with bounds on what a server
+ * sends. */
+
+#define NGX_MCP_REDIS_MAX_REPLY ((size_t) 32 * 1024 * 1024)
+
+/* Zeroed, it is ready for a connection's first byte. */
+typedef struct {
+    redisReader *reader; /* made on first use */
+    size_t       held;   /* memory that the unfinished reply takes */
+} ngx_mcp_redis_input_t;
+
+ngx_int_t ngx_mcp_redis_encode(ngx_mcp_buffer_t *out, ngx_str_t *args,
+                               ngx_uint_t nargs);
+
+ngx_int_t ngx_mcp_redis_feed(ngx_mcp_redis_input_t *in, u_char *data,
+                             size_t len);
+
 /*
- * The inside of a client. client.c keeps the queue and runs it on the primary;
- * discover.c finds that primary.
+ * Returns NULL, or what is wrong with the input. "reply" is NULL until one is
+ * complete, and is released with freeReplyObject().
+ */
+const char *ngx_mcp_redis_decode(ngx_mcp_redis_input_t *in, redisReply **reply);
+void        ngx_mcp_redis_input_free(ngx_mcp_redis_input_t *in);
+
+/* Whether "reply" is an error whose first word is "code". */
+ngx_flag_t ngx_mcp_redis_is_error(redisReply *reply, const char *code);
+
+/* An array's element if it exists and has that type, or NULL. */
+redisReply *ngx_mcp_redis_element(redisReply *array, size_t index, int type);
+
+static ngx_inline ngx_str_t
+ngx_mcp_redis_text(redisReply *reply)
+{
+    ngx_str_t text = {reply->len, (u_char *) reply->str};
+
+    return text;
+}
+
+/* node.c: a server that can be connected to: configured, or named by another
+ * one. */
+
+#define NGX_MCP_REDIS_MAX_ADDRS 8
+
+typedef struct {
+    ngx_sockaddr_t sockaddr; /* with the port */
+    socklen_t      socklen;  /* its length */
+} ngx_mcp_redis_addr_t;
+
+/* Holds no pointers, so that it can be copied. */
+typedef struct {
+    u_char     host[NGX_MCP_REDIS_MAX_HOST + 1]; /* empty for a unix socket */
+    in_port_t  port;                             /* 0 for a unix socket */
+    ngx_flag_t named;  /* the host is a name, not an address */
+    ngx_uint_t next;   /* turns through "addrs" */
+    ngx_uint_t naddrs; /* 0 until a name is resolved */
+
+    ngx_mcp_redis_addr_t addrs[NGX_MCP_REDIS_MAX_ADDRS]; /* the last known */
+} ngx_mcp_redis_node_t;
+
+/* Leaves the node untouched if "host" or "port" cannot be one. */
+ngx_int_t ngx_mcp_redis_node_set(ngx_mcp_redis_node_t *node, ngx_str_t *host,
+                                 ngx_int_t port);
+
+void ngx_mcp_redis_node_add(ngx_mcp_redis_node_t *node,
+                            struct sockaddr *sockaddr, socklen_t socklen);
+
+/* Blocks on DNS. A name that does not resolve is left to "resolver". */
+ngx_int_t ngx_mcp_redis_node_configure(ngx_conf_t           *cf,
+                                       ngx_mcp_redis_node_t *node,
+                                       ngx_mcp_redis_url_t  *url,
+                                       ngx_resolver_t       *resolver);
+
+ngx_flag_t ngx_mcp_redis_node_is(ngx_mcp_redis_node_t *node, ngx_str_t *host,
+                                 ngx_int_t port);
+
+/* Writes "host:port" or "unix:PATH" and returns its end. */
+u_char *ngx_mcp_redis_node_name(ngx_mcp_redis_node_t *node, u_char *p,
+                                u_char *last);
+
+/* tls.c: TLS to Redis: the context, and the checks on each connection. */
+
+typedef struct ngx_mcp_redis_tls_s ngx_mcp_redis_tls_t;
+
+ngx_mcp_redis_tls_t *ngx_mcp_redis_tls_create(ngx_conf_t               *cf,
+                                              ngx_mcp_redis_ssl_conf_t *conf);
+
+/* Makes "c" ready for ngx_ssl_handshake() with "node". */
+ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
+                                  ngx_mcp_redis_node_t *node);
+
+/* After the handshake: NULL, or why the certificate is refused. */
+const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls,
+                                    ngx_connection_t    *c);
+
+/* conn.c: one connection to one node: DNS, TCP, TLS, then commands out and
+ * replies in. Its handlers run only from events, never from the functions
+ * below, and may close or reopen it. None of its timers keeps a worker alive.
  */
 
-#ifndef NGX_MCP_REDIS_CLIENT_H
-#define NGX_MCP_REDIS_CLIENT_H
+#define NGX_MCP_REDIS_MAX_ERROR 512
 
-#include "redis/conn.h"
+typedef struct ngx_mcp_redis_conn_s ngx_mcp_redis_conn_t;
+
+typedef void (*ngx_mcp_redis_reply_pt)(ngx_mcp_redis_t *redis,
+                                       redisReply      *reply);
+typedef void (*ngx_mcp_redis_failure_pt)(ngx_mcp_redis_t *redis);
+
+typedef enum {
+    NGX_MCP_REDIS_CONN_CLOSED = 0,
+    NGX_MCP_REDIS_CONN_OPENING,    /* until its first step */
+    NGX_MCP_REDIS_CONN_RESOLVING,  /* the resolver is asked */
+    NGX_MCP_REDIS_CONN_RESOLVED,   /* it has answered, or failed to */
+    NGX_MCP_REDIS_CONN_CONNECTING, /* to one of the addresses */
+    NGX_MCP_REDIS_CONN_SECURING,   /* the TLS handshake */
+    NGX_MCP_REDIS_CONN_READY,      /* commands are written */
+    NGX_MCP_REDIS_CONN_NO_MEMORY   /* a command was lost; it will fail */
+} ngx_mcp_redis_conn_state_e;
+
+struct ngx_mcp_redis_conn_s {
+    ngx_mcp_redis_t         *redis;      /* whose it is */
+    ngx_mcp_redis_reply_pt   on_reply;   /* gets each reply in order */
+    ngx_mcp_redis_failure_pt on_failure; /* the connection is closed by then */
+    ngx_mcp_redis_conn_state_e state;    /* how far it has come */
+
+    ngx_mcp_redis_node_t *node;       /* must stay the same until READY */
+    ngx_uint_t            tried;      /* addresses of the node tried so far */
+    ngx_resolver_ctx_t   *query;      /* while RESOLVING */
+    ngx_connection_t     *connection; /* from CONNECTING on */
+
+    ngx_mcp_buffer_t      out;      /* commands, encoded */
+    size_t                written;  /* how much of them is gone */
+    ngx_mcp_redis_input_t in;       /* the reply being read */
+    ngx_uint_t            expected; /* replies still to come */
+    ngx_flag_t            blocked;  /* the socket took no more output */
+
+    ngx_event_t wake;      /* takes the next step at the end of this turn */
+    ngx_event_t tick;      /* runs while a reply is expected */
+    ngx_flag_t  progress;  /* something moved since the last tick */
+    ngx_uint_t  silent;    /* ticks in a row without progress */
+    ngx_flag_t  timed_out; /* the failure took the whole timeout */
+
+    ngx_log_t log;   /* keeps nginx's messages in "cause", out of the log */
+    ngx_str_t error; /* address and cause of the last failure */
+
+    u_char name[NGX_MCP_REDIS_MAX_HOST + sizeof("[]:65535")]; /* the node's */
+    u_char cause[NGX_MCP_REDIS_MAX_ERROR];      /* nginx's last message */
+    u_char error_text[NGX_MCP_REDIS_MAX_ERROR]; /* holds "error" */
+};
+
+void ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn,
+                             ngx_mcp_redis_t      *redis);
+
+/* Commands may be sent at once: they wait for the connection. */
+void ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn,
+                             ngx_mcp_redis_node_t *node);
+
+void ngx_mcp_redis_conn_send(ngx_mcp_redis_conn_t *conn, ngx_str_t *args,
+                             ngx_uint_t nargs);
+
+/* Sends AUTH; "user" may be empty. */
+void ngx_mcp_redis_conn_auth(ngx_mcp_redis_conn_t *conn, ngx_str_t *user,
+                             ngx_str_t *password);
+
+/* Writes what the socket takes now, and calls no handler. */
+ngx_int_t ngx_mcp_redis_conn_write(ngx_mcp_redis_conn_t *conn);
+
+void ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn);
+
+/* Sets "error" to the node's name and this cause. */
+void ngx_mcp_redis_conn_blame(ngx_mcp_redis_conn_t *conn, const char *fmt, ...);
+
+/* Closes, and calls "on_failure" with "error" as it stands. */
+void ngx_mcp_redis_conn_fail(ngx_mcp_redis_conn_t *conn);
+
+/* Events are made before the worker's log exists, and get it when timed. */
+void ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
+                              void *data);
+void ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay);
+
+/* command.c: one run of a script, from the copy of its arguments to its
+ * handler. */
+
+/* One allocation: this, then "args", then their bytes. */
+typedef struct {
+    ngx_queue_t              queue;   /* in one of the client's three queues */
+    ngx_mcp_redis_script_t  *script;  /* what to run */
+    ngx_mcp_redis_handler_pt handler; /* who hears of the result */
+    void                    *data;    /* the handler's argument */
+    size_t                   size;    /* of the allocation */
+    ngx_flag_t               by_sha;  /* last sent as EVALSHA */
+    ngx_uint_t               nargs;   /* number of "args" */
+    ngx_str_t               *args;    /* the whole Redis command */
+} ngx_mcp_redis_command_t;
+
+#define ngx_mcp_redis_first(q)                                                 \
+    (ngx_queue_data(ngx_queue_head(q), ngx_mcp_redis_command_t, queue))
+
+/* NULL if the client holds as much as it may. */
+ngx_mcp_redis_command_t *ngx_mcp_redis_command_create(ngx_mcp_redis_t *redis,
+                                                      ngx_str_t       *args,
+                                                      ngx_uint_t       nargs);
+
+void ngx_mcp_redis_command_send(ngx_mcp_redis_t         *redis,
+                                ngx_mcp_redis_command_t *command);
+
+/* Both take the command off its queue, call its handler and free it. */
+void ngx_mcp_redis_command_answer(ngx_mcp_redis_t         *redis,
+                                  ngx_mcp_redis_command_t *command,
+                                  redisReply              *reply);
+void ngx_mcp_redis_command_fail(ngx_mcp_redis_t         *redis,
+                                ngx_mcp_redis_command_t *command,
+                                ngx_str_t               *error);
+
+/*
+ * client.c keeps the queue and runs it on the primary; discover.c finds that
+ * primary.
+ */
 
 #define NGX_MCP_REDIS_MAX_SCRIPTS 64
 #define NGX_MCP_REDIS_MAX_LEARNED 16
@@ -58,12 +277,14 @@ typedef struct {
 } ngx_mcp_redis_discover_t;
 
 struct ngx_mcp_redis_s {
-    ngx_mcp_redis_connector_t connector; /* the configuration */
-    ngx_str_t                *eval;     /* the probe: EVAL, text, count, keys */
-    ngx_uint_t                neval;    /* its length */
-    ngx_mcp_redis_state_e     state;    /* what happens to a new command */
-    ngx_mcp_redis_discover_t  discover; /* where the primary is */
-    ngx_mcp_redis_conn_t      data;     /* to the primary */
+    ngx_mcp_redis_conf_t    *conf;     /* credentials and timeout */
+    ngx_mcp_redis_tls_t     *tls;      /* NULL for plain text */
+    ngx_resolver_t          *resolver; /* the http block's, or NULL */
+    ngx_str_t               *eval;     /* the probe: EVAL, text, count, keys */
+    ngx_uint_t               neval;    /* its length */
+    ngx_mcp_redis_state_e    state;    /* what happens to a new command */
+    ngx_mcp_redis_discover_t discover; /* where the primary is */
+    ngx_mcp_redis_conn_t     data;     /* to the primary */
     ngx_mcp_redis_conn_t control;  /* to a sentinel, or for a cluster's map */
     ngx_uint_t           connects; /* primaries reached so far */
 

@@ -27,9 +27,6 @@ typedef struct {
 typedef void (*ngx_mcp_redis_handler_pt)(void                  *data,
                                          ngx_mcp_redis_reply_t *reply);
 
-/* Parses the arguments of "mcp_redis"; logs the cause and returns NULL. */
-ngx_mcp_redis_conf_t *ngx_mcp_redis_parse(ngx_conf_t *cf);
-
 void ngx_mcp_redis_ssl_create_conf(ngx_mcp_redis_ssl_conf_t *conf);
 void ngx_mcp_redis_ssl_merge_conf(ngx_mcp_redis_ssl_conf_t *conf,
                                   ngx_mcp_redis_ssl_conf_t *prev);

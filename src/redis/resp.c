@@ -1,7 +1,4 @@
-#include "redis/resp.h"
-
-/* An output buffer above this size is released once it is empty. */
-#define NGX_MCP_REDIS_KEEP_OUTPUT ((size_t) 64 * 1024)
+#include "redis/private.h"
 
 #define NGX_MCP_REDIS_MAX_DEPTH 6
 
@@ -13,95 +10,33 @@ typedef int ngx_mcp_redis_count_t;
 
 static redisReplyObjectFunctions ngx_mcp_redis_stock, ngx_mcp_redis_bounded;
 
-static ngx_int_t
-append(ngx_mcp_redis_output_t *out, char *data, size_t len)
-{
-    size_t  unsent = out->last - out->pos, size;
-    u_char *p;
-
-    if (len > out->size - out->last) {
-        size = ngx_max(2 * unsent + len, 4096);
-
-        p = ngx_alloc(size, ngx_cycle->log);
-        if (p == NULL) {
-            return NGX_ERROR;
-        }
-
-        if (unsent) {
-            ngx_memcpy(p, out->data + out->pos, unsent);
-        }
-
-        ngx_mcp_redis_output_free(out);
-        out->data = p;
-        out->size = size;
-        out->last = unsent;
-    }
-
-    ngx_memcpy(out->data + out->last, data, len);
-    out->last += len;
-
-    return NGX_OK;
-}
-
+/* hiredis would allocate twice for each command, and copy it once more. */
 ngx_int_t
-ngx_mcp_redis_encode(ngx_mcp_redis_output_t *out, ngx_str_t *args,
-                     ngx_uint_t nargs)
+ngx_mcp_redis_encode(ngx_mcp_buffer_t *out, ngx_str_t *args, ngx_uint_t nargs)
 {
-    char        *command;
-    size_t      *lengths;
-    ngx_int_t    rc;
-    ngx_uint_t   i;
-    long long    len;
-    const char **values;
-
-    values =
-        ngx_alloc(nargs * (sizeof(char *) + sizeof(size_t)), ngx_cycle->log);
-    if (values == NULL) {
-        return NGX_ERROR;
-    }
-
-    lengths = (size_t *) (values + nargs);
+    u_char    *p;
+    size_t     size = (nargs + 1) * (sizeof("$" CRLF CRLF) + NGX_SIZE_T_LEN);
+    ngx_uint_t i;
 
     for (i = 0; i < nargs; i++) {
-        values[i] = (char *) args[i].data;
-        lengths[i] = args[i].len;
+        size += args[i].len;
     }
 
-    len = redisFormatCommandArgv(&command, (int) nargs, values, lengths);
-    ngx_free(values);
-
-    if (len < 0) {
+    if (ngx_mcp_buffer_reserve(out, size) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    rc = append(out, command, (size_t) len);
-    redisFreeCommand(command);
+    p = ngx_sprintf(out->bytes.data + out->bytes.len, "*%ui" CRLF, nargs);
 
-    return rc;
-}
-
-void
-ngx_mcp_redis_output_sent(ngx_mcp_redis_output_t *out, size_t len)
-{
-    out->pos += len;
-
-    if (out->pos < out->last) {
-        return;
+    for (i = 0; i < nargs; i++) {
+        p = ngx_sprintf(p, "$%uz" CRLF, args[i].len);
+        p = ngx_mcp_str_append(p, &args[i]);
+        p = ngx_cpymem(p, CRLF, 2);
     }
 
-    out->pos = 0;
-    out->last = 0;
+    out->bytes.len = p - out->bytes.data;
 
-    if (out->size > NGX_MCP_REDIS_KEEP_OUTPUT) {
-        ngx_mcp_redis_output_free(out);
-    }
-}
-
-void
-ngx_mcp_redis_output_free(ngx_mcp_redis_output_t *out)
-{
-    ngx_free(out->data);
-    ngx_memzero(out, sizeof(ngx_mcp_redis_output_t));
+    return NGX_OK;
 }
 
 /* hiredis allocates whatever length a header claims, and frees recursively. */

@@ -1,4 +1,4 @@
-#include "redis/tls.h"
+#include "redis/private.h"
 
 void
 ngx_mcp_redis_ssl_create_conf(ngx_mcp_redis_ssl_conf_t *conf)

@@ -27,8 +27,8 @@ const CONTEXTS = {
 
 const commands = matches(
   read('src/conf/commands.c'),
-  /\{ ngx_string\("(mcp\w*)"\),\s+(\w+)\|(.*),\s+(\w+),/g,
-).map(([name, context, args, handler]) => ({ name, context: CONTEXTS[context], args, handler }));
+  /\{ ngx_string\("(mcp\w*)"\),\s+(\w+)\|(.*),/g,
+).map(([name, context, args]) => ({ name, context: CONTEXTS[context], args }));
 
 const syntaxOf = (name) => entries.find((entry) => entry.name === name).syntax;
 
@@ -47,15 +47,14 @@ test('a syntax line begins with its directive, and says which are flags', () => 
 });
 
 test('a syntax line has exactly the parameters that the directive reads', () => {
-  const source = ['affinity', 'srv_conf', 'loc_conf', 'health']
+  const source = ['affinity', 'srv_conf', 'loc_conf', 'health', 'redis']
     .map((part) => read(`src/conf/${part}.c`))
     .join('');
-  const body = (name) => new RegExp(`^${name}\\([^]*?^}`, 'm').exec(source)?.[0] ?? '';
+  const rows = matches(source, /\{"(mcp\w*)",\s+"(\w+=?)",/g);
   let compared = 0;
 
-  for (const { name, handler } of commands) {
-    const reader = name === 'mcp_affinity' ? 'ngx_mcp_affinity_params' : handler;
-    const parameters = matches(body(reader), /\{"(\w+=?)", &/g).flat();
+  for (const { name } of commands) {
+    const parameters = rows.filter(([directive]) => directive === name).map(([, one]) => one);
     if (!parameters.length) continue;
 
     const optional = matches(syntaxOf(name), /\[(.*?)\]/g).flat();
@@ -64,7 +63,8 @@ test('a syntax line has exactly the parameters that the directive reads', () => 
     compared += parameters.length;
   }
 
-  assert.equal(compared, matches(source, /\{"(\w+=?)", &/g).length);
+  assert.ok(compared > 0);
+  assert.equal(compared, rows.length);
 });
 
 test('default times are those of the source', () => {
