@@ -3,7 +3,6 @@
  * that the page and the API work at any path and in any kind of location.
  */
 
-#include "admin/admin.h"
 #include "admin/private.h"
 #include "http/request.h"
 #include "protocol/json.h"

@@ -9,6 +9,7 @@ on_cleanup(void *data)
 
     ngx_mcp_store_cancel(&api->query);
     ngx_mcp_event_cancel(&api->event);
+    json_decref(api->doc);
 
     if (api->query.pool) {
         ngx_destroy_pool(api->query.pool);
@@ -40,14 +41,13 @@ ngx_mcp_api_create(ngx_http_request_t *r)
     cln->data = api;
 
     api->r = r;
-    api->doc = ngx_mcp_doc_create(r->pool);
     api->query.pool = ngx_create_pool(NGX_DEFAULT_POOL_SIZE, r->pool->log);
     api->query.connection = r->connection;
     api->query.data = api;
 
     ngx_mcp_event_init(&api->event, on_event, api, r->connection->log);
 
-    return api->doc && api->query.pool ? api : NULL;
+    return api->query.pool ? api : NULL;
 }
 
 static ngx_str_t
@@ -99,36 +99,34 @@ ngx_mcp_api_defer(ngx_mcp_api_t *api, ngx_mcp_api_pt next)
 }
 
 static void
-send_document(ngx_mcp_api_t *api, ngx_uint_t status)
+send_document(ngx_mcp_api_t *api, ngx_uint_t status, json_t *doc)
 {
-    ngx_str_t body;
+    size_t    len = doc ? json_dumpb(doc, NULL, 0, JSON_COMPACT) : 0;
+    u_char   *p = len ? ngx_pnalloc(api->r->pool, len + 1) : NULL;
     ngx_int_t rc = NGX_HTTP_INTERNAL_SERVER_ERROR;
 
-    if (api->doc && ngx_mcp_doc_encode(api->doc, &body) == NGX_OK) {
-        rc = ngx_mcp_send_response(api->r, status, &body);
+    if (p && json_dumpb(doc, (char *) p, len, JSON_COMPACT) == len) {
+        p[len] = LF;
+        rc = ngx_mcp_send_response(api->r, status, &(ngx_str_t){len + 1, p});
     }
+
+    json_decref(doc);
 
     ngx_http_finalize_request(api->r, rc);
 }
 
 void
-ngx_mcp_api_finish(ngx_mcp_api_t *api)
+ngx_mcp_api_finish(ngx_mcp_api_t *api, json_t *doc)
 {
-    send_document(api, NGX_HTTP_OK);
+    send_document(api, NGX_HTTP_OK, doc);
 }
 
 void
 ngx_mcp_api_fail(ngx_mcp_api_t *api, ngx_uint_t status, const char *error,
                  const char *message)
 {
-    api->doc = ngx_mcp_doc_create(api->r->pool);
-
-    if (api->doc) {
-        ngx_mcp_doc_text(api->doc, "error", error);
-        ngx_mcp_doc_text(api->doc, "message", message);
-    }
-
-    send_document(api, status);
+    send_document(api, status,
+                  json_pack("{ss ss}", "error", error, "message", message));
 }
 
 void
@@ -144,23 +142,53 @@ ngx_mcp_api_fail_store(ngx_mcp_api_t *api, ngx_mcp_result_e result)
     }
 }
 
-void
-ngx_mcp_api_name_session(ngx_mcp_api_t *api, const ngx_mcp_hash_t *key)
+json_t *
+ngx_mcp_api_text(const ngx_str_t *text)
 {
-    u_char    hex[2 * NGX_MCP_HASH_LEN];
-    ngx_str_t text = {sizeof(hex), hex};
+    json_t *string;
 
-    ngx_hex_dump(hex, (u_char *) key->bytes, NGX_MCP_HASH_LEN);
-    ngx_mcp_doc_string(api->doc, "key", &text);
-    ngx_mcp_api_label_session(api, key);
+    if (text->len == 0) {
+        return json_null();
+    }
+
+    /* jansson's own copy is mended, which keeps its length */
+
+    string = json_stringn_nocheck((char *) text->data, text->len);
+    if (string) {
+        (void) ngx_mcp_utf8_mend((u_char *) json_string_value(string),
+                                 text->len);
+    }
+
+    return string;
 }
 
-void
-ngx_mcp_api_label_session(ngx_mcp_api_t *api, const ngx_mcp_hash_t *key)
+json_t *
+ngx_mcp_api_add(json_t *object, const char *format, ...)
 {
-    u_char    hex[2 * NGX_MCP_LABEL_LEN];
-    ngx_str_t text = {sizeof(hex), hex};
+    json_t *members;
+    va_list args;
 
-    ngx_hex_dump(hex, (u_char *) key->bytes, NGX_MCP_LABEL_LEN);
-    ngx_mcp_doc_string(api->doc, "label", &text);
+    va_start(args, format);
+    members = json_vpack_ex(NULL, 0, format, args);
+    va_end(args);
+
+    if (json_object_update(object, members) != 0) {
+        json_decref(object);
+        object = NULL;
+    }
+
+    json_decref(members);
+
+    return object;
+}
+
+json_t *
+ngx_mcp_api_push(json_t *array, json_t *element)
+{
+    if (json_array_append_new(array, element) != 0) {
+        json_decref(array);
+        return NULL;
+    }
+
+    return array;
 }

@@ -1,10 +1,15 @@
-#include "admin/describe.h"
-#include "store/figures.h"
+/* What the API says about one session. */
+
+#include "admin/private.h"
 #include "http/local_response.h"
 #include "format/kvlist.h"
 #include "format/id.h"
 
 static const char *const state_names[] = {NULL, "live", "dormant", "ended"};
+
+const char *const ngx_mcp_reason_names[NGX_MCP_REASONS] = {
+    "unknown", "deleted", "idle",   "evicted",
+    "lost",    "revoked", "closed", "drained"};
 
 static const char *const causes[NGX_MCP_REASONS] = {
     "No reason was recorded.",
@@ -16,47 +21,57 @@ static const char *const causes[NGX_MCP_REASONS] = {
     "Its HTTP+SSE stream closed.",
     "Its server was drained."};
 
-static void
-write_field(ngx_mcp_doc_t *doc, const char *name, const ngx_str_t *fields,
-            const char *field)
+static json_t *
+origin_field(const ngx_mcp_record_t *record, const char *name)
 {
-    ngx_str_t value = ngx_mcp_kvlist_get(fields, field);
+    ngx_str_t value = ngx_mcp_kvlist_get(&record->origin, name);
 
-    ngx_mcp_doc_string(doc, name, &value);
+    return ngx_mcp_api_text(&value);
 }
 
-void
-ngx_mcp_describe(ngx_mcp_api_t *api, const ngx_mcp_record_t *record)
+json_t *
+ngx_mcp_name_session(const ngx_mcp_hash_t *key)
 {
-    ngx_mcp_doc_t                 *doc = api->doc;
+    u_char hex[2 * NGX_MCP_HASH_LEN];
+
+    ngx_hex_dump(hex, (u_char *) key->bytes, NGX_MCP_HASH_LEN);
+
+    return json_pack("{ss% ss%}", "key", hex, sizeof(hex), "label", hex,
+                     2 * NGX_MCP_LABEL_LEN);
+}
+
+json_t *
+ngx_mcp_describe(const ngx_mcp_record_t *record)
+{
+    const char                    *reason = NULL;
     const ngx_mcp_record_header_t *header = &record->header;
 
-    ngx_mcp_api_name_session(api, &record->key);
-    ngx_mcp_doc_text(doc, "state", state_names[header->state]);
-
-    if (header->state == NGX_MCP_RECORD_LIVE) {
-        ngx_mcp_doc_null(doc, "reason");
-
-    } else {
-        ngx_mcp_doc_text(doc, "reason", ngx_mcp_reason_names[header->reason]);
+    if (header->state != NGX_MCP_RECORD_LIVE) {
+        reason = ngx_mcp_reason_names[header->reason];
     }
 
-    ngx_mcp_doc_string(doc, "server", &record->server);
-    ngx_mcp_doc_number(doc, "created", header->created);
-    ngx_mcp_doc_number(doc, "moves", header->generation);
-    ngx_mcp_doc_flag(doc, "owned", header->flags & NGX_MCP_FLAG_OWNED);
-    ngx_mcp_doc_flag(doc, "legacy", header->flags & NGX_MCP_FLAG_LEGACY);
-
-    write_field(doc, "client_name", &record->origin, "client");
-    write_field(doc, "protocol_version", &record->origin, "version");
-    write_field(doc, "location", &record->origin, "location");
+    /* clang-format off */
+    return ngx_mcp_api_add(
+        ngx_mcp_name_session(&record->key), "{ss ss? so sI sI sb sb so so so}",
+        "state", state_names[header->state],
+        "reason", reason,
+        "server", ngx_mcp_api_text(&record->server),
+        "created", (json_int_t) header->created,
+        "moves", (json_int_t) header->generation,
+        "owned", (header->flags & NGX_MCP_FLAG_OWNED) != 0,
+        "legacy", (header->flags & NGX_MCP_FLAG_LEGACY) != 0,
+        "client_name", origin_field(record, "client"),
+        "protocol_version", origin_field(record, "version"),
+        "location", origin_field(record, "location"));
+    /* clang-format on */
 }
 
-static void
-write_verdict(ngx_mcp_api_t *api, ngx_mcp_outcome_e outcome, const char *text)
+static json_t *
+add_verdict(json_t *doc, ngx_mcp_outcome_e outcome, const char *text)
 {
-    ngx_mcp_doc_string(api->doc, "outcome", &ngx_mcp_outcomes[outcome].name);
-    ngx_mcp_doc_text(api->doc, "explanation", text);
+    return ngx_mcp_api_add(doc, "{ss ss}", "outcome",
+                           ngx_mcp_outcomes[outcome].name.data, "explanation",
+                           text);
 }
 
 /* Whether a session can be opened anew, on this server or another. */
@@ -107,73 +122,64 @@ prospect(const ngx_mcp_query_t *q)
                : "A call can bring it back once a server takes new sessions.";
 }
 
-void
-ngx_mcp_explain(ngx_mcp_api_t *api, const ngx_mcp_record_t *record)
+json_t *
+ngx_mcp_explain(const ngx_mcp_query_t *q)
 {
-    u_char    buffer[256];
-    ngx_str_t text = {0, buffer};
-    u_char    reason = record->header.reason;
+    u_char  reason = q->record.header.reason;
+    json_t *doc = ngx_mcp_describe(&q->record);
 
-    if (record->header.state == NGX_MCP_RECORD_ENDED) {
-        write_verdict(api, ngx_mcp_outcome_of(reason), causes[reason]);
-        return;
+    if (q->record.header.state == NGX_MCP_RECORD_ENDED) {
+        return add_verdict(doc, ngx_mcp_outcome_of(reason), causes[reason]);
     }
 
-    ngx_mcp_doc_null(api->doc, "outcome");
-
-    if (record->header.state == NGX_MCP_RECORD_LIVE) {
-        ngx_mcp_doc_text(api->doc, "explanation", whereabouts(&api->query));
-        return;
+    if (q->record.header.state == NGX_MCP_RECORD_LIVE) {
+        return ngx_mcp_api_add(doc, "{sn ss}", "outcome", "explanation",
+                               whereabouts(q));
     }
 
-    text.len = ngx_snprintf(buffer, sizeof(buffer), "%s %s", causes[reason],
-                            prospect(&api->query))
-               - buffer;
-
-    ngx_mcp_doc_string(api->doc, "explanation", &text);
+    return ngx_mcp_api_add(doc, "{sn ss++}", "outcome", "explanation",
+                           causes[reason], " ", prospect(q));
 }
 
-void
+json_t *
 ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
                         const ngx_str_t *owner)
 {
     ngx_mcp_id_t     parts;
     ngx_mcp_query_t *q = &api->query;
+    json_t          *doc = ngx_mcp_name_session(&q->record.key);
 
+    /* a label is only the start of a key */
     if (api->loaded) {
-        ngx_mcp_doc_null(api->doc, "key");
-        ngx_mcp_api_label_session(api, &q->record.key);
-    } else {
-        ngx_mcp_api_name_session(api, &q->record.key);
+        doc = ngx_mcp_api_add(doc, "{sn}", "key");
     }
 
-    ngx_mcp_doc_text(api->doc, "state", "unknown");
+    doc = ngx_mcp_api_add(doc, "{ss}", "state", "unknown");
 
     switch (id->len
                 ? ngx_mcp_id_verify(q->pool, &q->up->keyring, id, owner, &parts)
                 : NGX_MCP_ID_VALID)
     {
     case NGX_MCP_ID_MALFORMED:
-        write_verdict(api, NGX_MCP_MALFORMED_ID,
-                      "This module did not issue the id, or it was cut short.");
-        break;
+        return add_verdict(
+            doc, NGX_MCP_MALFORMED_ID,
+            "This module did not issue the id, or it was cut short.");
 
     case NGX_MCP_ID_UNKNOWN_KEY:
-        write_verdict(
-            api, NGX_MCP_UNKNOWN_KEY,
+        return add_verdict(
+            doc, NGX_MCP_UNKNOWN_KEY,
             "The id was signed for another upstream, or with a secret "
             "that this edge does not have.");
-        break;
 
     case NGX_MCP_ID_FORGED:
-        write_verdict(api, NGX_MCP_FORGED_ID,
-                      "There is no record of it. The id was altered, or it "
-                      "belongs to an owner that was not given.");
-        break;
+        return add_verdict(
+            doc, NGX_MCP_FORGED_ID,
+            "There is no record of it. The id was altered, or it "
+            "belongs to an owner that was not given.");
 
     default:
-        write_verdict(
-            api, NGX_MCP_SESSION_UNKNOWN,
+        return add_verdict(
+            doc, NGX_MCP_SESSION_UNKNOWN,
             "There is no record of it. It ended some time ago, or the "
             "store has lost its data since it began.");
     }

@@ -1,35 +1,47 @@
-/* mcp_metrics: the figures of every upstream, in Prometheus's text format. */
+/*
+ * The table of figures, which the API's status reads too, and mcp_metrics:
+ * those of every upstream, in Prometheus's text format.
+ */
 
-#include "admin/admin.h"
-#include "store/figures.h"
+#include "admin/private.h"
 #include "http/local_response.h"
 #include "protocol/json.h"
-#include "store/store.h"
 
 /* Bounds what one call of print() writes, which is never a label's value. */
 #define MAX_PRINT 256
 
-#define MICROSECONDS 1000000
-
 typedef struct metric_s metric_t;
 
 typedef struct {
-    ngx_array_t       text;   /* u_char: the response so far */
-    ngx_flag_t        failed; /* memory ran short */
-    const metric_t   *metric; /* the one being written */
-    ngx_mcp_status_t *status; /* the upstream being written */
+    ngx_array_t        text;    /* u_char: the response so far */
+    ngx_flag_t         failed;  /* memory ran short */
+    const metric_t    *metric;  /* the one being written */
+    ngx_mcp_figures_t *figures; /* the upstream being written */
+    ngx_mcp_call_t    *call;    /* the series being written, or NULL */
+    ngx_uint_t         result;  /* and which of its results */
 } scrape_t;
 
 struct metric_s {
-    const char *name;                /* without the prefix */
-    const char *type;                /* for TYPE */
+    const char *name; /* without the prefix; the last rows have none */
+    const char *type; /* for TYPE */
     void (*write)(scrape_t *scrape); /* writes one upstream's samples */
-    size_t      offset;              /* of the figure, as "write" needs it */
-    const char *help;                /* for HELP */
+    size_t           offset;         /* of the figure, as "write" needs it */
+    const char      *help;           /* for HELP */
+    ngx_mcp_object_e object;         /* where the status has it, or 0 */
+    ngx_uint_t       place;          /* among the figures there, from 1 */
+    const char      *member;         /* its name there */
 };
 
-#define figure(scrape, base)                                                   \
-    (*(ngx_uint_t *) ((u_char *) (base) + (scrape)->metric->offset))
+typedef struct {
+    const ngx_uint_t *bounds; /* of the buckets */
+    ngx_uint_t        count;  /* how many */
+    double            second; /* in the unit of those and of the sum */
+    const char       *bucket; /* the format of a bucket */
+    const char       *sum;    /* and of the sum */
+} scale_t;
+
+#define figure(metric, base)                                                   \
+    (*(ngx_uint_t *) ((u_char *) (base) + (metric)->offset))
 
 static void
 print(scrape_t *scrape, const char *format, ...)
@@ -81,12 +93,20 @@ print_label(scrape_t *scrape, const char *opening, const ngx_str_t *value)
     scrape->text.nelts = p - (u_char *) scrape->text.elts;
 }
 
-/* Writes a sample's name and first label. */
+/* Writes a sample's name, and the labels of its upstream and its series. */
 static void
 begin(scrape_t *scrape, const char *suffix)
 {
+    ngx_mcp_call_t *call = scrape->call;
+
     print(scrape, "nginx_mcp_%s%s", scrape->metric->name, suffix);
-    print_label(scrape, "{upstream", &scrape->status->up->name);
+    print_label(scrape, "{upstream", &scrape->figures->up->name);
+
+    if (call) {
+        print_label(scrape, ",method", &ngx_mcp_methods[call->method]);
+        print_label(scrape, ",name", &(ngx_str_t){call->len, call->name});
+        print(scrape, ",result=\"%s\"", ngx_mcp_call_results[scrape->result]);
+    }
 }
 
 static void
@@ -108,17 +128,14 @@ static void
 write_total(scrape_t *scrape)
 {
     begin(scrape, "");
-    print(scrape, "} %ui\n", figure(scrape, scrape->status));
+    print(scrape, "} %ui\n", figure(scrape->metric, scrape->figures));
 }
 
 static void
 write_limit(scrape_t *scrape)
 {
-    ngx_uint_t limit = figure(scrape, scrape->status->up->conf);
-
-    if (limit != NGX_MCP_UNLIMITED) {
-        begin(scrape, "");
-        print(scrape, "} %ui\n", limit);
+    if (figure(scrape->metric, scrape->figures) != NGX_MCP_UNLIMITED) {
+        write_total(scrape);
     }
 }
 
@@ -126,10 +143,10 @@ static void
 write_servers(scrape_t *scrape)
 {
     ngx_uint_t     i;
-    ngx_mcp_row_t *rows = scrape->status->servers.elts;
+    ngx_mcp_row_t *rows = scrape->figures->servers.elts;
 
-    for (i = 0; i < scrape->status->servers.nelts; i++) {
-        server_sample(scrape, &rows[i], figure(scrape, &rows[i]));
+    for (i = 0; i < scrape->figures->servers.nelts; i++) {
+        server_sample(scrape, &rows[i], figure(scrape->metric, &rows[i]));
     }
 }
 
@@ -137,9 +154,9 @@ static void
 write_health(scrape_t *scrape)
 {
     ngx_uint_t     i;
-    ngx_mcp_row_t *rows = scrape->status->servers.elts;
+    ngx_mcp_row_t *rows = scrape->figures->servers.elts;
 
-    for (i = 0; i < scrape->status->servers.nelts; i++) {
+    for (i = 0; i < scrape->figures->servers.nelts; i++) {
         if (rows[i].peer) {
             server_sample(
                 scrape, &rows[i],
@@ -157,7 +174,7 @@ write_outcomes(scrape_t *scrape)
 
     for (i = 0; i < NGX_MCP_OUTCOME_COUNT; i++) {
         sample(scrape, "outcome", (char *) ngx_mcp_outcomes[i].name.data,
-               scrape->status->stats.outcomes[i]);
+               scrape->figures->stats.outcomes[i]);
     }
 }
 
@@ -168,28 +185,29 @@ write_endings(scrape_t *scrape)
 
     for (i = NGX_MCP_REASON_DELETED; i < NGX_MCP_REASONS; i++) {
         sample(scrape, "reason", ngx_mcp_reason_names[i],
-               scrape->status->stats.endings[i]);
+               scrape->figures->stats.endings[i]);
     }
 }
 
 static void
 write_recoveries(scrape_t *scrape)
 {
-    sample(scrape, "result", "ok", scrape->status->stats.recoveries);
-    sample(scrape, "result", "failed", scrape->status->stats.failed_recoveries);
+    sample(scrape, "result", "ok", scrape->figures->stats.recoveries);
+    sample(scrape, "result", "failed",
+           scrape->figures->stats.failed_recoveries);
 }
 
 static void
 write_reaps(scrape_t *scrape)
 {
-    sample(scrape, "result", "ok", scrape->status->stats.deletes);
-    sample(scrape, "result", "failed", scrape->status->stats.failed_deletes);
+    sample(scrape, "result", "ok", scrape->figures->stats.deletes);
+    sample(scrape, "result", "failed", scrape->figures->stats.failed_deletes);
 }
 
 static void
 write_left(scrape_t *scrape)
 {
-    ngx_atomic_t *left = scrape->status->stats.left;
+    ngx_atomic_t *left = scrape->figures->stats.left;
 
     sample(scrape, "reason", "refused", left[NGX_MCP_LEFT_REFUSED]);
     sample(scrape, "reason", "failed", left[NGX_MCP_LEFT_FAILED]);
@@ -197,162 +215,191 @@ write_left(scrape_t *scrape)
 }
 
 static void
-write_errors(scrape_t *scrape)
-{
-    begin(scrape, "");
-    print(scrape, "} %uA\n", scrape->status->stats.store_errors);
-}
-
-static void
 write_queue_time(scrape_t *scrape)
 {
     begin(scrape, "");
-    print(scrape, "} %.3f\n", (double) scrape->status->stats.queue_time / 1000);
+    print(scrape, "} %.3f\n",
+          (double) scrape->figures->stats.queue_time / 1000);
+}
+
+static void
+write_histogram(scrape_t *scrape, const scale_t *scale,
+                const ngx_mcp_histogram_t *histogram)
+{
+    uint64_t   count = 0;
+    ngx_uint_t i;
+
+    for (i = 0; i < scale->count; i++) {
+        count += histogram->buckets[i];
+
+        begin(scrape, "_bucket");
+        print(scrape, scale->bucket, (double) scale->bounds[i] / scale->second,
+              count);
+    }
+
+    count += histogram->buckets[i];
+
+    begin(scrape, "_bucket");
+    print(scrape, ",le=\"+Inf\"} %uL\n", count);
+    begin(scrape, "_sum");
+    print(scrape, scale->sum, (double) histogram->sum / scale->second);
+    begin(scrape, "_count");
+    print(scrape, "} %uL\n", count);
 }
 
 static void
 write_latency(scrape_t *scrape)
 {
-    ngx_uint_t       i, count = 0;
-    ngx_mcp_stats_t *stats = &scrape->status->stats;
+    static const scale_t scale = {ngx_mcp_latency_bounds,
+                                  NGX_MCP_LATENCY_BUCKETS, 1000000,
+                                  ",le=\"%.5f\"} %uL\n", "} %.6f\n"};
 
-    if (scrape->status->up->conf->redis == NULL) {
-        return;
+    ngx_uint_t          i;
+    ngx_mcp_histogram_t histogram = {.sum = scrape->figures->stats.latency_sum};
+
+    for (i = 0; i <= NGX_MCP_LATENCY_BUCKETS; i++) {
+        histogram.buckets[i] = scrape->figures->stats.latency[i];
     }
 
-    for (i = 0; i < NGX_MCP_LATENCY_BUCKETS; i++) {
-        count += stats->latency[i];
-
-        begin(scrape, "_bucket");
-        print(scrape, ",le=\"%.5f\"} %ui\n",
-              (double) ngx_mcp_latency_bounds[i] / MICROSECONDS, count);
+    if (scrape->figures->has_latency) {
+        write_histogram(scrape, &scale, &histogram);
     }
-
-    count += stats->latency[i];
-
-    begin(scrape, "_bucket");
-    print(scrape, ",le=\"+Inf\"} %ui\n", count);
-    begin(scrape, "_sum");
-    print(scrape, "} %.6f\n", (double) stats->latency_sum / MICROSECONDS);
-    begin(scrape, "_count");
-    print(scrape, "} %ui\n", count);
-}
-
-static void
-begin_call(scrape_t *scrape, const char *suffix, ngx_mcp_call_t *call,
-           ngx_uint_t result)
-{
-    begin(scrape, suffix);
-    print_label(scrape, ",method", &ngx_mcp_methods[call->method]);
-    print_label(scrape, ",name", &(ngx_str_t){call->len, call->name});
-    print(scrape, ",result=\"%s\"", ngx_mcp_call_results[result]);
-}
-
-static void
-write_series(scrape_t *scrape, ngx_mcp_series_t *series, ngx_uint_t result)
-{
-    static const ngx_mcp_histogram_t unused;
-
-    uint64_t             count = 0;
-    ngx_uint_t           i;
-    ngx_mcp_histogram_t *histogram = &series->results[result];
-
-    if (ngx_memcmp(histogram, &unused, sizeof(unused)) == 0) {
-        return;
-    }
-
-    for (i = 0; i < NGX_MCP_CALL_BUCKETS; i++) {
-        count += histogram->buckets[i];
-
-        begin_call(scrape, "_bucket", &series->call, result);
-        print(scrape, ",le=\"%.2f\"} %uL\n",
-              (double) ngx_mcp_call_bounds[i] / 1000, count);
-    }
-
-    count += histogram->buckets[i];
-
-    begin_call(scrape, "_bucket", &series->call, result);
-    print(scrape, ",le=\"+Inf\"} %uL\n", count);
-    begin_call(scrape, "_sum", &series->call, result);
-    print(scrape, "} %.3f\n", (double) histogram->sum / 1000);
-    begin_call(scrape, "_count", &series->call, result);
-    print(scrape, "} %uL\n", count);
 }
 
 static void
 write_calls(scrape_t *scrape)
 {
-    ngx_uint_t   i, result;
-    ngx_array_t *calls = scrape->status->calls;
+    static const ngx_mcp_histogram_t unused;
+    static const scale_t scale = {ngx_mcp_call_bounds, NGX_MCP_CALL_BUCKETS,
+                                  1000, ",le=\"%.2f\"} %uL\n", "} %.3f\n"};
+
+    ngx_uint_t        i, n;
+    ngx_array_t      *calls = scrape->figures->calls;
+    ngx_mcp_series_t *series;
 
     for (i = 0; calls && i < calls->nelts; i++) {
-        for (result = 0; result < NGX_MCP_CALL_RESULTS; result++) {
-            write_series(scrape, (ngx_mcp_series_t *) calls->elts + i, result);
+        series = (ngx_mcp_series_t *) calls->elts + i;
+        scrape->call = &series->call;
+
+        for (n = 0; n < NGX_MCP_CALL_RESULTS; n++) {
+            if (ngx_memcmp(&series->results[n], &unused, sizeof(unused)) != 0) {
+                scrape->result = n;
+                write_histogram(scrape, &scale, &series->results[n]);
+            }
         }
     }
+
+    scrape->call = NULL;
 }
 
-#define TOTAL(field) write_total, offsetof(ngx_mcp_status_t, field)
+#define TOTAL(field) write_total, offsetof(ngx_mcp_figures_t, field)
 #define SERVERS(field) write_servers, offsetof(ngx_mcp_row_t, field)
-#define LIMIT(field) write_limit, offsetof(ngx_mcp_srv_conf_t, field)
+#define LIMIT(field) write_limit, offsetof(ngx_mcp_figures_t, field)
+
+#define STATUS(kind, n, text)                                                  \
+    .object = NGX_MCP_OBJECT_##kind, .place = (n), .member = (text)
 
 static const metric_t metrics[] = {
     {"sessions", "gauge", SERVERS(sessions),
-     "Live sessions on a server. Shared."},
+     "Live sessions on a server. Shared.", STATUS(SERVER, 1, "sessions")},
     {"sessions_dormant", "gauge", TOTAL(dormant),
-     "Sessions that their next call would bring back. Shared."},
+     "Sessions that their next call would bring back. Shared.",
+     STATUS(UPSTREAM, 4, "dormant")},
     {"session_endings_total", "counter", write_endings, 0,
-     "Sessions that ended or went dormant. Shared."},
+     .help = "Sessions that ended or went dormant. Shared."},
     {"keys", "gauge", SERVERS(keys),
-     "Values of mcp_key that stay on a server. Shared."},
+     "Values of mcp_key that stay on a server. Shared.",
+     STATUS(SERVER, 2, "keys")},
     {"streams_attached", "gauge", SERVERS(streams),
-     "Listening streams that hold a connection to a server. Per edge."},
+     "Listening streams that hold a connection to a server. Per edge.",
+     STATUS(SERVER, 3, "streams")},
     {"streams_parked", "gauge", TOTAL(parked),
-     "Listening streams held open without a server. Per edge."},
+     "Listening streams held open without a server. Per edge.",
+     STATUS(UPSTREAM, 6, "parked")},
     {"server_up", "gauge", write_health, 0,
-     "0 if a server is down, unhealthy or silent since it failed. Per edge."},
+     "0 if a server is down, unhealthy or silent since it failed. Per edge.",
+     .object = 0},
     {"server_calls", "gauge", SERVERS(calls),
-     "Requests in flight to a server, but for streams. Shared."},
+     "Requests in flight to a server, but for streams. Shared.",
+     STATUS(SERVER, 4, "calls")},
     {"server_drain", "gauge", SERVERS(drain),
-     "1 if a server is drained, 2 if its sessions move too. Shared."},
-    {"server_session_limit", "gauge", LIMIT(sessions_per_server),
-     "The per_server value of mcp_max_sessions. Per edge."},
-    {"server_stream_limit", "gauge", LIMIT(streams_per_server),
-     "The per_server value of mcp_max_streams. Per edge."},
+     .help = "1 if a server is drained, 2 if its sessions move too. Shared."},
+    {"server_session_limit", "gauge", LIMIT(session_limit),
+     "The per_server value of mcp_max_sessions. Per edge.",
+     STATUS(UPSTREAM, 1, "session_limit")},
+    {"server_stream_limit", "gauge", LIMIT(stream_limit),
+     "The per_server value of mcp_max_streams. Per edge.",
+     STATUS(UPSTREAM, 2, "stream_limit")},
     {"requests_total", "counter", write_outcomes, 0,
-     "Finished requests. Per edge."},
+     .help = "Finished requests. Per edge."},
     {"call_duration_seconds", "histogram", write_calls, 0,
-     "Time from a call's arrival to the end of its response. Per edge."},
+     "Time from a call's arrival to the end of its response. Per edge.",
+     .object = 0},
     {"queue_length", "gauge", TOTAL(waiting),
-     "Requests that wait for a server. Per edge."},
+     "Requests that wait for a server. Per edge.",
+     STATUS(UPSTREAM, 7, "queued")},
     {"queued_total", "counter", TOTAL(stats.queued),
-     "Requests that have had to wait for a server. Per edge."},
+     .help = "Requests that have had to wait for a server. Per edge."},
     {"queue_seconds_total", "counter", write_queue_time, 0,
-     "Time that those have waited. Per edge."},
+     .help = "Time that those have waited. Per edge."},
     {"recoveries_total", "counter", write_recoveries, 0,
-     "Handshakes replayed to bring a session back or move it. Per edge."},
+     "Handshakes replayed to bring a session back or move it. Per edge.",
+     .object = 0},
     {"reaps_total", "counter", write_reaps, 0,
-     "DELETE requests that the module sent to servers. Per edge."},
+     .help = "DELETE requests that the module sent to servers. Per edge."},
     {"sessions_left_total", "counter", write_left, 0,
-     "Sessions left on a server, their DELETE given up. Per edge."},
+     .help = "Sessions left on a server, their DELETE given up. Per edge."},
     {"reaps_pending", "gauge", TOTAL(pending),
-     "Backend sessions that await their DELETE. Shared."},
-    {"edges", "gauge", TOTAL(edges), "Edges that use the store. Shared."},
+     "Backend sessions that await their DELETE. Shared.",
+     STATUS(UPSTREAM, 5, "reaps_pending")},
+    {"edges", "gauge", TOTAL(edges), "Edges that use the store. Shared.",
+     STATUS(STORE, 1, "edges")},
     {"store_up", "gauge", TOTAL(store_up),
-     "0 while Redis does not answer. Per edge."},
-    {"store_errors_total", "counter", write_errors, 0,
-     "Redis operations that failed. Per edge."},
+     .help = "0 while Redis does not answer. Per edge."},
+    {"store_errors_total", "counter", TOTAL(stats.store_errors),
+     .help = "Redis operations that failed. Per edge."},
     {"store_latency_seconds", "histogram", write_latency, 0,
-     "Time taken by Redis operations that succeeded. Per edge."},
+     .help = "Time taken by Redis operations that succeeded. Per edge."},
     {"store_dropped_total", "counter", TOTAL(stats.dropped),
-     "Records that neither Redis nor the zone could keep. Per edge."},
+     .help = "Records that neither Redis nor the zone could keep. Per edge."},
     {"zone_sessions", "gauge", TOTAL(cached),
-     "Live sessions held in shared memory. Per edge."},
-    {"zone_used_bytes", "gauge", TOTAL(used),
-     "Shared memory in use. Per edge."},
+     .help = "Live sessions held in shared memory. Per edge."},
+    {"zone_used_bytes", "gauge", TOTAL(used), "Shared memory in use. Per edge.",
+     STATUS(STORE, 2, "zone_used")},
     {"zone_capacity_bytes", "gauge", TOTAL(capacity),
-     "Shared memory that can be used before entries are shed. Per edge."},
-    {NULL, NULL, NULL, 0, NULL}};
+     "Shared memory that can be used before entries are shed. Per edge.",
+     STATUS(STORE, 3, "zone_capacity")},
+    {NULL, NULL, TOTAL(live), STATUS(UPSTREAM, 3, "live")},
+    {NULL, NULL, SERVERS(queued), STATUS(SERVER, 5, "queued")},
+    {NULL, NULL, SERVERS(pending), STATUS(SERVER, 6, "reaps_pending")},
+    {.write = NULL}};
+
+json_t *
+ngx_mcp_add_figures(json_t *object, ngx_mcp_object_e kind, void *from)
+{
+    ngx_uint_t      place = 1;
+    const metric_t *m = metrics;
+
+    while (m->write) {
+        if (m->object != kind || m->place != place) {
+            m++;
+            continue;
+        }
+
+        if (m->write == write_limit && figure(m, from) == NGX_MCP_UNLIMITED) {
+            object = ngx_mcp_api_add(object, "{sn}", m->member);
+
+        } else {
+            object = ngx_mcp_api_add(object, "{sI}", m->member,
+                                     (json_int_t) figure(m, from));
+        }
+
+        place++;
+        m = metrics;
+    }
+
+    return object;
+}
 
 static ngx_int_t
 write_metrics(scrape_t *scrape, ngx_array_t *upstreams, ngx_pool_t *pool)
@@ -360,7 +407,7 @@ write_metrics(scrape_t *scrape, ngx_array_t *upstreams, ngx_pool_t *pool)
     ngx_uint_t           i, n = upstreams->nelts;
     const metric_t      *m;
     ngx_mcp_upstream_t **up = upstreams->elts;
-    ngx_mcp_status_t    *all = ngx_palloc(pool, n * sizeof(ngx_mcp_status_t));
+    ngx_mcp_figures_t   *all = ngx_palloc(pool, n * sizeof(ngx_mcp_figures_t));
 
     if (all == NULL || ngx_array_init(&scrape->text, pool, 16384, 1) != NGX_OK)
     {
@@ -368,7 +415,7 @@ write_metrics(scrape_t *scrape, ngx_array_t *upstreams, ngx_pool_t *pool)
     }
 
     for (i = 0; i < n; i++) {
-        if (ngx_mcp_status_take(&all[i], up[i], pool) != NGX_OK) {
+        if (ngx_mcp_figures_take(&all[i], up[i], pool) != NGX_OK) {
             return NGX_ERROR;
         }
     }
@@ -379,7 +426,7 @@ write_metrics(scrape_t *scrape, ngx_array_t *upstreams, ngx_pool_t *pool)
 
         for (i = 0; i < n; i++) {
             scrape->metric = m;
-            scrape->status = &all[i];
+            scrape->figures = &all[i];
             m->write(scrape);
         }
     }

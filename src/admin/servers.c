@@ -1,7 +1,6 @@
 /* The API's view of upstreams and their servers, and drain marks. */
 
 #include "admin/private.h"
-#include "store/figures.h"
 
 static const char *const mode_names[] = {"stateful", "stateless", "shared"};
 static const char *const drain_names[] = {"serving", "draining", "moving"};
@@ -26,177 +25,133 @@ health(const ngx_mcp_peer_t *peer)
                : "up";
 }
 
-static void
-write_servers(ngx_mcp_doc_t *doc, ngx_mcp_status_t *status)
+static json_t *
+list_servers(ngx_mcp_figures_t *figures)
 {
+    json_t        *server, *list = json_array();
     ngx_uint_t     i;
-    ngx_mcp_row_t *row = status->servers.elts;
+    ngx_mcp_row_t *row = figures->servers.elts;
 
-    ngx_mcp_doc_array(doc, "servers");
+    for (i = 0; i < figures->servers.nelts; i++, row++) {
+        /* clang-format off */
+        server = json_pack("{so ss sb ss}",
+            "server", ngx_mcp_api_text(&row->name),
+            "health", health(row->peer),
+            "backup", row->peer
+                      && (row->peer->conditions & NGX_MCP_PEER_BACKUP),
+            "drain", drain_names[row->drain]);
+        /* clang-format on */
 
-    for (i = 0; i < status->servers.nelts; i++, row++) {
-        ngx_mcp_doc_object(doc, NULL);
-        ngx_mcp_doc_string(doc, "server", &row->name);
-        ngx_mcp_doc_text(doc, "health", health(row->peer));
-        ngx_mcp_doc_flag(doc, "backup",
-                         row->peer
-                             && (row->peer->conditions & NGX_MCP_PEER_BACKUP));
-        ngx_mcp_doc_text(doc, "drain", drain_names[row->drain]);
-        ngx_mcp_doc_number(doc, "sessions", row->sessions);
-        ngx_mcp_doc_number(doc, "keys", row->keys);
-        ngx_mcp_doc_number(doc, "streams", row->streams);
-        ngx_mcp_doc_number(doc, "calls", row->calls);
-        ngx_mcp_doc_number(doc, "queued", row->queued);
-        ngx_mcp_doc_number(doc, "reaps_pending", row->pending);
-        ngx_mcp_doc_flag(doc, "stoppable", row->stoppable != 0);
-        ngx_mcp_doc_close(doc);
+        server = ngx_mcp_add_figures(server, NGX_MCP_OBJECT_SERVER, row);
+        server =
+            ngx_mcp_api_add(server, "{sb}", "stoppable", row->stoppable != 0);
+        list = ngx_mcp_api_push(list, server);
     }
 
-    ngx_mcp_doc_close(doc);
+    return list;
 }
 
-static void
-write_endings(ngx_mcp_api_t *api, ngx_mcp_status_t *status)
+static json_t *
+list_endings(ngx_mcp_figures_t *figures)
 {
+    json_t           *list = json_array();
     ngx_uint_t        i;
-    ngx_mcp_doc_t    *doc = api->doc;
-    ngx_mcp_ending_t *ending = status->endings;
+    ngx_mcp_ending_t *ending = figures->endings;
 
-    ngx_mcp_doc_array(doc, "endings");
-
-    for (i = 0; i < status->ended; i++, ending++) {
-        ngx_mcp_doc_object(doc, NULL);
-        ngx_mcp_api_name_session(api, &ending->key);
-        ngx_mcp_doc_text(doc, "state",
-                         ending->state == NGX_MCP_RECORD_ENDED ? "ended"
-                                                               : "dormant");
-        ngx_mcp_doc_text(doc, "reason", ngx_mcp_reason_names[ending->reason]);
-        ngx_mcp_doc_number(doc, "time", ending->time);
-        ngx_mcp_doc_close(doc);
+    for (i = 0; i < figures->ended; i++, ending++) {
+        /* clang-format off */
+        list = ngx_mcp_api_push(list, ngx_mcp_api_add(
+            ngx_mcp_name_session(&ending->key), "{ss ss sI}",
+            "state", ending->state == NGX_MCP_RECORD_ENDED ? "ended"
+                                                           : "dormant",
+            "reason", ngx_mcp_reason_names[ending->reason],
+            "time", (json_int_t) ending->time));
+        /* clang-format on */
     }
 
-    ngx_mcp_doc_close(doc);
+    return list;
 }
 
-static void
-write_tool(ngx_mcp_doc_t *doc, ngx_mcp_series_t *series)
+static json_t *
+add_tool(json_t *list, ngx_mcp_series_t *series)
 {
-    uint64_t   counts[NGX_MCP_CALL_RESULTS] = {0}, calls = 0, sum = 0;
+    ngx_str_t  name = {series->call.len, series->call.name};
+    json_int_t counts[NGX_MCP_CALL_RESULTS] = {0}, calls = 0, sum = 0, failed;
     ngx_uint_t i, bucket;
 
     for (i = 0; i < NGX_MCP_CALL_RESULTS; i++) {
         for (bucket = 0; bucket <= NGX_MCP_CALL_BUCKETS; bucket++) {
-            counts[i] += series->results[i].buckets[bucket];
+            counts[i] += (json_int_t) series->results[i].buckets[bucket];
         }
 
         calls += counts[i];
-        sum += series->results[i].sum;
+        sum += (json_int_t) series->results[i].sum;
     }
 
-    if (calls) {
-        ngx_mcp_doc_object(doc, NULL);
-        ngx_mcp_doc_string(doc, "name",
-                           &(ngx_str_t){series->call.len, series->call.name});
-        ngx_mcp_doc_number(doc, "calls", calls);
-        ngx_mcp_doc_number(doc, "failed",
-                           counts[NGX_MCP_CALL_NONE]
-                               + counts[NGX_MCP_CALL_TOOL_ERROR]
-                               + counts[NGX_MCP_CALL_ERROR]);
-        ngx_mcp_doc_number(doc, "total_ms", sum);
-        ngx_mcp_doc_close(doc);
+    if (calls == 0) {
+        return list;
     }
+
+    failed = counts[NGX_MCP_CALL_NONE] + counts[NGX_MCP_CALL_TOOL_ERROR]
+             + counts[NGX_MCP_CALL_ERROR];
+
+    return ngx_mcp_api_push(
+        list, json_pack("{so sI sI sI}", "name", ngx_mcp_api_text(&name),
+                        "calls", calls, "failed", failed, "total_ms", sum));
 }
 
-static void
-write_tools(ngx_mcp_doc_t *doc, ngx_array_t *calls)
+static json_t *
+describe_upstream(ngx_mcp_figures_t *figures)
 {
-    ngx_uint_t        i;
-    ngx_mcp_series_t *series;
+    json_t             *doc, *store, *problems = json_array();
+    json_t             *tools = figures->calls ? json_array() : json_null();
+    const char         *problem;
+    ngx_uint_t          i;
+    ngx_mcp_series_t   *series;
+    ngx_mcp_upstream_t *up = figures->up;
 
-    if (calls == NULL) {
-        ngx_mcp_doc_null(doc, "tools");
-        return;
-    }
+    for (i = 0; i < NGX_MCP_PROBLEMS; i++) {
+        problem = (char *) figures->report.problems[i];
 
-    ngx_mcp_doc_array(doc, "tools");
-
-    for (i = 0, series = calls->elts; i < calls->nelts; i++) {
-        if (series[i].call.method == NGX_MCP_METHOD_TOOL) {
-            write_tool(doc, &series[i]);
+        if (*problem) {
+            problems = ngx_mcp_api_push(problems, json_string(problem));
         }
     }
 
-    ngx_mcp_doc_close(doc);
-}
+    for (i = 0; figures->calls && i < figures->calls->nelts; i++) {
+        series = (ngx_mcp_series_t *) figures->calls->elts + i;
 
-static void
-write_limit(ngx_mcp_doc_t *doc, const char *name, ngx_uint_t limit)
-{
-    if (limit == NGX_MCP_UNLIMITED) {
-        ngx_mcp_doc_null(doc, name);
-
-    } else {
-        ngx_mcp_doc_number(doc, name, limit);
-    }
-}
-
-static void
-write_store(ngx_mcp_doc_t *doc, ngx_mcp_status_t *status)
-{
-    ngx_uint_t i;
-
-    ngx_mcp_doc_object(doc, "store");
-    ngx_mcp_doc_text(doc, "type", status->up->conf->redis ? "redis" : "memory");
-    ngx_mcp_doc_flag(doc, "up", status->store_up != 0);
-    ngx_mcp_doc_number(doc, "edges", status->edges);
-    ngx_mcp_doc_number(doc, "zone_used", status->used);
-    ngx_mcp_doc_number(doc, "zone_capacity", status->capacity);
-    ngx_mcp_doc_array(doc, "problems");
-
-    for (i = 0; i < NGX_MCP_PROBLEMS && status->up->conf->redis; i++) {
-        if (status->report.problems[i][0]) {
-            ngx_mcp_doc_text(doc, NULL, (char *) status->report.problems[i]);
+        if (series->call.method == NGX_MCP_METHOD_TOOL) {
+            tools = add_tool(tools, series);
         }
     }
 
-    ngx_mcp_doc_close(doc);
-    ngx_mcp_doc_close(doc);
-}
+    store = json_pack("{ss sb}", "type", figures->store_type, "up",
+                      figures->store_up != 0);
+    store = ngx_mcp_add_figures(store, NGX_MCP_OBJECT_STORE, figures);
 
-static void
-write_upstream(ngx_mcp_api_t *api, ngx_mcp_status_t *status)
-{
-    ngx_mcp_doc_t      *doc = api->doc;
-    ngx_mcp_upstream_t *up = status->up;
+    /* clang-format off */
+    doc = json_pack("{so ss sb sb}",
+        "upstream", ngx_mcp_api_text(&up->name),
+        "mode", mode_names[up->mode],
+        "recover", up->conf->recover != 0,
+        "keyed", up->keyed != 0);
 
-    ngx_mcp_doc_object(doc, NULL);
+    doc = ngx_mcp_add_figures(doc, NGX_MCP_OBJECT_UPSTREAM, figures);
 
-    ngx_mcp_doc_string(doc, "upstream", &up->name);
-    ngx_mcp_doc_text(doc, "mode", mode_names[up->mode]);
-    ngx_mcp_doc_flag(doc, "recover", up->conf->recover);
-    ngx_mcp_doc_flag(doc, "keyed", up->keyed);
-    write_limit(doc, "session_limit", up->conf->sessions_per_server);
-    write_limit(doc, "stream_limit", up->conf->streams_per_server);
-
-    ngx_mcp_doc_number(doc, "live", status->live);
-    ngx_mcp_doc_number(doc, "dormant", status->dormant);
-    ngx_mcp_doc_number(doc, "reaps_pending", status->pending);
-    ngx_mcp_doc_number(doc, "parked", status->parked);
-    ngx_mcp_doc_number(doc, "queued", status->waiting);
-
-    write_store(doc, status);
-    write_servers(doc, status);
-    write_tools(doc, status->calls);
-    write_endings(api, status);
-
-    ngx_mcp_doc_close(doc);
+    return ngx_mcp_api_add(doc, "{so so so so}",
+        "store", ngx_mcp_api_add(store, "{so}", "problems", problems),
+        "servers", list_servers(figures),
+        "tools", tools,
+        "endings", list_endings(figures));
+    /* clang-format on */
 }
 
 void
 ngx_mcp_api_status(ngx_mcp_api_t *api)
 {
     ngx_uint_t           i;
-    ngx_mcp_status_t     status;
+    ngx_mcp_figures_t    figures;
     ngx_mcp_upstream_t **up;
     ngx_mcp_loc_conf_t  *mlcf;
     ngx_mcp_main_conf_t *mmcf;
@@ -204,47 +159,52 @@ ngx_mcp_api_status(ngx_mcp_api_t *api)
     mlcf = ngx_http_get_module_loc_conf(api->r, ngx_http_mcp_module);
     mmcf = ngx_http_get_module_main_conf(api->r, ngx_http_mcp_module);
 
-    ngx_mcp_doc_string(api->doc, "edge", (ngx_str_t *) &ngx_cycle->hostname);
-    ngx_mcp_doc_number(api->doc, "time", ngx_time());
-    ngx_mcp_doc_flag(api->doc, "write", mlcf->admin_write);
-    ngx_mcp_doc_array(api->doc, "upstreams");
+    api->doc = json_array();
 
     for (i = 0, up = mmcf->upstreams.elts; i < mmcf->upstreams.nelts; i++) {
-        if (ngx_mcp_status_take(&status, up[i], api->query.pool) != NGX_OK) {
+        if (ngx_mcp_figures_take(&figures, up[i], api->query.pool) != NGX_OK) {
             ngx_mcp_api_fail_store(api, NGX_MCP_RESULT_ERROR);
             return;
         }
 
-        write_upstream(api, &status);
+        api->doc = ngx_mcp_api_push(api->doc, describe_upstream(&figures));
     }
 
-    ngx_mcp_api_finish(api);
+    /* clang-format off */
+    ngx_mcp_api_finish(api, json_pack("{so sI sb sO}",
+        "edge", ngx_mcp_api_text((ngx_str_t *) &ngx_cycle->hostname),
+        "time", (json_int_t) ngx_time(),
+        "write", mlcf->admin_write != 0,
+        "upstreams", api->doc));
+    /* clang-format on */
 }
 
 static void
 on_marked(ngx_mcp_query_t *q)
 {
+    ngx_mcp_api_t *api = q->data;
+
     if (q->result == NGX_MCP_RESULT_OK) {
-        ngx_mcp_api_finish(q->data);
+        ngx_mcp_api_finish(api, json_incref(api->doc));
 
     } else {
-        ngx_mcp_api_fail_store(q->data, q->result);
+        ngx_mcp_api_fail_store(api, q->result);
     }
 }
 
 static void
 mark(ngx_mcp_api_t *api, ngx_mcp_drain_e drain)
 {
-    ngx_str_t        server = ngx_mcp_api_param(api, "server");
-    ngx_mcp_query_t *q = &api->query;
-    ngx_mcp_status_t status;
+    ngx_str_t         server = ngx_mcp_api_param(api, "server");
+    ngx_mcp_query_t  *q = &api->query;
+    ngx_mcp_figures_t figures;
 
-    if (ngx_mcp_status_take(&status, q->up, q->pool) != NGX_OK) {
+    if (ngx_mcp_figures_take(&figures, q->up, q->pool) != NGX_OK) {
         ngx_mcp_api_fail_store(api, NGX_MCP_RESULT_ERROR);
         return;
     }
 
-    if (ngx_mcp_status_server(&status, &server) == NULL) {
+    if (ngx_mcp_figures_server(&figures, &server) == NULL) {
         ngx_mcp_api_fail(api, NGX_HTTP_NOT_FOUND, "unknown_server",
                          "\"server\" must be an address that the status lists");
         return;
@@ -254,8 +214,8 @@ mark(ngx_mcp_api_t *api, ngx_mcp_drain_e drain)
                   "mcp admin marks server \"%V\" of \"%V\" as \"%s\"", &server,
                   &q->up->name, drain_names[drain]);
 
-    ngx_mcp_doc_string(api->doc, "server", &server);
-    ngx_mcp_doc_text(api->doc, "drain", drain_names[drain]);
+    api->doc = json_pack("{so ss}", "server", ngx_mcp_api_text(&server),
+                         "drain", drain_names[drain]);
 
     q->handler = on_marked;
     ngx_mcp_store_drain(q, &server, drain);

@@ -1,6 +1,6 @@
 /* The API's actions on sessions: list, look up and end. */
 
-#include "admin/describe.h"
+#include "admin/private.h"
 #include "store/change_log.h"
 
 #define DEFAULT_LIMIT 100
@@ -153,25 +153,19 @@ ask_for_page(ngx_mcp_api_t *api, ngx_uint_t size, ngx_mcp_query_pt handler)
 
 static void list_more(ngx_mcp_api_t *api);
 
-/* Redis is told of a live session's use in advance, so it knows a range. */
-static void
-write_times(ngx_mcp_api_t *api, const ngx_mcp_item_t *item)
+static json_t *
+describe_item(ngx_mcp_api_t *api, const ngx_mcp_item_t *item)
 {
-    ngx_mcp_upstream_t *up = api->query.up;
-    time_t              idle = (time_t) item->idle / 1000, most = idle;
+    json_t    *doc = ngx_mcp_describe(&item->record);
+    json_int_t idle = (time_t) item->idle / 1000;
 
     if (api->ended) {
-        ngx_mcp_doc_number(api->doc, "ended", ngx_time() - idle);
-        return;
+        return ngx_mcp_api_add(doc, "{sI}", "ended", ngx_time() - idle);
     }
 
-    if (up->conf->redis && item->record.header.state == NGX_MCP_RECORD_LIVE) {
-        most = ((time_t) item->idle + ngx_mcp_touch_slack(up)) / 1000;
-        most = ngx_min(most, ngx_time() - (time_t) item->record.header.created);
-    }
-
-    ngx_mcp_doc_number(api->doc, "idle", idle);
-    ngx_mcp_doc_number(api->doc, "idle_at_most", ngx_max(most, idle));
+    return ngx_mcp_api_add(
+        doc, "{sI sI}", "idle", idle, "idle_at_most",
+        (json_int_t) ngx_mcp_figures_idle_at_most(api->query.up, item));
 }
 
 static void
@@ -187,10 +181,7 @@ on_listed(ngx_mcp_query_t *q)
     }
 
     for (i = 0, item = q->items->elts; i < q->items->nelts; i++, item++) {
-        ngx_mcp_doc_object(api->doc, NULL);
-        ngx_mcp_describe(api, &item->record);
-        write_times(api, item);
-        ngx_mcp_doc_close(api->doc);
+        api->doc = ngx_mcp_api_push(api->doc, describe_item(api, item));
     }
 
     api->count += q->items->nelts;
@@ -201,16 +192,10 @@ on_listed(ngx_mcp_query_t *q)
         return;
     }
 
-    ngx_mcp_doc_close(api->doc);
-
-    if (api->cursor) {
-        ngx_mcp_doc_number(api->doc, "next", api->cursor);
-
-    } else {
-        ngx_mcp_doc_null(api->doc, "next");
-    }
-
-    ngx_mcp_api_finish(api);
+    ngx_mcp_api_finish(
+        api, json_pack("{sO so}", "sessions", api->doc, "next",
+                       api->cursor ? json_integer((json_int_t) api->cursor)
+                                   : json_null()));
 }
 
 static void
@@ -255,8 +240,8 @@ ngx_mcp_api_sessions(ngx_mcp_api_t *api)
     } else {
         api->cursor = cursor;
         api->limit = limit;
+        api->doc = json_array();
 
-        ngx_mcp_doc_array(api->doc, "sessions");
         list_more(api);
     }
 }
@@ -264,6 +249,8 @@ ngx_mcp_api_sessions(ngx_mcp_api_t *api)
 static void
 on_looked_up(ngx_mcp_query_t *q)
 {
+    int            certain;
+    json_t        *doc;
     ngx_mcp_api_t *api = q->data;
     ngx_str_t      id = trimmed_param(api, "id");
     ngx_str_t      owner = ngx_mcp_api_param(api, "owner");
@@ -274,21 +261,20 @@ on_looked_up(ngx_mcp_query_t *q)
     }
 
     if (has_session(q)) {
-        ngx_mcp_describe(api, &q->record);
-        ngx_mcp_explain(api, &q->record);
+        doc = ngx_mcp_explain(q);
 
     } else if (q->trust == NGX_MCP_READ_UNAVAILABLE) {
         ngx_mcp_api_fail_store(api, NGX_MCP_RESULT_DOWN);
         return;
 
     } else {
-        ngx_mcp_explain_unknown(api, &id, &owner);
+        doc = ngx_mcp_explain_unknown(api, &id, &owner);
     }
 
-    ngx_mcp_doc_flag(api->doc, "certain",
-                     q->trust == NGX_MCP_READ_AUTHORITATIVE
-                         && (has_session(q) || q->lossless));
-    ngx_mcp_api_finish(api);
+    certain = q->trust == NGX_MCP_READ_AUTHORITATIVE
+              && (has_session(q) || q->lossless);
+
+    ngx_mcp_api_finish(api, ngx_mcp_api_add(doc, "{sb}", "certain", certain));
 }
 
 void
@@ -368,8 +354,8 @@ end_next(ngx_mcp_api_t *api)
         ask_for_page(api, PAGE_SIZE_MAX, on_owned);
 
     } else {
-        ngx_mcp_doc_number(api->doc, "ended", api->count);
-        ngx_mcp_api_finish(api);
+        ngx_mcp_api_finish(api,
+                           json_pack("{sI}", "ended", (json_int_t) api->count));
     }
 }
 

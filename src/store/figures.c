@@ -4,17 +4,13 @@
 /* For the reports of other edges to have been made after a drain mark. */
 #define REPORT_TIME 1500
 
-const char *const ngx_mcp_reason_names[NGX_MCP_REASONS] = {
-    "unknown", "deleted", "idle",   "evicted",
-    "lost",    "revoked", "closed", "drained"};
-
 ngx_mcp_row_t *
-ngx_mcp_status_server(ngx_mcp_status_t *status, const ngx_str_t *name)
+ngx_mcp_figures_server(ngx_mcp_figures_t *figures, const ngx_str_t *name)
 {
     ngx_uint_t     i;
-    ngx_mcp_row_t *rows = status->servers.elts;
+    ngx_mcp_row_t *rows = figures->servers.elts;
 
-    for (i = 0; i < status->servers.nelts; i++) {
+    for (i = 0; i < figures->servers.nelts; i++) {
         if (ngx_mcp_str_equal(&rows[i].name, name)) {
             return &rows[i];
         }
@@ -24,12 +20,12 @@ ngx_mcp_status_server(ngx_mcp_status_t *status, const ngx_str_t *name)
 }
 
 static ngx_mcp_row_t *
-get_row(ngx_mcp_status_t *status, const ngx_str_t *name)
+get_row(ngx_mcp_figures_t *figures, const ngx_str_t *name)
 {
-    ngx_mcp_row_t *row = ngx_mcp_status_server(status, name);
+    ngx_mcp_row_t *row = ngx_mcp_figures_server(figures, name);
 
     if (row == NULL) {
-        row = ngx_array_push(&status->servers);
+        row = ngx_array_push(&figures->servers);
 
         if (row) {
             *row = (ngx_mcp_row_t){.name = *name};
@@ -41,7 +37,8 @@ get_row(ngx_mcp_status_t *status, const ngx_str_t *name)
 
 /* Under the lock. "rows" gets the servers that are in use, or listed. */
 static ngx_int_t
-copy_servers(ngx_mcp_status_t *status, ngx_mcp_zone_t *zone, ngx_array_t *rows)
+copy_servers(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone,
+             ngx_array_t *rows)
 {
     ngx_queue_t      *q;
     ngx_mcp_row_t     row = {.peer = NULL}, *slot;
@@ -57,18 +54,19 @@ copy_servers(ngx_mcp_status_t *status, ngx_mcp_zone_t *zone, ngx_array_t *rows)
         row.streams = load.streams;
         row.drain = server->drain;
         row.queued = load.queued;
-        row.keys = status->up->conf->redis ? server->survey.keys : server->keys;
+        row.keys =
+            figures->up->conf->redis ? server->survey.keys : server->keys;
         row.calls = load.calls + server->survey.calls;
         row.pending = server->pending + server->survey.pending;
         row.awaited =
-            status->up->conf->redis
+            figures->up->conf->redis
             && (server->survey.open || server->sample
                 || (server->drain
                     && (ngx_msec_int_t) (zone->sync.surveyed - server->marked)
                            < REPORT_TIME));
 
         if (ngx_mcp_str_is(&server->name, NGX_MCP_PARKING)) {
-            status->parked = row.streams;
+            figures->parked = row.streams;
 
         } else if (row.sessions || row.streams || row.drain || server->listed
                    || row.calls || row.pending || row.keys || row.queued
@@ -92,43 +90,48 @@ copy_servers(ngx_mcp_status_t *status, ngx_mcp_zone_t *zone, ngx_array_t *rows)
 
 /* Under the lock. */
 static void
-copy_totals(ngx_mcp_status_t *status, ngx_mcp_zone_t *zone)
+copy_totals(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone)
 {
     ngx_uint_t            i;
-    ngx_flag_t            redis = status->up->conf->redis != NULL;
+    ngx_flag_t            redis = figures->up->conf->redis != NULL;
     ngx_mcp_sync_state_t *sync = &zone->sync;
 
-    status->live = redis ? sync->live : zone->counts[NGX_MCP_RECORD_LIVE];
-    status->dormant =
+    figures->live = redis ? sync->live : zone->counts[NGX_MCP_RECORD_LIVE];
+    figures->dormant =
         redis ? sync->dormant : zone->counts[NGX_MCP_RECORD_DORMANT];
-    status->pending =
+    figures->pending =
         redis ? sync->pending : zone->counts[NGX_MCP_RECORD_PENDING];
-    status->edges = redis ? sync->edges : 1;
-    status->store_up = !redis || !zone->report.down;
-    status->report = zone->report;
-    status->cached = zone->counts[NGX_MCP_RECORD_LIVE];
-    status->waiting = zone->waiting;
-    status->used = zone->used;
-    status->capacity = zone->capacity;
-    status->stats = zone->stats;
-    status->ended = ngx_min(zone->ended, NGX_MCP_ENDINGS);
+    figures->edges = redis ? sync->edges : 1;
+    figures->store_up = !redis || !zone->report.down;
+    figures->store_type = redis ? "redis" : "memory";
+    figures->has_latency = redis;
+    figures->cached = zone->counts[NGX_MCP_RECORD_LIVE];
+    figures->waiting = zone->waiting;
+    figures->used = zone->used;
+    figures->capacity = zone->capacity;
+    figures->stats = zone->stats;
+    figures->ended = ngx_min(zone->ended, NGX_MCP_ENDINGS);
 
-    for (i = 0; i < status->ended; i++) {
-        status->endings[i] =
+    if (redis) {
+        figures->report = zone->report;
+    }
+
+    for (i = 0; i < figures->ended; i++) {
+        figures->endings[i] =
             zone->endings[(zone->ended - 1 - i) % NGX_MCP_ENDINGS];
     }
 }
 
 /* An address may be listed twice, and is then usable if either line is. */
 static ngx_int_t
-add_peers(ngx_mcp_status_t *status, ngx_array_t *peers)
+add_peers(ngx_mcp_figures_t *figures, ngx_array_t *peers)
 {
     ngx_uint_t      i;
     ngx_mcp_row_t  *row;
     ngx_mcp_peer_t *peer = peers->elts;
 
     for (i = 0; i < peers->nelts; i++) {
-        row = get_row(status, &peer[i].name);
+        row = get_row(figures, &peer[i].name);
         if (row == NULL) {
             return NGX_ERROR;
         }
@@ -142,19 +145,19 @@ add_peers(ngx_mcp_status_t *status, ngx_array_t *peers)
 }
 
 static ngx_int_t
-add_figures(ngx_mcp_status_t *status, ngx_array_t *rows)
+add_figures(ngx_mcp_figures_t *figures, ngx_array_t *rows)
 {
     ngx_uint_t     i;
-    ngx_mcp_row_t *row, *figures = rows->elts;
+    ngx_mcp_row_t *row, *copied = rows->elts;
 
     for (i = 0; i < rows->nelts; i++) {
-        row = get_row(status, &figures[i].name);
+        row = get_row(figures, &copied[i].name);
         if (row == NULL) {
             return NGX_ERROR;
         }
 
-        figures[i].peer = row->peer;
-        *row = figures[i];
+        copied[i].peer = row->peer;
+        *row = copied[i];
     }
 
     return NGX_OK;
@@ -162,17 +165,17 @@ add_figures(ngx_mcp_status_t *status, ngx_array_t *rows)
 
 /* A server that does not answer will not hear its DELETEs either. */
 static void
-judge_stoppable(ngx_mcp_status_t *status)
+judge_stoppable(ngx_mcp_figures_t *figures)
 {
     ngx_uint_t     i, is;
-    ngx_mcp_row_t *row = status->servers.elts;
+    ngx_mcp_row_t *row = figures->servers.elts;
 
-    for (i = 0; i < status->servers.nelts; i++, row++) {
+    for (i = 0; i < figures->servers.nelts; i++, row++) {
         is = row->peer ? row->peer->conditions : NGX_MCP_PEER_DOWN;
 
         row->stoppable =
             (row->drain || (is & (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_DRAIN)))
-            && status->store_up && !row->awaited && row->sessions == 0
+            && figures->store_up && !row->awaited && row->sessions == 0
             && row->calls == 0
             && (row->keys == 0 || row->drain == NGX_MCP_DRAIN_MOVE
                 || (is & NGX_MCP_PEER_DOWN))
@@ -182,41 +185,57 @@ judge_stoppable(ngx_mcp_status_t *status)
 }
 
 ngx_int_t
-ngx_mcp_status_take(ngx_mcp_status_t *status, ngx_mcp_upstream_t *up,
-                    ngx_pool_t *pool)
+ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
+                     ngx_pool_t *pool)
 {
     ngx_int_t       rc;
     ngx_array_t     rows, *peers = ngx_mcp_servers_describe(up, pool);
     ngx_mcp_zone_t *zone = up->zone;
 
-    ngx_memzero(status, sizeof(ngx_mcp_status_t));
-    status->up = up;
+    ngx_memzero(figures, sizeof(ngx_mcp_figures_t));
+    figures->up = up;
+    figures->session_limit = up->conf->sessions_per_server;
+    figures->stream_limit = up->conf->streams_per_server;
 
     if (peers == NULL
         || ngx_array_init(&rows, pool, peers->nelts + 1, sizeof(ngx_mcp_row_t))
                != NGX_OK
-        || ngx_array_init(&status->servers, pool, peers->nelts + 1,
+        || ngx_array_init(&figures->servers, pool, peers->nelts + 1,
                           sizeof(ngx_mcp_row_t))
                != NGX_OK
-        || add_peers(status, peers) != NGX_OK)
+        || add_peers(figures, peers) != NGX_OK)
     {
         return NGX_ERROR;
     }
 
     ngx_mcp_zone_lock(zone);
 
-    copy_totals(status, zone);
-    rc = copy_servers(status, zone, &rows);
+    copy_totals(figures, zone);
+    rc = copy_servers(figures, zone, &rows);
 
     ngx_mcp_zone_unlock(zone);
 
-    if (rc != NGX_OK || add_figures(status, &rows) != NGX_OK) {
+    if (rc != NGX_OK || add_figures(figures, &rows) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    judge_stoppable(status);
+    judge_stoppable(figures);
 
-    status->calls = up->calls ? ngx_mcp_calls_copy(up, pool) : NULL;
+    figures->calls = up->calls ? ngx_mcp_calls_copy(up, pool) : NULL;
 
-    return up->calls && status->calls == NULL ? NGX_ERROR : NGX_OK;
+    return up->calls && figures->calls == NULL ? NGX_ERROR : NGX_OK;
+}
+
+/* Redis is told of a live session's use in advance, so it knows a range. */
+time_t
+ngx_mcp_figures_idle_at_most(ngx_mcp_upstream_t *up, const ngx_mcp_item_t *item)
+{
+    time_t idle = (time_t) item->idle / 1000, most = idle;
+
+    if (up->conf->redis && item->record.header.state == NGX_MCP_RECORD_LIVE) {
+        most = ((time_t) item->idle + ngx_mcp_touch_slack(up)) / 1000;
+        most = ngx_min(most, ngx_time() - (time_t) item->record.header.created);
+    }
+
+    return ngx_max(most, idle);
 }

@@ -1,9 +1,10 @@
 /* A copy of an upstream's figures, to be written out without the lock. */
 
-#ifndef NGX_MCP_ADMIN_STATUS_H
-#define NGX_MCP_ADMIN_STATUS_H
+#ifndef NGX_MCP_STORE_FIGURES_H
+#define NGX_MCP_STORE_FIGURES_H
 
 #include "shm/calls.h"
+#include "store/store.h"
 #include "upstream/servers.h"
 
 typedef struct {
@@ -30,24 +31,29 @@ typedef struct {
     ngx_uint_t          parked;   /* streams on this edge */
     ngx_uint_t          waiting;  /* requests in this edge's queue */
     ngx_uint_t          store_up; /* 0 while Redis does not answer */
-    ngx_mcp_report_t    report;   /* what is wrong with Redis */
-    ngx_uint_t          cached;   /* live sessions in the zone */
-    ngx_uint_t          used;     /* bytes of the zone */
-    ngx_uint_t          capacity; /* bytes at which eviction begins */
-    ngx_mcp_stats_t     stats;    /* the counters */
+    ngx_uint_t          session_limit; /* of a server, or NGX_MCP_UNLIMITED */
+    ngx_uint_t          stream_limit;  /* likewise */
+    const char         *store_type;    /* its name for an operator */
+    ngx_flag_t          has_latency;   /* the store's operations take time */
+    ngx_mcp_report_t    report;        /* what is wrong with Redis */
+    ngx_uint_t          cached;        /* live sessions in the zone */
+    ngx_uint_t          used;          /* bytes of the zone */
+    ngx_uint_t          capacity;      /* bytes at which eviction begins */
+    ngx_mcp_stats_t     stats;         /* the counters */
     ngx_array_t *calls; /* ngx_mcp_series_t; NULL without mcp_call_metrics */
     ngx_uint_t   ended; /* how many "endings" there are */
     ngx_mcp_ending_t endings[NGX_MCP_ENDINGS]; /* the latest first */
-} ngx_mcp_status_t;
+} ngx_mcp_figures_t;
 
-/* By ngx_mcp_reason_e. */
-extern const char *const ngx_mcp_reason_names[NGX_MCP_REASONS];
-
-ngx_int_t ngx_mcp_status_take(ngx_mcp_status_t *status, ngx_mcp_upstream_t *up,
-                              ngx_pool_t *pool);
+ngx_int_t ngx_mcp_figures_take(ngx_mcp_figures_t  *figures,
+                               ngx_mcp_upstream_t *up, ngx_pool_t *pool);
 
 /* NULL if no edge lists the server and nothing is left on it. */
-ngx_mcp_row_t *ngx_mcp_status_server(ngx_mcp_status_t *status,
-                                     const ngx_str_t  *name);
+ngx_mcp_row_t *ngx_mcp_figures_server(ngx_mcp_figures_t *figures,
+                                      const ngx_str_t   *name);
+
+/* The most seconds for which a listed session may have been idle. */
+time_t ngx_mcp_figures_idle_at_most(ngx_mcp_upstream_t   *up,
+                                    const ngx_mcp_item_t *item);
 
 #endif
