@@ -149,39 +149,14 @@ zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
     return NGX_OK;
 }
 
-static ngx_int_t
-install(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_mcp_upstream_t *up)
-{
-    ngx_mcp_upstream_t      **slot;
-    ngx_http_upstream_peer_t *peer = &up->uscf->peer;
-
-    slot = ngx_array_push(&mmcf->upstreams);
-
-    if (slot == NULL
-        || ngx_array_init(&up->locations, cf->pool, 2,
-                          sizeof(ngx_mcp_location_t *))
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    *slot = up;
-    up->conf->upstream = up;
-    up->init_upstream = peer->init_upstream
-                            ? peer->init_upstream
-                            : ngx_http_upstream_init_round_robin;
-    peer->init_upstream = ngx_mcp_peer_init_upstream;
-
-    return NGX_OK;
-}
-
 char *
 ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    given_t              given = {.shared = 0};
-    ngx_mcp_upstream_t  *up;
-    ngx_mcp_srv_conf_t  *mscf = conf;
-    ngx_mcp_main_conf_t *mmcf;
+    given_t                   given = {.shared = 0};
+    ngx_mcp_upstream_t       *up, **slot;
+    ngx_mcp_srv_conf_t       *mscf = conf;
+    ngx_mcp_main_conf_t      *mmcf;
+    ngx_http_upstream_peer_t *peer;
 
     if (mscf->upstream) {
         return "is duplicate";
@@ -221,11 +196,29 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     if (ngx_mcp_str_copy(cf->pool, &up->space, &given.name) != NGX_OK
         || affinity_space(cf, mmcf, &up->space) != NGX_OK
-        || zone(cf, up, &given.size) != NGX_OK
-        || install(cf, mmcf, up) != NGX_OK)
+        || zone(cf, up, &given.size) != NGX_OK)
     {
         return NGX_CONF_ERROR;
     }
+
+    slot = ngx_array_push(&mmcf->upstreams);
+
+    if (slot == NULL
+        || ngx_array_init(&up->locations, cf->pool, 2,
+                          sizeof(ngx_mcp_location_t *))
+               != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
+
+    peer = &up->uscf->peer;
+
+    *slot = up;
+    mscf->upstream = up;
+    up->init_upstream = peer->init_upstream
+                            ? peer->init_upstream
+                            : ngx_http_upstream_init_round_robin;
+    peer->init_upstream = ngx_mcp_peer_init_upstream;
 
     return NGX_CONF_OK;
 }

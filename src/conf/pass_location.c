@@ -19,37 +19,13 @@ static const struct {
     {NULL, NULL},
 };
 
-static ngx_int_t
-learn_pass(ngx_conf_t *cf, ngx_array_t *passes, ngx_module_t *module,
-           const char *directive)
-{
-    ngx_command_t  *cmd;
-    ngx_mcp_pass_t *pass;
-
-    for (cmd = module->commands; cmd->name.len; cmd++) {
-        if (ngx_strcmp(cmd->name.data, directive) != 0) {
-            continue;
-        }
-
-        pass = ngx_array_push(passes);
-        if (pass == NULL) {
-            return NGX_ERROR;
-        }
-
-        pass->index = module->ctx_index;
-        pass->handler = ngx_mcp_pass_handler(cf, module, cmd);
-
-        return pass->handler ? NGX_OK : NGX_ERROR;
-    }
-
-    return NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_learn_passes(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf)
 {
-    ngx_uint_t    i;
-    ngx_module_t *module;
+    ngx_uint_t      i;
+    ngx_module_t   *module;
+    ngx_command_t  *cmd;
+    ngx_mcp_pass_t *pass;
 
     if (ngx_array_init(&mmcf->passes, cf->pool, 3, sizeof(ngx_mcp_pass_t))
         != NGX_OK)
@@ -60,11 +36,23 @@ ngx_mcp_learn_passes(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf)
     for (i = 0; pass_modules[i].module; i++) {
         module = ngx_mcp_find_module(cf, pass_modules[i].module);
 
-        if (module
-            && learn_pass(cf, &mmcf->passes, module, pass_modules[i].directive)
-                   != NGX_OK)
-        {
-            return NGX_ERROR;
+        for (cmd = module ? module->commands : NULL; cmd && cmd->name.len;
+             cmd++) {
+            if (ngx_strcmp(cmd->name.data, pass_modules[i].directive) != 0) {
+                continue;
+            }
+
+            pass = ngx_array_push(&mmcf->passes);
+            if (pass == NULL) {
+                return NGX_ERROR;
+            }
+
+            pass->index = module->ctx_index;
+            pass->handler = ngx_mcp_pass_handler(cf, module, cmd);
+
+            if (pass->handler == NULL) {
+                return NGX_ERROR;
+            }
         }
     }
 
@@ -292,34 +280,11 @@ act_in(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up,
 }
 
 static ngx_int_t
-note_entrance(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
-              ngx_http_core_loc_conf_t *clcf)
-{
-    ngx_mcp_main_conf_t       *mmcf;
-    ngx_http_core_loc_conf_t **slot;
-
-    if (clcf->noname || clcf->named) {
-        return NGX_OK;
-    }
-
-    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
-
-    slot = ngx_array_push(&mmcf->entrances);
-    if (slot == NULL) {
-        return NGX_ERROR;
-    }
-
-    *slot = clcf;
-    conf->lifted = 1;
-
-    return NGX_OK;
-}
-
-static ngx_int_t
 location_add(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up)
 {
     ngx_mcp_location_t       *location, **slot;
-    ngx_http_core_loc_conf_t *clcf;
+    ngx_mcp_main_conf_t      *mmcf;
+    ngx_http_core_loc_conf_t *clcf, **entrance;
     ngx_http_core_srv_conf_t *cscf;
 
     clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
@@ -345,9 +310,19 @@ location_add(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up)
 
     *slot = location;
 
-    return note_entrance(cf, conf, clcf) == NGX_OK
-               ? act_in(cf, conf, up, location)
-               : NGX_ERROR;
+    if (!clcf->noname && !clcf->named) {
+        mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
+
+        entrance = ngx_array_push(&mmcf->entrances);
+        if (entrance == NULL) {
+            return NGX_ERROR;
+        }
+
+        *entrance = clcf;
+        conf->lifted = 1;
+    }
+
+    return act_in(cf, conf, up, location);
 }
 
 /* nginx copies the enclosing location's pass into a limit_except block. */

@@ -2,7 +2,6 @@
 
 #include "conf/directives.h"
 #include "proxy/classify.h"
-#include "redis/redis.h"
 #include "protocol/session_lost.h"
 
 #define NGX_MCP_DEFAULT_IDLE_TIMEOUT (1800 * NGX_MCP_SECOND)
@@ -80,24 +79,19 @@ ngx_mcp_param_t ngx_mcp_srv_params[] = {
     {"mcp_tasks", "", SRV(tasks), .preset = NGX_MCP_TASKS_IMPLIED},
     {"mcp_request_state", "", SRV(request_state), .preset = 1},
     {"mcp_foreign_ids", "", SRV(ignore_foreign), .preset = 0},
+    {"mcp_redis_ssl_verify", "", SRV(redis_ssl.verify), .preset = 1},
+    {"mcp_redis_ssl_verify_depth", "", SRV(redis_ssl.verify_depth),
+     .preset = 4},
+    {"mcp_redis_ssl_server_name", "", SRV(redis_ssl.server_name), .preset = 1},
     {.directive = NULL}};
-
-static void
-srv_conf_unset(ngx_mcp_srv_conf_t *mscf)
-{
-    ngx_memzero(mscf, sizeof(ngx_mcp_srv_conf_t));
-    ngx_mcp_redis_ssl_create_conf(&mscf->redis_ssl);
-    ngx_mcp_params_unset(ngx_mcp_srv_params, mscf);
-}
 
 void *
 ngx_mcp_create_srv_conf(ngx_conf_t *cf)
 {
-    ngx_mcp_srv_conf_t *conf;
+    void *conf = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_srv_conf_t));
 
-    conf = ngx_palloc(cf->pool, sizeof(ngx_mcp_srv_conf_t));
     if (conf) {
-        srv_conf_unset(conf);
+        ngx_mcp_params_unset(ngx_mcp_srv_params, conf);
     }
 
     return conf;
@@ -108,7 +102,8 @@ ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf)
 {
     ngx_mcp_srv_conf_t unset;
 
-    srv_conf_unset(&unset);
+    ngx_memzero(&unset, sizeof(ngx_mcp_srv_conf_t));
+    ngx_mcp_params_unset(ngx_mcp_srv_params, &unset);
 
     return ngx_memcmp(conf, &unset, sizeof(ngx_mcp_srv_conf_t)) == 0;
 }
@@ -116,11 +111,23 @@ ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf)
 void
 ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *mscf, ngx_mcp_srv_conf_t *prev)
 {
+    ngx_mcp_redis_ssl_conf_t *ssl = &mscf->redis_ssl, *outer = &prev->redis_ssl;
+
     mscf->redis = mscf->redis ? mscf->redis : prev->redis;
     mscf->secrets = mscf->secrets ? mscf->secrets : prev->secrets;
     mscf->lost = mscf->lost ? mscf->lost : prev->lost;
 
-    ngx_mcp_redis_ssl_merge_conf(&mscf->redis_ssl, &prev->redis_ssl);
+    ngx_conf_merge_str_value(ssl->name, outer->name, "");
+    ngx_conf_merge_str_value(ssl->ciphers, outer->ciphers, "DEFAULT");
+    ngx_conf_merge_str_value(ssl->trusted_certificate,
+                             outer->trusted_certificate, "");
+    ngx_conf_merge_str_value(ssl->crl, outer->crl, "");
+    ngx_conf_merge_str_value(ssl->certificate, outer->certificate, "");
+    ngx_conf_merge_str_value(ssl->certificate_key, outer->certificate_key, "");
+    ngx_conf_merge_bitmask_value(
+        ssl->protocols, outer->protocols,
+        (NGX_CONF_BITMASK_SET | NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3));
+
     ngx_mcp_params_merge(ngx_mcp_srv_params, mscf, prev);
 }
 

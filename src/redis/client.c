@@ -1,7 +1,6 @@
 /* A client's queue of commands, and what each reply means for it. */
 
 #include "redis/private.h"
-#include <ngx_http.h>
 
 #define NGX_MCP_REDIS_RETRY_MIGRATING 10
 
@@ -151,23 +150,10 @@ take_back(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command,
     return NGX_OK;
 }
 
-static ngx_flag_t
-is_outage(redisReply *reply)
-{
-    const char **code;
-
-    for (code = outages; *code; code++) {
-        if (ngx_mcp_redis_is_error(reply, *code)) {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
 static void
 replied(ngx_mcp_redis_t *redis, redisReply *reply)
 {
+    const char             **code;
     ngx_flag_t               error = reply->type == REDIS_REPLY_ERROR;
     ngx_mcp_redis_command_t *command = ngx_mcp_redis_first(&redis->sent);
 
@@ -176,11 +162,13 @@ replied(ngx_mcp_redis_t *redis, redisReply *reply)
         return;
     }
 
-    if (error && is_outage(reply)) {
-        ngx_mcp_redis_conn_blame(&redis->data, "%s", reply->str);
-        ngx_mcp_redis_conn_close(&redis->data);
-        ngx_mcp_redis_discover_later(redis, &redis->data.error);
-        return;
+    for (code = outages; error && *code; code++) {
+        if (ngx_mcp_redis_is_error(reply, *code)) {
+            ngx_mcp_redis_conn_blame(&redis->data, "%s", reply->str);
+            ngx_mcp_redis_conn_close(&redis->data);
+            ngx_mcp_redis_discover_later(redis, &redis->data.error);
+            return;
+        }
     }
 
     redis->stuck = 0;
@@ -224,8 +212,9 @@ ngx_mcp_redis_client_move(ngx_mcp_redis_t *redis)
     settle(redis);
 }
 
-static void
-stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state, ngx_str_t *error)
+void
+ngx_mcp_redis_client_stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state,
+                          ngx_str_t *error)
 {
     ngx_memcpy(redis->error_text, error->data, error->len);
     redis->error.len = error->len;
@@ -234,28 +223,6 @@ stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state, ngx_str_t *error)
     enter(redis, state);
     fail_all(redis, &redis->sent, &redis->error);
     fail_all(redis, &redis->waiting, &redis->error);
-}
-
-void
-ngx_mcp_redis_client_down(ngx_mcp_redis_t *redis, ngx_str_t *error)
-{
-    stop(redis, NGX_MCP_REDIS_DOWN, error);
-}
-
-static void
-init(ngx_mcp_redis_t *redis)
-{
-    redis->error.data = redis->error_text;
-
-    ngx_queue_init(&redis->sent);
-    ngx_queue_init(&redis->returned);
-    ngx_queue_init(&redis->waiting);
-
-    ngx_mcp_redis_event_init(&redis->resume, client_resume, redis);
-    ngx_mcp_redis_event_init(&redis->hold, hold_expired, redis);
-    redis->hold.cancelable = 0;
-
-    ngx_mcp_redis_discover_init(redis);
 }
 
 static void
@@ -331,86 +298,7 @@ ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
     ngx_mcp_redis_conn_close(&redis->control);
     ngx_mcp_event_cancel(&redis->discover.timer);
 
-    stop(redis, NGX_MCP_REDIS_CLOSED, &error);
-}
-
-static ngx_resolver_t *
-http_resolver(ngx_conf_t *cf)
-{
-    ngx_http_conf_ctx_t      *http;
-    ngx_http_core_loc_conf_t *clcf;
-
-    http = (ngx_http_conf_ctx_t *) ngx_get_conf(cf->cycle->conf_ctx,
-                                                ngx_http_module);
-    clcf = http->loc_conf[ngx_http_core_module.ctx_index];
-
-    /* without the directive, nginx puts in one that has no servers */
-    return clcf->resolver && clcf->resolver->connections.nelts ? clcf->resolver
-                                                               : NULL;
-}
-
-static ngx_int_t
-create_seeds(ngx_conf_t *cf, ngx_mcp_redis_t *redis)
-{
-    ngx_uint_t                i;
-    ngx_array_t              *urls = &redis->conf->urls;
-    ngx_mcp_redis_url_t      *url = urls->elts;
-    ngx_mcp_redis_discover_t *discover = &redis->discover;
-
-    discover->nseeds = urls->nelts;
-    discover->nnodes = urls->nelts;
-    discover->nodes =
-        ngx_pcalloc(cf->pool, (urls->nelts + NGX_MCP_REDIS_MAX_LEARNED)
-                                  * sizeof(ngx_mcp_redis_node_t));
-    if (discover->nodes == NULL) {
-        return NGX_ERROR;
-    }
-
-    for (i = 0; i < urls->nelts; i++) {
-        if (ngx_mcp_redis_node_configure(cf, &discover->nodes[i], &url[i],
-                                         redis->resolver)
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
-}
-
-static ngx_int_t
-create_eval(ngx_conf_t *cf, ngx_mcp_redis_t *redis, ngx_str_t *keys,
-            ngx_uint_t nkeys)
-{
-    u_char    *count;
-    ngx_str_t *eval;
-    ngx_uint_t i;
-
-    redis->neval = NGX_MCP_REDIS_EVAL_ARGS + nkeys;
-
-    eval = ngx_palloc(cf->pool, redis->neval * sizeof(ngx_str_t));
-    count = ngx_pnalloc(cf->pool, NGX_INT_T_LEN);
-    if (eval == NULL || count == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_str_set(&eval[0], "EVAL");
-    ngx_str_set(&eval[1], "return 1");
-    eval[2].data = count;
-    eval[2].len = ngx_sprintf(count, "%ui", nkeys) - count;
-
-    for (i = 0; i < nkeys; i++) {
-        if (ngx_mcp_str_copy(cf->pool, &eval[NGX_MCP_REDIS_EVAL_ARGS + i],
-                             &keys[i])
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    redis->eval = eval;
-
-    return NGX_OK;
+    ngx_mcp_redis_client_stop(redis, NGX_MCP_REDIS_CLOSED, &error);
 }
 
 ngx_mcp_redis_t *
@@ -418,15 +306,29 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
                      ngx_mcp_redis_ssl_conf_t *ssl, ngx_str_t *keys,
                      ngx_uint_t nkeys)
 {
-    ngx_mcp_redis_t *redis;
+    u_char              *count = ngx_pnalloc(cf->pool, NGX_INT_T_LEN);
+    ngx_str_t           *eval;
+    ngx_uint_t           i, nseeds = conf->urls.nelts;
+    ngx_mcp_redis_t     *redis = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_t));
+    ngx_mcp_redis_url_t *urls = conf->urls.elts;
+    ngx_mcp_redis_node_t     *nodes;
+    ngx_http_core_loc_conf_t *clcf;
 
-    redis = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_t));
-    if (redis == NULL) {
+    eval =
+        ngx_palloc(cf->pool, (NGX_MCP_REDIS_EVAL_ARGS + nkeys) * sizeof(*eval));
+    nodes = ngx_pcalloc(cf->pool,
+                        (nseeds + NGX_MCP_REDIS_MAX_LEARNED) * sizeof(*nodes));
+
+    if (redis == NULL || count == NULL || eval == NULL || nodes == NULL) {
         return NULL;
     }
 
-    redis->conf = conf;
-    redis->resolver = http_resolver(cf);
+    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+
+    /* without the directive, nginx puts in one that has no servers */
+    if (clcf->resolver && clcf->resolver->connections.nelts) {
+        redis->resolver = clcf->resolver;
+    }
 
     if (conf->tls) {
         redis->tls = ngx_mcp_redis_tls_create(cf, ssl);
@@ -435,13 +337,48 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
         }
     }
 
-    if (create_seeds(cf, redis) != NGX_OK
-        || create_eval(cf, redis, keys, nkeys) != NGX_OK)
-    {
-        return NULL;
+    for (i = 0; i < nseeds; i++) {
+        if (ngx_mcp_redis_node_configure(cf, &nodes[i], &urls[i],
+                                         redis->resolver)
+            != NGX_OK)
+        {
+            return NULL;
+        }
     }
 
-    init(redis);
+    ngx_str_set(&eval[0], "EVAL");
+    ngx_str_set(&eval[1], "return 1");
+    eval[2] = (ngx_str_t){ngx_sprintf(count, "%ui", nkeys) - count, count};
+
+    for (i = 0; i < nkeys; i++) {
+        if (ngx_mcp_str_copy(cf->pool, &eval[NGX_MCP_REDIS_EVAL_ARGS + i],
+                             &keys[i])
+            != NGX_OK)
+        {
+            return NULL;
+        }
+    }
+
+    redis->conf = conf;
+    redis->eval = eval;
+    redis->neval = NGX_MCP_REDIS_EVAL_ARGS + nkeys;
+    redis->discover.nodes = nodes;
+    redis->discover.nseeds = nseeds;
+    redis->discover.nnodes = nseeds;
+    redis->error.data = redis->error_text;
+
+    ngx_queue_init(&redis->sent);
+    ngx_queue_init(&redis->returned);
+    ngx_queue_init(&redis->waiting);
+
+    ngx_mcp_redis_event_init(&redis->resume, client_resume, redis);
+    ngx_mcp_redis_event_init(&redis->hold, hold_expired, redis);
+    redis->hold.cancelable = 0;
+
+    ngx_mcp_redis_event_init(&redis->discover.timer,
+                             ngx_mcp_redis_discover_step, redis);
+    ngx_mcp_redis_conn_init(&redis->data, redis);
+    ngx_mcp_redis_conn_init(&redis->control, redis);
 
     return redis;
 }

@@ -73,22 +73,24 @@ ngx_mcp_redis_conn_blame(ngx_mcp_redis_conn_t *conn, const char *fmt, ...)
 }
 
 void
-ngx_mcp_redis_conn_fail(ngx_mcp_redis_conn_t *conn)
+ngx_mcp_redis_conn_drop(ngx_mcp_redis_conn_t *conn)
 {
     ngx_log_error(NGX_LOG_INFO, ngx_cycle->log, 0,
                   "mcp redis connection failed: %V", &conn->error);
 
     ngx_mcp_redis_conn_close(conn);
-    conn->on_failure(conn->redis);
+
+    if (conn->on_failure) {
+        conn->on_failure(conn->redis);
+    }
 }
 
 static void
 broken(ngx_mcp_redis_conn_t *conn)
 {
-    ngx_mcp_redis_conn_blame(conn, "%s",
-                             *conn->cause ? (char *) conn->cause
-                                          : "connection closed by the server");
-    ngx_mcp_redis_conn_fail(conn);
+    ngx_mcp_redis_conn_fail(conn, "%s",
+                            *conn->cause ? (char *) conn->cause
+                                         : "connection closed by the server");
 }
 
 /* Gets "TIME [LEVEL] PID#TID: MESSAGE\n". */
@@ -119,9 +121,8 @@ deliver(ngx_mcp_redis_conn_t *conn)
         }
 
         if (error || conn->expected == 0) {
-            ngx_mcp_redis_conn_blame(conn, "%s",
-                                     error ? error : "a reply to no command");
-            ngx_mcp_redis_conn_fail(conn);
+            ngx_mcp_redis_conn_fail(conn, "%s",
+                                    error ? error : "a reply to no command");
 
         } else {
             conn->expected--;
@@ -264,8 +265,7 @@ step(ngx_event_t *ev)
         break;
 
     case NGX_MCP_REDIS_CONN_NO_MEMORY:
-        ngx_mcp_redis_conn_blame(conn, "no memory for a command");
-        ngx_mcp_redis_conn_fail(conn);
+        ngx_mcp_redis_conn_fail(conn, "no memory for a command");
         break;
 
     default:
@@ -311,11 +311,10 @@ conn_tick(ngx_event_t *ev)
     }
 
     conn->timed_out = 1;
-    ngx_mcp_redis_conn_blame(
+    ngx_mcp_redis_conn_fail(
         conn, "timed out after %Mms while %s", conn->redis->conf->timeout,
         conn->state == NGX_MCP_REDIS_CONN_READY ? "waiting for a reply"
                                                 : "connecting");
-    ngx_mcp_redis_conn_fail(conn);
 }
 
 void
@@ -331,12 +330,16 @@ ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_t *redis)
 }
 
 void
-ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_node_t *node)
+ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_node_t *node,
+                        ngx_mcp_redis_reply_pt   on_reply,
+                        ngx_mcp_redis_failure_pt on_failure)
 {
     ngx_mcp_redis_conn_close(conn);
 
     conn->state = NGX_MCP_REDIS_CONN_OPENING;
     conn->node = node;
+    conn->on_reply = on_reply;
+    conn->on_failure = on_failure;
     conn->tried = 0;
     conn->timed_out = 0;
 
@@ -374,9 +377,10 @@ ngx_mcp_redis_conn_auth(ngx_mcp_redis_conn_t *conn, ngx_str_t *user,
     ngx_str_t  args[3] = {ngx_string("AUTH"), *user};
     ngx_uint_t n = user->len ? 2 : 1;
 
-    args[n] = *password;
-
-    ngx_mcp_redis_conn_send(conn, args, n + 1);
+    if (password->len) {
+        args[n] = *password;
+        ngx_mcp_redis_conn_send(conn, args, n + 1);
+    }
 }
 
 void
@@ -476,35 +480,11 @@ secured(ngx_connection_t *c)
     refusal = ngx_mcp_redis_tls_check(conn->redis->tls, c);
 
     if (refusal) {
-        ngx_mcp_redis_conn_blame(conn, "certificate refused (%s)", refusal);
-        ngx_mcp_redis_conn_fail(conn);
+        ngx_mcp_redis_conn_fail(conn, "certificate refused (%s)", refusal);
         return;
     }
 
     conn_ready(conn);
-}
-
-static void
-secure(ngx_mcp_redis_conn_t *conn)
-{
-    ngx_connection_t *c = conn->connection;
-
-    conn->state = NGX_MCP_REDIS_CONN_SECURING;
-    c->pool = ngx_create_pool(512, &conn->log);
-
-    if (c->pool == NULL
-        || ngx_mcp_redis_tls_start(conn->redis->tls, c, conn->node) != NGX_OK)
-    {
-        broken(conn);
-        return;
-    }
-
-    if (ngx_ssl_handshake(c) == NGX_AGAIN) {
-        c->ssl->handler = secured;
-        return;
-    }
-
-    secured(c);
 }
 
 static void
@@ -528,32 +508,56 @@ on_connect(ngx_event_t *ev)
 
     conn->progress = 1;
 
-    if (conn->redis->tls) {
-        secure(conn);
+    if (conn->redis->tls == NULL) {
+        conn_ready(conn);
         return;
     }
 
-    conn_ready(conn);
+    conn->state = NGX_MCP_REDIS_CONN_SECURING;
+    c->pool = ngx_create_pool(512, &conn->log);
+
+    if (c->pool == NULL
+        || ngx_mcp_redis_tls_start(conn->redis->tls, c, conn->node) != NGX_OK)
+    {
+        broken(conn);
+        return;
+    }
+
+    if (ngx_ssl_handshake(c) == NGX_AGAIN) {
+        c->ssl->handler = secured;
+        return;
+    }
+
+    secured(c);
 }
 
-static ngx_int_t
-conn_connect(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_addr_t *addr)
+static void
+start_connecting(ngx_mcp_redis_conn_t *conn)
 {
-    ngx_int_t             rc;
+    ngx_int_t             rc = NGX_ERROR;
     ngx_str_t             name = {ngx_strlen(conn->name), conn->name};
+    ngx_mcp_redis_addr_t *addr;
+    ngx_mcp_redis_node_t *node = conn->node;
     ngx_peer_connection_t peer;
 
-    ngx_memzero(&peer, sizeof(ngx_peer_connection_t));
-    peer.sockaddr = &addr->sockaddr.sockaddr;
-    peer.socklen = addr->socklen;
-    peer.name = &name;
-    peer.get = ngx_event_get_peer;
-    peer.log = &conn->log;
-    peer.so_keepalive = 1;
+    while (rc != NGX_OK && rc != NGX_AGAIN) {
+        if (conn->tried >= node->naddrs) {
+            broken(conn);
+            return;
+        }
 
-    rc = ngx_event_connect_peer(&peer);
-    if (rc != NGX_OK && rc != NGX_AGAIN) {
-        return NGX_ERROR;
+        conn->tried++;
+        addr = &node->addrs[node->next++ % node->naddrs];
+
+        ngx_memzero(&peer, sizeof(ngx_peer_connection_t));
+        peer.sockaddr = &addr->sockaddr.sockaddr;
+        peer.socklen = addr->socklen;
+        peer.name = &name;
+        peer.get = ngx_event_get_peer;
+        peer.log = &conn->log;
+        peer.so_keepalive = 1;
+
+        rc = ngx_event_connect_peer(&peer);
     }
 
     conn->state = NGX_MCP_REDIS_CONN_CONNECTING;
@@ -565,25 +569,6 @@ conn_connect(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_addr_t *addr)
     if (rc == NGX_OK) {
         on_connect(conn->connection->write);
     }
-
-    return NGX_OK;
-}
-
-static void
-start_connecting(ngx_mcp_redis_conn_t *conn)
-{
-    ngx_mcp_redis_node_t *node = conn->node;
-
-    while (conn->tried < node->naddrs) {
-        conn->tried++;
-
-        if (conn_connect(conn, &node->addrs[node->next++ % node->naddrs])
-            == NGX_OK) {
-            return;
-        }
-    }
-
-    broken(conn);
 }
 
 static void

@@ -35,7 +35,7 @@ ngx_mcp_redis_discover_later(ngx_mcp_redis_t *redis, ngx_str_t *error)
     ngx_mcp_redis_event_after(&discover->timer,
                               delay - ngx_random() % (delay / 2));
 
-    ngx_mcp_redis_client_down(redis, error);
+    ngx_mcp_redis_client_stop(redis, NGX_MCP_REDIS_DOWN, error);
 }
 
 /* The node at the cursor was of no use: goes on to the next. */
@@ -57,7 +57,7 @@ next(ngx_mcp_redis_t *redis, ngx_mcp_redis_conn_t *failed)
     ngx_mcp_redis_event_after(&discover->timer, 0);
 
     if (failed->timed_out) {
-        ngx_mcp_redis_client_down(redis, &failed->error);
+        ngx_mcp_redis_client_stop(redis, NGX_MCP_REDIS_DOWN, &failed->error);
     }
 }
 
@@ -85,13 +85,59 @@ hello_says(redisReply *hello, char *name, char *value)
     return 0;
 }
 
+/* The last two replies of a greeting are those of HELLO and of the probe. */
 static void
-discover_found(ngx_mcp_redis_t *redis)
+greeted(ngx_mcp_redis_t *redis, redisReply *reply)
 {
+    ngx_flag_t                error = reply->type == REDIS_REPLY_ERROR;
+    ngx_mcp_redis_conn_t     *conn = &redis->data;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
-    if (redis->data.node != &discover->primary) {
-        discover->primary = *redis->data.node;
+    if (conn->expected > 1) {
+        if (error) {
+            ngx_mcp_redis_conn_fail(conn, "%s", reply->str);
+        }
+
+        return;
+    }
+
+    /* an error of HELLO is left to the probe, whose wording is clearer */
+    if (conn->expected == 1) {
+        discover->replica = hello_says(reply, "role", "replica");
+        discover->cluster = hello_says(reply, "mode", "cluster");
+
+        if (hello_says(reply, "mode", "sentinel")) {
+            ngx_mcp_redis_conn_fail(
+                conn, "is a sentinel; add \"sentinel=NAME\" to \"mcp_redis\"");
+        }
+
+        return;
+    }
+
+    if (discover->hops < NGX_MCP_REDIS_MAX_HOPS
+        && ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK)
+    {
+        discover->hops++;
+        ngx_mcp_redis_discover_follow(redis);
+        return;
+    }
+
+    /* queued commands may outwait a migration; one that is down stays so */
+    if (error
+        && !(redis->state == NGX_MCP_REDIS_DISCOVERING
+             && ngx_mcp_redis_cluster_migrating(reply)))
+    {
+        ngx_mcp_redis_conn_fail(conn, "%s", reply->str);
+        return;
+    }
+
+    if (discover->replica) {
+        ngx_mcp_redis_conn_fail(conn, "is a read-only replica");
+        return;
+    }
+
+    if (conn->node != &discover->primary) {
+        discover->primary = *conn->node;
     }
 
     discover->found = ngx_current_msec;
@@ -100,81 +146,6 @@ discover_found(ngx_mcp_redis_t *redis)
 
     ngx_mcp_redis_event_after(&discover->timer, 0);
     ngx_mcp_redis_client_up(redis);
-}
-
-/* Each of these returns NULL, or why the node is of no use. */
-
-static const char *
-on_hello(ngx_mcp_redis_t *redis, redisReply *reply)
-{
-    redis->discover.replica = hello_says(reply, "role", "replica");
-    redis->discover.cluster = hello_says(reply, "mode", "cluster");
-
-    /* an error is left to the probe, whose wording is clearer */
-    return hello_says(reply, "mode", "sentinel")
-               ? "is a sentinel; add \"sentinel=NAME\" to \"mcp_redis\""
-               : NULL;
-}
-
-static const char *
-on_probe(ngx_mcp_redis_t *redis, redisReply *reply)
-{
-    ngx_mcp_redis_discover_t *discover = &redis->discover;
-
-    if (discover->hops < NGX_MCP_REDIS_MAX_HOPS
-        && ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK)
-    {
-        discover->hops++;
-        ngx_mcp_redis_discover_follow(redis);
-        return NULL;
-    }
-
-    /* queued commands may outwait a migration; one that is down stays so */
-    if (reply->type == REDIS_REPLY_ERROR
-        && !(redis->state == NGX_MCP_REDIS_DISCOVERING
-             && ngx_mcp_redis_cluster_migrating(reply)))
-    {
-        return reply->str;
-    }
-
-    if (discover->replica) {
-        return "is a read-only replica";
-    }
-
-    discover_found(redis);
-
-    return NULL;
-}
-
-static void
-greeted(ngx_mcp_redis_t *redis, redisReply *reply)
-{
-    const char               *refusal;
-    ngx_mcp_redis_discover_t *discover = &redis->discover;
-
-    switch (discover->greeting) {
-
-    case NGX_MCP_REDIS_HELLO:
-        discover->greeting = NGX_MCP_REDIS_PROBE;
-        refusal = on_hello(redis, reply);
-        break;
-
-    case NGX_MCP_REDIS_PROBE:
-        refusal = on_probe(redis, reply);
-        break;
-
-    default:
-        discover->greeting =
-            discover->greeting == NGX_MCP_REDIS_AUTH && redis->conf->db
-                ? NGX_MCP_REDIS_SELECT
-                : NGX_MCP_REDIS_HELLO;
-        refusal = reply->type == REDIS_REPLY_ERROR ? reply->str : NULL;
-    }
-
-    if (refusal) {
-        ngx_mcp_redis_conn_blame(&redis->data, "%s", refusal);
-        ngx_mcp_redis_conn_fail(&redis->data);
-    }
 }
 
 /* HELLO tells the role as ROLE does, but no ACL can withhold it. */
@@ -188,17 +159,8 @@ greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
     ngx_mcp_redis_conn_t *conn = &redis->data;
 
     ngx_mcp_event_cancel(&redis->discover.timer);
-    ngx_mcp_redis_conn_open(conn, node);
-
-    conn->on_reply = greeted;
-    conn->on_failure = greeting_failed;
-    redis->discover.greeting =
-        conf->db ? NGX_MCP_REDIS_SELECT : NGX_MCP_REDIS_HELLO;
-
-    if (conf->password.len) {
-        redis->discover.greeting = NGX_MCP_REDIS_AUTH;
-        ngx_mcp_redis_conn_auth(conn, &conf->user, &conf->password);
-    }
+    ngx_mcp_redis_conn_open(conn, node, greeted, greeting_failed);
+    ngx_mcp_redis_conn_auth(conn, &conf->user, &conf->password);
 
     if (conf->db) {
         select[1].len = ngx_sprintf(db, "%ui", conf->db) - db;
@@ -215,8 +177,8 @@ ngx_mcp_redis_discover_follow(ngx_mcp_redis_t *redis)
     greet(redis, &redis->discover.primary);
 }
 
-static void
-step(ngx_event_t *ev)
+void
+ngx_mcp_redis_discover_step(ngx_event_t *ev)
 {
     ngx_mcp_redis_t          *redis = ev->data;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
@@ -275,14 +237,6 @@ discover_name(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node,
     }
 
     return NGX_OK;
-}
-
-void
-ngx_mcp_redis_discover_init(ngx_mcp_redis_t *redis)
-{
-    ngx_mcp_redis_conn_init(&redis->data, redis);
-    ngx_mcp_redis_conn_init(&redis->control, redis);
-    ngx_mcp_redis_event_init(&redis->discover.timer, step, redis);
 }
 
 static void
@@ -382,10 +336,9 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     if (conn->expected && reply->type == REDIS_REPLY_ERROR
         && redis->conf->sentinel_password.len)
     {
-        ngx_mcp_redis_conn_blame(
+        ngx_mcp_redis_conn_fail(
             conn, "the sentinel refuses \"sentinel_password_file=\": %s",
             reply->str);
-        ngx_mcp_redis_conn_fail(conn);
         return;
     }
 
@@ -402,14 +355,12 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 
     if (reply->type == REDIS_REPLY_ERROR) {
-        ngx_mcp_redis_conn_blame(conn, "refused as a sentinel: %s", reply->str);
+        ngx_mcp_redis_conn_fail(conn, "refused as a sentinel: %s", reply->str);
 
     } else {
-        ngx_mcp_redis_conn_blame(conn, "the sentinel knows no primary \"%V\"",
-                                 &redis->conf->sentinel);
+        ngx_mcp_redis_conn_fail(conn, "the sentinel knows no primary \"%V\"",
+                                &redis->conf->sentinel);
     }
-
-    ngx_mcp_redis_conn_fail(conn);
 }
 
 static void
@@ -420,16 +371,12 @@ sentinel_ask(ngx_mcp_redis_t *redis)
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
     if (conn->state == NGX_MCP_REDIS_CONN_CLOSED) {
-        ngx_mcp_redis_conn_open(conn, &discover->nodes[discover->cursor]);
-        conn->on_reply = sentinel_replied;
-        conn->on_failure = sentinel_failed;
+        ngx_mcp_redis_conn_open(conn, &discover->nodes[discover->cursor],
+                                sentinel_replied, sentinel_failed);
         discover->logins = 0;
 
-        if (conf->sentinel_password.len) {
-            ngx_mcp_redis_conn_auth(conn, &conf->sentinel_user,
-                                    &conf->sentinel_password);
-        }
-
+        ngx_mcp_redis_conn_auth(conn, &conf->sentinel_user,
+                                &conf->sentinel_password);
         sentinel_query(redis);
 
     } else if (conn->expected == 0) {
@@ -531,9 +478,8 @@ cluster_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 
     if (reply->type != REDIS_REPLY_ARRAY) {
-        ngx_mcp_redis_conn_blame(&redis->control, "CLUSTER SLOTS refused: %s",
-                                 reply->str ? reply->str : "no list");
-        ngx_mcp_redis_conn_fail(&redis->control);
+        ngx_mcp_redis_conn_fail(&redis->control, "CLUSTER SLOTS refused: %s",
+                                reply->str ? reply->str : "no list");
         return;
     }
 
@@ -553,12 +499,6 @@ cluster_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 }
 
-/* The nodes known so far stay, and the next survey is already due. */
-static void
-cluster_failed(ngx_mcp_redis_t *redis)
-{
-}
-
 /* On a connection of its own, so that a long map holds up no script. */
 static void
 cluster_survey(ngx_mcp_redis_t *redis)
@@ -573,14 +513,9 @@ cluster_survey(ngx_mcp_redis_t *redis)
         return;
     }
 
-    ngx_mcp_redis_conn_open(conn, &redis->discover.primary);
-    conn->on_reply = cluster_replied;
-    conn->on_failure = cluster_failed;
-
-    if (redis->conf->password.len) {
-        ngx_mcp_redis_conn_auth(conn, &redis->conf->user,
-                                &redis->conf->password);
-    }
-
+    /* on failure the known nodes stay, and the next survey is already due */
+    ngx_mcp_redis_conn_open(conn, &redis->discover.primary, cluster_replied,
+                            NULL);
+    ngx_mcp_redis_conn_auth(conn, &redis->conf->user, &redis->conf->password);
     ngx_mcp_redis_conn_send(conn, args, 2);
 }

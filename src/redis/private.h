@@ -9,8 +9,7 @@
 
 #include <hiredis/hiredis.h>
 
-/* resp.c: Redis's wire format through hiredis, with bounds on what a server
- * sends. */
+/* resp.c: the wire format, with bounds on what a server sends. */
 
 #define NGX_MCP_REDIS_MAX_REPLY ((size_t) 32 * 1024 * 1024)
 
@@ -47,8 +46,7 @@ ngx_mcp_redis_text(redisReply *reply)
     return text;
 }
 
-/* node.c: a server that can be connected to: configured, or named by another
- * one. */
+/* node.c: a server to connect to, configured or named by another one. */
 
 #define NGX_MCP_REDIS_MAX_ADDRS 8
 
@@ -88,7 +86,7 @@ ngx_flag_t ngx_mcp_redis_node_is(ngx_mcp_redis_node_t *node, ngx_str_t *host,
 u_char *ngx_mcp_redis_node_name(ngx_mcp_redis_node_t *node, u_char *p,
                                 u_char *last);
 
-/* tls.c: TLS to Redis: the context, and the checks on each connection. */
+/* tls.c: the context of TLS, and the checks on each connection. */
 
 typedef struct ngx_mcp_redis_tls_s ngx_mcp_redis_tls_t;
 
@@ -103,7 +101,8 @@ ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
 const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls,
                                     ngx_connection_t    *c);
 
-/* conn.c: one connection to one node: DNS, TCP, TLS, then commands out and
+/*
+ * conn.c: one connection to one node: DNS, TCP, TLS, then commands out and
  * replies in. Its handlers run only from events, never from the functions
  * below, and may close or reopen it. None of its timers keeps a worker alive.
  */
@@ -128,10 +127,10 @@ typedef enum {
 } ngx_mcp_redis_conn_state_e;
 
 struct ngx_mcp_redis_conn_s {
-    ngx_mcp_redis_t         *redis;      /* whose it is */
-    ngx_mcp_redis_reply_pt   on_reply;   /* gets each reply in order */
-    ngx_mcp_redis_failure_pt on_failure; /* the connection is closed by then */
-    ngx_mcp_redis_conn_state_e state;    /* how far it has come */
+    ngx_mcp_redis_t           *redis;      /* whose it is */
+    ngx_mcp_redis_reply_pt     on_reply;   /* gets each reply in order */
+    ngx_mcp_redis_failure_pt   on_failure; /* after it is closed; may be NULL */
+    ngx_mcp_redis_conn_state_e state;      /* how far it has come */
 
     ngx_mcp_redis_node_t *node;       /* must stay the same until READY */
     ngx_uint_t            tried;      /* addresses of the node tried so far */
@@ -162,13 +161,15 @@ void ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn,
                              ngx_mcp_redis_t      *redis);
 
 /* Commands may be sent at once: they wait for the connection. */
-void ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn,
-                             ngx_mcp_redis_node_t *node);
+void ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t    *conn,
+                             ngx_mcp_redis_node_t    *node,
+                             ngx_mcp_redis_reply_pt   on_reply,
+                             ngx_mcp_redis_failure_pt on_failure);
 
 void ngx_mcp_redis_conn_send(ngx_mcp_redis_conn_t *conn, ngx_str_t *args,
                              ngx_uint_t nargs);
 
-/* Sends AUTH; "user" may be empty. */
+/* Sends AUTH if there is a password; "user" may be empty. */
 void ngx_mcp_redis_conn_auth(ngx_mcp_redis_conn_t *conn, ngx_str_t *user,
                              ngx_str_t *password);
 
@@ -181,15 +182,17 @@ void ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn);
 void ngx_mcp_redis_conn_blame(ngx_mcp_redis_conn_t *conn, const char *fmt, ...);
 
 /* Closes, and calls "on_failure" with "error" as it stands. */
-void ngx_mcp_redis_conn_fail(ngx_mcp_redis_conn_t *conn);
+void ngx_mcp_redis_conn_drop(ngx_mcp_redis_conn_t *conn);
+
+#define ngx_mcp_redis_conn_fail(conn, ...)                                     \
+    (ngx_mcp_redis_conn_blame(conn, __VA_ARGS__), ngx_mcp_redis_conn_drop(conn))
 
 /* Events are made before the worker's log exists, and get it when timed. */
 void ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
                               void *data);
 void ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay);
 
-/* command.c: one run of a script, from the copy of its arguments to its
- * handler. */
+/* command.c: one run of a script, from its arguments to its handler. */
 
 /* One allocation: this, then "args", then their bytes. */
 typedef struct {
@@ -249,14 +252,6 @@ typedef enum {
     NGX_MCP_REDIS_MOVED       /* at "discover.primary" */
 } ngx_mcp_redis_pause_e;
 
-/* The commands of a greeting, in the order in which they are sent. */
-typedef enum {
-    NGX_MCP_REDIS_AUTH = 0,
-    NGX_MCP_REDIS_SELECT,
-    NGX_MCP_REDIS_HELLO,
-    NGX_MCP_REDIS_PROBE
-} ngx_mcp_redis_greeting_e;
-
 typedef struct {
     ngx_mcp_redis_node_t *nodes;   /* the URLs', then those of a cluster */
     ngx_uint_t            nseeds;  /* how many are the URLs' */
@@ -271,9 +266,8 @@ typedef struct {
     ngx_msec_t  found;  /* when the primary was reached */
     ngx_uint_t  logins; /* ways of AUTH tried on this sentinel */
 
-    ngx_mcp_redis_greeting_e greeting; /* whose reply is next */
-    ngx_flag_t               replica;  /* the node said that it is one */
-    ngx_flag_t               cluster;  /* the node said that it is in one */
+    ngx_flag_t replica; /* the node said that it is one */
+    ngx_flag_t cluster; /* the node said that it is in one */
 } ngx_mcp_redis_discover_t;
 
 struct ngx_mcp_redis_s {
@@ -319,13 +313,14 @@ ngx_mcp_redis_connected(ngx_mcp_redis_t *redis)
 
 /* client.c */
 void ngx_mcp_redis_client_up(ngx_mcp_redis_t *redis);
-void ngx_mcp_redis_client_down(ngx_mcp_redis_t *redis, ngx_str_t *error);
+void ngx_mcp_redis_client_stop(ngx_mcp_redis_t      *redis,
+                               ngx_mcp_redis_state_e state, ngx_str_t *error);
 
 /* Goes over to "discover.primary" once the replies in flight are in. */
 void ngx_mcp_redis_client_move(ngx_mcp_redis_t *redis);
 
 /* discover.c */
-void ngx_mcp_redis_discover_init(ngx_mcp_redis_t *redis);
+void ngx_mcp_redis_discover_step(ngx_event_t *ev);
 void ngx_mcp_redis_discover_start(ngx_mcp_redis_t *redis);
 
 /* Takes the client down and starts a new round after a pause. */

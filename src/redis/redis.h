@@ -27,13 +27,9 @@ typedef struct {
 typedef void (*ngx_mcp_redis_handler_pt)(void                  *data,
                                          ngx_mcp_redis_reply_t *reply);
 
-void ngx_mcp_redis_ssl_create_conf(ngx_mcp_redis_ssl_conf_t *conf);
-void ngx_mcp_redis_ssl_merge_conf(ngx_mcp_redis_ssl_conf_t *conf,
-                                  ngx_mcp_redis_ssl_conf_t *prev);
-
 /*
- * Called while the configuration is read, after the http block's own settings
- * are final. Every script gets "keys", which share one hash tag, as KEYS.
+ * Called in the context of the http block, after its own settings are final.
+ * Every script gets "keys", which share one hash tag, as KEYS.
  * Nothing connects before a worker's first ngx_mcp_redis_run().
  */
 ngx_mcp_redis_t *ngx_mcp_redis_create(ngx_conf_t               *cf,

@@ -1,88 +1,9 @@
 #include "redis/private.h"
 
-void
-ngx_mcp_redis_ssl_create_conf(ngx_mcp_redis_ssl_conf_t *conf)
-{
-    ngx_memzero(conf, sizeof(ngx_mcp_redis_ssl_conf_t));
-
-    conf->verify = NGX_CONF_UNSET;
-    conf->verify_depth = NGX_CONF_UNSET_UINT;
-    conf->server_name = NGX_CONF_UNSET;
-}
-
-void
-ngx_mcp_redis_ssl_merge_conf(ngx_mcp_redis_ssl_conf_t *conf,
-                             ngx_mcp_redis_ssl_conf_t *prev)
-{
-    ngx_conf_merge_value(conf->verify, prev->verify, 1);
-    ngx_conf_merge_uint_value(conf->verify_depth, prev->verify_depth, 4);
-    ngx_conf_merge_value(conf->server_name, prev->server_name, 1);
-    ngx_conf_merge_str_value(conf->name, prev->name, "");
-    ngx_conf_merge_str_value(conf->ciphers, prev->ciphers, "DEFAULT");
-    ngx_conf_merge_str_value(conf->trusted_certificate,
-                             prev->trusted_certificate, "");
-    ngx_conf_merge_str_value(conf->crl, prev->crl, "");
-    ngx_conf_merge_str_value(conf->certificate, prev->certificate, "");
-    ngx_conf_merge_str_value(conf->certificate_key, prev->certificate_key, "");
-
-    ngx_conf_merge_bitmask_value(
-        conf->protocols, prev->protocols,
-        (NGX_CONF_BITMASK_SET | NGX_SSL_TLSv1_2 | NGX_SSL_TLSv1_3));
-}
-
 struct ngx_mcp_redis_tls_s {
     ngx_ssl_t                ssl;  /* nginx's context */
     ngx_mcp_redis_ssl_conf_t conf; /* a copy: nginx rewrites the file names */
 };
-
-static ngx_int_t
-identity(ngx_conf_t *cf, ngx_mcp_redis_tls_t *tls)
-{
-    ngx_mcp_redis_ssl_conf_t *conf = &tls->conf;
-
-    if (conf->certificate.len == 0 && conf->certificate_key.len == 0) {
-        return NGX_OK;
-    }
-
-    if (conf->certificate.len == 0 || conf->certificate_key.len == 0) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "\"mcp_redis_ssl_certificate\" and "
-                           "\"mcp_redis_ssl_certificate_key\" must be set "
-                           "together");
-        return NGX_ERROR;
-    }
-
-    return ngx_ssl_certificate(cf, &tls->ssl, &conf->certificate,
-                               &conf->certificate_key, NULL);
-}
-
-static ngx_int_t
-trust(ngx_conf_t *cf, ngx_mcp_redis_tls_t *tls)
-{
-    ngx_mcp_redis_ssl_conf_t *conf = &tls->conf;
-
-    if (!conf->verify) {
-        return NGX_OK;
-    }
-
-    if (conf->trusted_certificate.len == 0
-        && SSL_CTX_set_default_verify_paths(tls->ssl.ctx) == 0)
-    {
-        ngx_ssl_error(NGX_LOG_EMERG, cf->log, 0,
-                      "cannot load the system's certificates; set "
-                      "\"mcp_redis_ssl_trusted_certificate\"");
-        return NGX_ERROR;
-    }
-
-    if (ngx_ssl_trusted_certificate(cf, &tls->ssl, &conf->trusted_certificate,
-                                    conf->verify_depth)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    return ngx_ssl_crl(cf, &tls->ssl, &conf->crl);
-}
 
 ngx_mcp_redis_tls_t *
 ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_ssl_conf_t *conf)
@@ -97,6 +18,7 @@ ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_ssl_conf_t *conf)
     }
 
     tls->conf = *conf;
+    conf = &tls->conf;
     tls->ssl.log = cf->log;
 
     if (ngx_ssl_create(&tls->ssl, conf->protocols, NULL) != NGX_OK) {
@@ -110,8 +32,43 @@ ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_ssl_conf_t *conf)
     SSL_CTX_set_mode(tls->ssl.ctx, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER
                                        | SSL_MODE_ENABLE_PARTIAL_WRITE);
 
-    if (ngx_ssl_ciphers(cf, &tls->ssl, &tls->conf.ciphers, 0) != NGX_OK
-        || identity(cf, tls) != NGX_OK || trust(cf, tls) != NGX_OK)
+    if (ngx_ssl_ciphers(cf, &tls->ssl, &conf->ciphers, 0) != NGX_OK) {
+        return NULL;
+    }
+
+    if ((conf->certificate.len == 0) != (conf->certificate_key.len == 0)) {
+        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
+                           "\"mcp_redis_ssl_certificate\" and "
+                           "\"mcp_redis_ssl_certificate_key\" must be set "
+                           "together");
+        return NULL;
+    }
+
+    if (conf->certificate.len
+        && ngx_ssl_certificate(cf, &tls->ssl, &conf->certificate,
+                               &conf->certificate_key, NULL)
+               != NGX_OK)
+    {
+        return NULL;
+    }
+
+    if (!conf->verify) {
+        return tls;
+    }
+
+    if (conf->trusted_certificate.len == 0
+        && SSL_CTX_set_default_verify_paths(tls->ssl.ctx) == 0)
+    {
+        ngx_ssl_error(NGX_LOG_EMERG, cf->log, 0,
+                      "cannot load the system's certificates; set "
+                      "\"mcp_redis_ssl_trusted_certificate\"");
+        return NULL;
+    }
+
+    if (ngx_ssl_trusted_certificate(cf, &tls->ssl, &conf->trusted_certificate,
+                                    conf->verify_depth)
+            != NGX_OK
+        || ngx_ssl_crl(cf, &tls->ssl, &conf->crl) != NGX_OK)
     {
         return NULL;
     }

@@ -122,47 +122,6 @@ copy_totals(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone)
     }
 }
 
-/* An address may be listed twice, and is then usable if either line is. */
-static ngx_int_t
-add_peers(ngx_mcp_figures_t *figures, ngx_array_t *peers)
-{
-    ngx_uint_t      i;
-    ngx_mcp_row_t  *row;
-    ngx_mcp_peer_t *peer = peers->elts;
-
-    for (i = 0; i < peers->nelts; i++) {
-        row = get_row(figures, &peer[i].name);
-        if (row == NULL) {
-            return NGX_ERROR;
-        }
-
-        if (row->peer == NULL || (row->peer->conditions & NGX_MCP_PEER_DOWN)) {
-            row->peer = &peer[i];
-        }
-    }
-
-    return NGX_OK;
-}
-
-static ngx_int_t
-add_figures(ngx_mcp_figures_t *figures, ngx_array_t *rows)
-{
-    ngx_uint_t     i;
-    ngx_mcp_row_t *row, *copied = rows->elts;
-
-    for (i = 0; i < rows->nelts; i++) {
-        row = get_row(figures, &copied[i].name);
-        if (row == NULL) {
-            return NGX_ERROR;
-        }
-
-        copied[i].peer = row->peer;
-        *row = copied[i];
-    }
-
-    return NGX_OK;
-}
-
 /* A server that does not answer will not hear its DELETEs either. */
 static void
 judge_stoppable(ngx_mcp_figures_t *figures)
@@ -189,6 +148,9 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
                      ngx_pool_t *pool)
 {
     ngx_int_t       rc;
+    ngx_uint_t      i;
+    ngx_mcp_row_t  *row, *copied;
+    ngx_mcp_peer_t *peer;
     ngx_array_t     rows, *peers = ngx_mcp_servers_describe(up, pool);
     ngx_mcp_zone_t *zone = up->zone;
 
@@ -202,10 +164,21 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
                != NGX_OK
         || ngx_array_init(&figures->servers, pool, peers->nelts + 1,
                           sizeof(ngx_mcp_row_t))
-               != NGX_OK
-        || add_peers(figures, peers) != NGX_OK)
+               != NGX_OK)
     {
         return NGX_ERROR;
+    }
+
+    for (i = 0, peer = peers->elts; i < peers->nelts; i++) {
+        row = get_row(figures, &peer[i].name);
+        if (row == NULL) {
+            return NGX_ERROR;
+        }
+
+        /* an address that is listed twice is usable if either line is */
+        if (row->peer == NULL || (row->peer->conditions & NGX_MCP_PEER_DOWN)) {
+            row->peer = &peer[i];
+        }
     }
 
     ngx_mcp_zone_lock(zone);
@@ -215,8 +188,18 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
 
     ngx_mcp_zone_unlock(zone);
 
-    if (rc != NGX_OK || add_figures(figures, &rows) != NGX_OK) {
+    if (rc != NGX_OK) {
         return NGX_ERROR;
+    }
+
+    for (i = 0, copied = rows.elts; i < rows.nelts; i++) {
+        row = get_row(figures, &copied[i].name);
+        if (row == NULL) {
+            return NGX_ERROR;
+        }
+
+        copied[i].peer = row->peer;
+        *row = copied[i];
     }
 
     judge_stoppable(figures);
