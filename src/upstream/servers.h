@@ -5,6 +5,10 @@
 
 #include "upstream/backend.h"
 
+#if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
+#define NGX_MCP_RESOLVE 1
+#endif
+
 typedef enum {
     NGX_MCP_LISTING_UP = 0,
     NGX_MCP_LISTING_DOWN,    /* marked "down" */
@@ -72,6 +76,12 @@ ngx_mcp_outcome_e ngx_mcp_server_check(ngx_mcp_work_e work,
 /* The same with its drain mark, and what the route avoids, as a yes or no. */
 ngx_flag_t ngx_mcp_server_takes(ngx_mcp_route_t *route, ngx_mcp_work_e work,
                                 ngx_mcp_peer_t *peer);
+
+ngx_uint_t       ngx_mcp_own_conditions(ngx_mcp_upstream_t *up,
+                                        ngx_mcp_server_t   *server);
+ngx_mcp_server_t ngx_mcp_server_figures(ngx_mcp_upstream_t *up,
+                                        const ngx_str_t    *name,
+                                        ngx_uint_t         *streams);
 
 /* For these two, the caller holds the lock of the peers. */
 ngx_uint_t ngx_mcp_peer_conditions(ngx_http_upstream_rr_peer_t *peer);
