@@ -238,40 +238,6 @@ ngx_mcp_detached_stop(ngx_mcp_detached_t *dr)
     dr->complete = 0;
 }
 
-static ngx_int_t
-copy_headers(ngx_mcp_detached_t *dr, ngx_list_t *headers)
-{
-    ngx_uint_t       i;
-    ngx_keyval_t    *copy;
-    ngx_list_part_t *part;
-    ngx_table_elt_t *h;
-
-    dr->headers = ngx_array_create(dr->pool, 4, sizeof(ngx_keyval_t));
-    if (dr->headers == NULL) {
-        return NGX_ERROR;
-    }
-
-    for (part = &headers->part; part; part = part->next) {
-        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
-            if (h->hash == 0) {
-                continue;
-            }
-
-            copy = ngx_array_push(dr->headers);
-
-            if (copy == NULL
-                || ngx_mcp_str_copy(dr->pool, &copy->key, &h->key) != NGX_OK
-                || ngx_mcp_str_copy(dr->pool, &copy->value, &h->value)
-                       != NGX_OK)
-            {
-                return NGX_ERROR;
-            }
-        }
-    }
-
-    return NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_detached_header(ngx_mcp_detached_t *dr)
 {
@@ -287,11 +253,15 @@ ngx_mcp_detached_header(ngx_mcp_detached_t *dr)
     id = ngx_mcp_response_take_id(r);
     ngx_http_clear_content_length(r);
 
-    if (ngx_mcp_str_copy(dr->pool, &dr->issued, &id) != NGX_OK
+    dr->headers = ngx_array_create(dr->pool, 4, sizeof(ngx_keyval_t));
+
+    if (dr->headers == NULL
+        || ngx_mcp_str_copy(dr->pool, &dr->issued, &id) != NGX_OK
         || ngx_mcp_str_copy(dr->pool, &dr->content_type,
                             &r->headers_out.content_type)
                != NGX_OK
-        || copy_headers(dr, &r->headers_out.headers) != NGX_OK)
+        || ngx_mcp_headers_copy(dr->headers, &r->headers_out.headers, NULL)
+               != NGX_OK)
     {
         return NGX_ERROR;
     }

@@ -7,8 +7,9 @@ typedef struct {
     ngx_mcp_route_t    *route; /* where it is to go */
     ngx_flag_t          tried; /* a server was given out before */
     ngx_flag_t          own;   /* the last one did not come from the balancer */
-    ngx_flag_t     unlisted;   /* nor from the upstream, which it is leaving */
-    ngx_mcp_ctx_t *paged;      /* its context, if error_page applies to it */
+    ngx_flag_t unlisted;       /* nor from the upstream, which it is leaving */
+    ngx_str_t  name; /* of that server, since the log may outlast its backend */
+    ngx_mcp_ctx_t *paged; /* its context, if error_page applies to it */
 
     /* the balancer's; every stock one's data begins with round robin's */
     ngx_http_upstream_rr_peer_data_t *rrp;
@@ -18,14 +19,6 @@ typedef struct {
     ngx_event_set_peer_session_pt     set_session;
     ngx_event_save_peer_session_pt    save_session;
 } peer_data_t;
-
-static ngx_mcp_work_e
-work_of(ngx_mcp_route_t *route)
-{
-    return route->purpose == NGX_MCP_PURPOSE_DELETE  ? NGX_MCP_WORK_DELETE
-           : route->purpose == NGX_MCP_PURPOSE_PROBE ? NGX_MCP_WORK_PROBE
-                                                     : NGX_MCP_WORK_PINNED;
-}
 
 /*
  * error_page applies to a server's response at once. After a failure it waits
@@ -40,14 +33,16 @@ allow_error_page(peer_data_t *pd, ngx_flag_t allowed)
     }
 }
 
+/* "backend" is NULL if the caller has found none. */
 static ngx_int_t
-begin_attempt(peer_data_t *pd)
+begin_attempt(peer_data_t *pd, ngx_mcp_backend_t *backend)
 {
     ngx_mcp_route_t *route = pd->route;
 
     allow_error_page(pd, 1);
     route->failure = NGX_MCP_EDGE_FAILED;
-    route->backend = ngx_mcp_backend_get(route->up, &route->server);
+    route->backend =
+        backend ? backend : ngx_mcp_backend_get(route->up, &route->server);
 
     if (route->backend) {
         ngx_mcp_backend_count(route->backend, route->purpose, 1);
@@ -56,100 +51,71 @@ begin_attempt(peer_data_t *pd)
     return NGX_OK;
 }
 
-static ngx_mcp_outcome_e
-take_peer(ngx_peer_connection_t *pc, peer_data_t *pd,
-          ngx_http_upstream_rr_peers_t *peers)
-{
-    ngx_mcp_outcome_e            refusal;
-    ngx_http_upstream_rr_peer_t *peer;
-
-    peer = ngx_mcp_peer_find(peers, &pd->route->server);
-
-    refusal = peer ? ngx_mcp_server_check(work_of(pd->route),
-                                          ngx_mcp_peer_conditions(peer))
-                   : NGX_MCP_SERVER_GONE;
-
-    if (refusal) {
-        return refusal;
-    }
-
-    pd->rrp->peers = peers;
-    pd->rrp->current = peer;
-    peer->conns++;
-
-#ifdef ngx_http_upstream_rr_peer_ref
-    ngx_http_upstream_rr_peer_ref(peers, peer);
-#endif
-
-    pc->sockaddr = peer->sockaddr;
-    pc->socklen = peer->socklen;
-    pc->name = &peer->name;
-
-    return 0;
-}
-
-static ngx_mcp_outcome_e
-take_leaving(ngx_peer_connection_t *pc, peer_data_t *pd)
-{
-    ngx_mcp_upstream_t *up = pd->route->up;
-    ngx_mcp_backend_t  *backend = ngx_mcp_backend_find(up, &pd->route->server);
-
-    /* copies, since the request's log may outlast the backend */
-    struct {
-        ngx_sockaddr_t address;
-        ngx_str_t      name;
-    } * copy;
-
-    if (ngx_mcp_server_listing(up, &pd->route->server)
-        != NGX_MCP_LISTING_LEAVING) {
-        return NGX_MCP_SERVER_GONE;
-    }
-
-    copy = ngx_palloc(pd->r->pool, sizeof(*copy));
-
-    if (copy == NULL
-        || ngx_mcp_str_copy(pd->r->pool, &copy->name, &backend->name) != NGX_OK)
-    {
-        return NGX_MCP_EDGE_FAILED;
-    }
-
-    ngx_mcp_debug_log(pc->log, "server \"%V\" has left DNS, and is still used",
-                      &copy->name);
-
-    copy->address = backend->address;
-    pc->sockaddr = &copy->address.sockaddr;
-    pc->socklen = backend->socklen;
-    pc->name = &copy->name;
-    pd->unlisted = 1;
-
-    return 0;
-}
-
+/* Takes route->server as round robin would, had it chosen that one. */
 static ngx_int_t
 get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
 {
-    ngx_mcp_outcome_e             refusal = NGX_MCP_SERVER_GONE;
-    ngx_http_upstream_rr_peers_t *peers = pd->route->up->uscf->peer.data;
+    ngx_mcp_work_e     work = NGX_MCP_WORK_PINNED;
+    ngx_mcp_route_t   *route = pd->route;
+    ngx_mcp_backend_t *backend =
+        ngx_mcp_backend_find(route->up, &route->server);
+    ngx_http_upstream_rr_peer_t  *peer;
+    ngx_http_upstream_rr_peers_t *peers = route->up->uscf->peer.data;
 
+    if (route->purpose == NGX_MCP_PURPOSE_DELETE) {
+        work = NGX_MCP_WORK_DELETE;
+
+    } else if (route->purpose == NGX_MCP_PURPOSE_PROBE) {
+        work = NGX_MCP_WORK_PROBE;
+    }
+
+    pd->own = 1;
     pc->cached = 0;
     pc->connection = NULL;
     pc->name = peers->name;
 
-    for (/* void */; peers && refusal == NGX_MCP_SERVER_GONE;
-         peers = peers->next) {
-        ngx_http_upstream_rr_peers_wlock(peers);
-        refusal = take_peer(pc, pd, peers);
+    peer = ngx_mcp_peer_lock(route->up, &route->server, backend, 1, &peers);
+
+    if (peer) {
+        route->failure =
+            ngx_mcp_server_check(work, ngx_mcp_peer_conditions(peer));
+
+        if (!route->failure) {
+            pd->rrp->peers = peers;
+            pd->rrp->current = peer;
+            peer->conns++;
+
+#ifdef ngx_http_upstream_rr_peer_ref
+            ngx_http_upstream_rr_peer_ref(peers, peer);
+#endif
+
+            pc->sockaddr = peer->sockaddr;
+            pc->socklen = peer->socklen;
+            pc->name = &peer->name;
+        }
+
         ngx_http_upstream_rr_peers_unlock(peers);
+
+    } else if (!route->pinned || !ngx_mcp_backend_lingers(backend)) {
+        route->failure = NGX_MCP_SERVER_GONE;
+
+    } else if (ngx_mcp_str_copy(pd->r->pool, &pd->name, &backend->name)
+               != NGX_OK) {
+        route->failure = NGX_MCP_EDGE_FAILED;
+
+    } else {
+        ngx_mcp_debug_log(pc->log,
+                          "server \"%V\" has left DNS, and is still used",
+                          &pd->name);
+
+        pc->sockaddr = &backend->address.sockaddr;
+        pc->socklen = backend->socklen;
+        pc->name = &pd->name;
+        pd->unlisted = 1;
+        route->failure = 0;
     }
 
-    if (refusal == NGX_MCP_SERVER_GONE && pd->route->pinned) {
-        refusal = take_leaving(pc, pd);
-    }
-
-    pd->own = 1;
-    pd->route->failure = refusal;
-
-    return refusal ? NGX_BUSY : begin_attempt(pd);
+    return route->failure ? NGX_BUSY : begin_attempt(pd, backend);
 }
 
 static ngx_int_t
@@ -186,7 +152,7 @@ get_balanced(ngx_peer_connection_t *pc, void *data)
         if (!ngx_mcp_server_is_slow(route, pc->name)
             && ngx_mcp_route_accept(route, pc->name) == 0)
         {
-            return begin_attempt(pd);
+            return begin_attempt(pd, NULL);
         }
 
         pd->free(pc, pd->rrp, 0);
@@ -269,52 +235,47 @@ came_too_late(ngx_peer_connection_t *pc)
 }
 
 static void
-end_attempt(ngx_peer_connection_t *pc, peer_data_t *pd, ngx_uint_t state)
+free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 {
+    peer_data_t         *pd = data;
     ngx_mcp_route_t     *route = pd->route;
-    ngx_mcp_backend_t   *backend = route->backend;
     ngx_http_upstream_t *u = pd->r->upstream;
-    ngx_mcp_outcome_e    failure = route->failure;
+    ngx_mcp_outcome_e    failure = classify_failure(pc, u, state);
     ngx_flag_t           answered = u->headers_in.status_n != 0;
 
-    route->sent |= answered || (u->request_sent && !came_too_late(pc));
+    route->failure = failure;
+
+    if (answered || (u->request_sent && !came_too_late(pc))) {
+        route->sent = 1;
+    }
 
     allow_error_page(pd, answered);
 
-    if (backend == NULL) {
-        return;
+    if (route->backend) {
+
+        /* a kept connection may have been closed for being idle */
+        if (!answered && (state & NGX_PEER_FAILED)
+            && failure != NGX_MCP_SERVER_BUSY
+            && !(pc->cached && failure == NGX_MCP_SERVER_FAILED))
+        {
+            ngx_mcp_backend_failed(route->backend,
+                                   failure == NGX_MCP_SERVER_UNREACHABLE);
+        }
+
+        ngx_mcp_backend_count(route->backend, route->purpose, -1);
+        route->backend = NULL;
+
+        if (route->up->worker->on_room) {
+            ngx_post_event(route->up->worker->on_room, &ngx_posted_events);
+        }
     }
 
-    /* a kept connection may have been closed for being idle */
-    if (!answered && (state & NGX_PEER_FAILED) && failure != NGX_MCP_SERVER_BUSY
-        && !(pc->cached && failure == NGX_MCP_SERVER_FAILED))
-    {
-        ngx_mcp_backend_failed(backend, failure == NGX_MCP_SERVER_UNREACHABLE);
-    }
-
-    ngx_mcp_backend_count(backend, route->purpose, -1);
-    route->backend = NULL;
-
-    if (route->up->worker->on_room) {
-        ngx_post_event(route->up->worker->on_room, &ngx_posted_events);
-    }
-}
-
-static void
-free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
-{
-    peer_data_t     *pd = data;
-    ngx_mcp_route_t *route = pd->route;
-
-    route->failure = classify_failure(pc, pd->r->upstream, state);
-    end_attempt(pc, pd, state);
-
-    if (route->pinned && route->failure != NGX_MCP_SERVER_UNREACHABLE) {
+    if (route->pinned && failure != NGX_MCP_SERVER_UNREACHABLE) {
         state = 0;
     }
 
     if (!route->pinned && state
-        && (!pc->cached || route->failure == NGX_MCP_SERVER_TIMEOUT))
+        && (!pc->cached || failure == NGX_MCP_SERVER_TIMEOUT))
     {
         ngx_mcp_route_avoid(route, &route->server);
     }

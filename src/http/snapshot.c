@@ -2,25 +2,17 @@
 #include "http/request.h"
 
 /* These describe the client's own connection or body. */
-static const char *const unfit_headers[] = {"host",
-                                            "connection",
-                                            "keep-alive",
-                                            "upgrade",
-                                            "te",
-                                            "expect",
-                                            "transfer-encoding",
-                                            "content-length",
-                                            "range",
-                                            "if-*",
-                                            "accept-encoding",
-                                            "mcp-session-id",
-                                            "last-event-id",
-                                            NULL};
+#define UNFIT_HEADERS                                                          \
+    "host", "connection", "keep-alive", "upgrade", "te", "expect",             \
+        "transfer-encoding", "content-length", "range", "if-*",                \
+        "accept-encoding", "mcp-session-id", "last-event-id"
 
-static const char *const message_headers[] = {
-    "accept",     "content-*", "mcp-protocol-version",
-    "mcp-method", "mcp-name",  "mcp-param-*",
-    NULL};
+static const char *const unfit_for_same[] = {UNFIT_HEADERS, NULL};
+
+/* The rest describe its message. */
+static const char *const unfit_for_other[] = {
+    UNFIT_HEADERS, "accept",   "content-*",   "mcp-protocol-version",
+    "mcp-method",  "mcp-name", "mcp-param-*", NULL};
 
 /* A detached request's own connection would give other values for these. */
 static const char *const connection_variables[] = {
@@ -68,17 +60,16 @@ ngx_mcp_snapshot_create(ngx_pool_t *pool)
 }
 
 ngx_int_t
-ngx_mcp_snapshot_header(ngx_mcp_snapshot_t *t, const ngx_str_t *name,
-                        const ngx_str_t *value)
+ngx_mcp_headers_push(ngx_array_t *to, const ngx_str_t *name,
+                     const ngx_str_t *value)
 {
-    ngx_keyval_t *h = ngx_array_push(&t->headers);
+    ngx_keyval_t *h = ngx_array_push(to);
 
-    if (h == NULL || ngx_mcp_str_copy(t->headers.pool, &h->key, name) != NGX_OK)
-    {
+    if (h == NULL || ngx_mcp_str_copy(to->pool, &h->key, name) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    return ngx_mcp_str_copy(t->headers.pool, &h->value, value);
+    return ngx_mcp_str_copy(to->pool, &h->value, value);
 }
 
 ngx_int_t
@@ -96,21 +87,20 @@ ngx_mcp_snapshot_preset(ngx_mcp_snapshot_t *t, ngx_uint_t index,
     return ngx_mcp_str_copy(t->presets.pool, &preset->value, value);
 }
 
-static ngx_int_t
-copy_headers(ngx_mcp_snapshot_t *t, ngx_http_request_t *r,
-             ngx_flag_t same_message)
+ngx_int_t
+ngx_mcp_headers_copy(ngx_array_t *to, ngx_list_t *from,
+                     const char *const *except)
 {
     ngx_uint_t       i;
     ngx_list_part_t *part;
     ngx_table_elt_t *h;
 
-    for (part = &r->headers_in.headers.part; part; part = part->next) {
+    for (part = &from->part; part; part = part->next) {
         for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
 
-            if (h->hash && !is_among(h->lowcase_key, h->key.len, unfit_headers)
-                && (same_message
-                    || !is_among(h->lowcase_key, h->key.len, message_headers))
-                && ngx_mcp_snapshot_header(t, &h->key, &h->value) != NGX_OK)
+            if (h->hash
+                && !(except && is_among(h->lowcase_key, h->key.len, except))
+                && ngx_mcp_headers_push(to, &h->key, &h->value) != NGX_OK)
             {
                 return NGX_ERROR;
             }
@@ -169,7 +159,9 @@ ngx_mcp_snapshot_take(ngx_pool_t *pool, ngx_mcp_ctx_t *ctx,
         || ngx_mcp_str_copy(pool, &t->uri, &r->uri) != NGX_OK
         || ngx_mcp_str_copy(pool, &t->path, &path) != NGX_OK
         || ngx_mcp_str_copy(pool, &t->args, &r->args) != NGX_OK
-        || copy_headers(t, r, same_message) != NGX_OK
+        || ngx_mcp_headers_copy(&t->headers, &r->headers_in.headers,
+                                same_message ? unfit_for_same : unfit_for_other)
+               != NGX_OK
         || copy_variables(t, r) != NGX_OK)
     {
         return NULL;

@@ -37,9 +37,16 @@ ngx_mcp_snapshot_t *ngx_mcp_snapshot_take(ngx_pool_t *pool, ngx_mcp_ctx_t *ctx,
 
 /* An empty one, from the loopback address; and two ways to add to it. */
 ngx_mcp_snapshot_t *ngx_mcp_snapshot_create(ngx_pool_t *pool);
-ngx_int_t ngx_mcp_snapshot_header(ngx_mcp_snapshot_t *t, const ngx_str_t *name,
-                                  const ngx_str_t *value);
+#define ngx_mcp_snapshot_header(t, name, value)                                \
+    ngx_mcp_headers_push(&(t)->headers, name, value)
 ngx_int_t ngx_mcp_snapshot_preset(ngx_mcp_snapshot_t *t, ngx_uint_t index,
                                   const ngx_str_t *value);
+
+/* These copy into an array of ngx_keyval_t. "except" has patterns, or is NULL.
+ */
+ngx_int_t ngx_mcp_headers_push(ngx_array_t *to, const ngx_str_t *name,
+                               const ngx_str_t *value);
+ngx_int_t ngx_mcp_headers_copy(ngx_array_t *to, ngx_list_t *from,
+                               const char *const *except);
 
 #endif

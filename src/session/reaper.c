@@ -1,5 +1,5 @@
 #include "session/reaper.h"
-#include "http/detached.h"
+#include "http/oneshot.h"
 #include "session/origin.h"
 #include "shm/worker.h"
 
@@ -21,11 +21,8 @@ struct ngx_mcp_reaper_s {
 };
 
 typedef struct {
-    ngx_pool_t        *pool;     /* holds this */
-    ngx_mcp_item_t     item;     /* the session, and the attempt */
-    ngx_mcp_route_t    route;    /* to its server */
-    ngx_mcp_detached_t detached; /* the DELETE */
-    ngx_event_t        event;    /* its progress, or its deadline */
+    ngx_mcp_oneshot_t shot; /* the DELETE */
+    ngx_mcp_item_t    item; /* the session, and the attempt */
 } deletion_t;
 
 /* Why a server did not take the DELETE's credentials, and what helps. */
@@ -35,7 +32,8 @@ explain_refusal(deletion_t *d)
     ngx_str_t         headers;
     ngx_mcp_record_t *record = &d->item.record;
 
-    if (ngx_mcp_remembered_headers(d->pool, d->route.up, record, &headers)
+    if (ngx_mcp_remembered_headers(d->shot.route.pool, d->shot.route.up, record,
+                                   &headers)
         != NGX_OK)
     {
         return "its headers were sealed with a secret that is gone";
@@ -62,11 +60,10 @@ static void
 judge(deletion_t *d, ngx_mcp_settled_t *settled)
 {
     u_char             *label = d->item.record.key.bytes;
-    ngx_uint_t          status = d->detached.status;
-    ngx_mcp_upstream_t *up = d->route.up;
-    ngx_mcp_stats_t    *stats = &up->zone->stats;
+    ngx_uint_t          status = d->shot.detached.status;
+    ngx_mcp_upstream_t *up = d->shot.route.up;
     ngx_str_t          *server = &d->item.record.server;
-    ngx_flag_t          lost = ngx_mcp_detached_lost(&d->detached);
+    ngx_flag_t          lost = ngx_mcp_detached_lost(&d->shot.detached);
     ngx_flag_t          last = d->item.attempt >= MAX_ATTEMPTS;
     ngx_flag_t          refused =
         !lost
@@ -78,8 +75,11 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
 
     *settled = (ngx_mcp_settled_t){.key = d->item.record.key};
 
-    ngx_atomic_fetch_add(
-        refused || failed ? &stats->failed_deletes : &stats->deletes, 1);
+    if (refused || failed) {
+        ngx_mcp_store_count(up, failed_deletes, 1);
+    } else {
+        ngx_mcp_store_count(up, deletes, 1);
+    }
 
     if (refused) {
         settled->refused =
@@ -94,7 +94,7 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
                       explain_refusal(d), NGX_MCP_LABEL_LEN, label);
 
         if (!settled->refused) {
-            ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_REFUSED], 1);
+            ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], 1);
         }
 
     } else if (!failed) {
@@ -103,7 +103,7 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
                       server, status, NGX_MCP_LABEL_LEN, label);
 
         if (!lost && status >= NGX_HTTP_SPECIAL_RESPONSE) {
-            ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_REFUSED], 1);
+            ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], 1);
         }
 
     } else if (ngx_mcp_server_listing(up, server) == NGX_MCP_LISTING_MISSING
@@ -113,7 +113,7 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
                       "mcp gives up the DELETE on server \"%V\", which no edge "
                       "lists, session: %*xs",
                       server, NGX_MCP_LABEL_LEN, label);
-        ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_UNLISTED], 1);
+        ngx_mcp_store_count(up, left[NGX_MCP_LEFT_UNLISTED], 1);
 
     } else if (!last) {
         settled->retry = (ngx_msec_t) FIRST_RETRY << (d->item.attempt - 1);
@@ -123,31 +123,23 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
                       "mcp gives up the DELETE on server \"%V\" after %ui "
                       "attempts, session: %*xs",
                       server, d->item.attempt, NGX_MCP_LABEL_LEN, label);
-        ngx_atomic_fetch_add(&stats->left[NGX_MCP_LEFT_FAILED], 1);
+        ngx_mcp_store_count(up, left[NGX_MCP_LEFT_FAILED], 1);
     }
 }
 
 static void
-on_deletion(ngx_event_t *ev)
+on_deletion(ngx_mcp_oneshot_t *shot)
 {
-    deletion_t       *d = ev->data;
-    ngx_mcp_reaper_t *reaper = d->route.up->worker->reaper;
+    ngx_mcp_reaper_t *reaper = shot->route.up->worker->reaper;
 
-    if (!ngx_mcp_detached_over(&d->detached) && !ev->timedout) {
-        return;
-    }
+    judge((deletion_t *) shot, &reaper->settled[reaper->done++]);
 
-    judge(d, &reaper->settled[reaper->done++]);
-
-    if (ev->timedout && d->route.backend && d->detached.status == 0) {
-        ngx_mcp_backend_failed(d->route.backend, 0);
+    if (shot->event.timedout && shot->route.backend
+        && shot->detached.status == 0) {
+        ngx_mcp_backend_failed(shot->route.backend, 0);
     }
 
     reaper->running--;
-
-    ngx_mcp_detached_stop(&d->detached);
-    ngx_mcp_event_cancel(ev);
-    ngx_destroy_pool(d->pool);
 
     /* those that finish together are settled together */
 
@@ -161,44 +153,34 @@ on_deletion(ngx_event_t *ev)
 static void
 start_deletion(ngx_mcp_upstream_t *up, ngx_mcp_item_t *item)
 {
-    deletion_t             *d;
-    ngx_pool_t             *pool = ngx_create_pool(4096, up->log);
+    ngx_mcp_snapshot_t     *t = NULL;
     ngx_mcp_detached_args_t message = {.method = NGX_HTTP_DELETE};
+    deletion_t             *d =
+        ngx_mcp_oneshot_create(up, &item->record.server, NGX_MCP_PURPOSE_DELETE,
+                               DELETE_TIME, on_deletion, sizeof(*d));
 
-    d = pool ? ngx_pcalloc(pool, sizeof(deletion_t)) : NULL;
-
-    if (d == NULL
-        || ngx_mcp_record_copy(pool, &d->item.record, &item->record) != NGX_OK)
-    {
-        if (pool) {
-            ngx_destroy_pool(pool);
-        }
-
+    if (d == NULL) {
         return;
     }
 
-    d->pool = pool;
+    if (ngx_mcp_record_copy(d->shot.route.pool, &d->item.record, &item->record)
+        != NGX_OK)
+    {
+        ngx_mcp_oneshot_free(&d->shot);
+        return;
+    }
+
+    if (ngx_mcp_server_listing(up, &item->record.server)
+        != NGX_MCP_LISTING_MISSING) {
+        t = ngx_mcp_snapshot_from_record(d->shot.route.pool, up,
+                                         &d->item.record);
+    }
+
     d->item.attempt = ngx_max(item->attempt, 1);
-    d->route = (ngx_mcp_route_t){.up = up,
-                                 .pool = pool,
-                                 .server = d->item.record.server,
-                                 .pinned = 1,
-                                 .purpose = NGX_MCP_PURPOSE_DELETE};
-    d->detached = (ngx_mcp_detached_t){
-        .route = &d->route, .pool = pool, .event = &d->event};
-
-    ngx_mcp_event_init(&d->event, on_deletion, d, up->log);
-    ngx_add_timer(&d->event, DELETE_TIME);
-
-    up->worker->reaper->running++;
     message.backend_id = d->item.record.backend_id;
+    up->worker->reaper->running++;
 
-    ngx_mcp_detached_start(
-        &d->detached,
-        ngx_mcp_server_listing(up, &d->route.server) == NGX_MCP_LISTING_MISSING
-            ? NULL
-            : ngx_mcp_snapshot_from_record(pool, up, &d->item.record),
-        &message);
+    ngx_mcp_detached_start(&d->shot.detached, t, &message);
 }
 
 static void
@@ -247,7 +229,7 @@ list_rooms(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
 
         room->server = backend->lease->server;
         room->count =
-            ngx_mcp_server_is_unhealthy(up, &backend->name)
+            up->health && backend->health->unhealthy
                 ? 0
                 : NGX_MCP_MAX_AT_ONCE - ngx_min(running, NGX_MCP_MAX_AT_ONCE);
     }

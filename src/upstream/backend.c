@@ -8,18 +8,9 @@
 ngx_mcp_backend_t *
 ngx_mcp_backend_find(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
-    ngx_queue_t       *q;
-    ngx_mcp_backend_t *backend;
-
-    ngx_mcp_each(q, &up->worker->backends) {
-        backend = ngx_mcp_backend_of(q);
-
-        if (ngx_mcp_str_equal(&backend->name, name)) {
-            return backend;
-        }
-    }
-
-    return NULL;
+    /* addresses are short, so comparing them costs less than a hash */
+    return (ngx_mcp_backend_t *) ngx_str_rbtree_lookup(&up->worker->names,
+                                                       (ngx_str_t *) name, 0);
 }
 
 ngx_mcp_backend_t *
@@ -51,8 +42,119 @@ ngx_mcp_backend_get(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     ngx_memcpy(backend->name.data, name->data, name->len);
     ngx_queue_init(&backend->waiters);
     ngx_queue_insert_tail(&up->worker->backends, &backend->queue);
+    ngx_rbtree_insert(&up->worker->names, &backend->node);
 
     return backend;
+}
+
+/* nginx counts each peer that DNS brings or takes, under the lock of its list.
+ */
+static ngx_uint_t
+lists_version(ngx_mcp_upstream_t *up)
+{
+#if (NGX_MCP_RESOLVE)
+    ngx_http_upstream_rr_peers_t *peers = up->uscf->peer.data;
+
+    if (peers->config) {
+        return *peers->config + 1;
+    }
+#endif
+
+    return 1;
+}
+
+static void
+search_lists(ngx_mcp_upstream_t *up, const ngx_str_t *name,
+             ngx_mcp_place_t *place)
+{
+    ngx_flag_t                    usable = 0;
+    ngx_http_upstream_rr_peer_t  *peer;
+    ngx_http_upstream_rr_peers_t *peers;
+
+    /* read first, so that a change during the search outdates its result */
+    place->version = lists_version(up);
+    place->peer = NULL;
+
+    for (peers = up->uscf->peer.data; peers && !usable; peers = peers->next) {
+        ngx_http_upstream_rr_peers_rlock(peers);
+
+        for (peer = peers->peer; peer && !usable; peer = peer->next) {
+            if (ngx_mcp_str_equal(&peer->name, name)) {
+                place->peers = peers;
+                place->peer = peer;
+                usable = !ngx_mcp_peer_is_down(peer);
+            }
+        }
+
+        ngx_http_upstream_rr_peers_unlock(peers);
+    }
+}
+
+ngx_http_upstream_rr_peer_t *
+ngx_mcp_peer_lock(ngx_mcp_upstream_t *up, const ngx_str_t *name,
+                  ngx_mcp_backend_t *backend, ngx_flag_t write,
+                  ngx_http_upstream_rr_peers_t **peers)
+{
+    ngx_mcp_place_t  unknown = {0};
+    ngx_mcp_place_t *place = backend ? &backend->place : &unknown;
+
+    for (;;) {
+        if (place->version != lists_version(up)) {
+            search_lists(up, name, place);
+        }
+
+        if (place->peer == NULL) {
+            return NULL;
+        }
+
+        if (write) {
+            ngx_http_upstream_rr_peers_wlock(place->peers);
+        } else {
+            ngx_http_upstream_rr_peers_rlock(place->peers);
+        }
+
+        /* until the lock was taken, another worker could free the peer */
+        if (place->version == lists_version(up)) {
+            break;
+        }
+
+        ngx_http_upstream_rr_peers_unlock(place->peers);
+    }
+
+    if (backend && backend->socklen == 0) {
+        backend->socklen =
+            ngx_min(place->peer->socklen, sizeof(ngx_sockaddr_t));
+        ngx_memcpy(&backend->address, place->peer->sockaddr, backend->socklen);
+    }
+
+    *peers = place->peers;
+
+    return place->peer;
+}
+
+ngx_mcp_server_t
+ngx_mcp_server_figures(ngx_mcp_upstream_t *up, const ngx_str_t *name,
+                       ngx_uint_t *streams)
+{
+    ngx_mcp_server_t  *server, copy = {.refs = 0};
+    ngx_mcp_backend_t *backend = ngx_mcp_backend_find(up, name);
+
+    ngx_mcp_zone_lock(up->zone);
+
+    server =
+        backend ? backend->lease->server : ngx_mcp_server_find(up->zone, name);
+
+    if (server) {
+        copy = *server;
+    }
+
+    if (streams) {
+        *streams = server ? ngx_mcp_lease_load(server).streams : 0;
+    }
+
+    ngx_mcp_zone_unlock(up->zone);
+
+    return copy;
 }
 
 ngx_flag_t
@@ -63,20 +165,8 @@ ngx_mcp_backend_lingers(ngx_mcp_backend_t *backend)
            && !backend->health->failed && !backend->health->unhealthy;
 }
 
-static ngx_flag_t
-is_used(ngx_mcp_backend_t *backend)
-{
-    ngx_uint_t i, running = 0;
-
-    for (i = 0; i < NGX_MCP_PURPOSES; i++) {
-        running += backend->running[i];
-    }
-
-    return running || backend->refs || !ngx_queue_empty(&backend->waiters);
-}
-
 void
-ngx_mcp_backend_sweep(ngx_mcp_upstream_t *up)
+ngx_mcp_backend_sweep(ngx_mcp_upstream_t *up, ngx_flag_t listed_too)
 {
     ngx_queue_t       *q, *next;
     ngx_mcp_backend_t *backend;
@@ -84,8 +174,11 @@ ngx_mcp_backend_sweep(ngx_mcp_upstream_t *up)
     ngx_mcp_each_safe(q, next, &up->worker->backends) {
         backend = ngx_mcp_backend_of(q);
 
-        if (!backend->listed && !is_used(backend)) {
+        if ((listed_too || !backend->listed) && backend->refs == 0
+            && ngx_queue_empty(&backend->waiters))
+        {
             ngx_queue_remove(q);
+            ngx_rbtree_delete(&up->worker->names, &backend->node);
             ngx_mcp_lease_release(up, &backend->lease);
             ngx_free(backend);
         }
@@ -93,21 +186,10 @@ ngx_mcp_backend_sweep(ngx_mcp_upstream_t *up)
 }
 
 void
-ngx_mcp_backend_close(ngx_mcp_upstream_t *up)
-{
-    ngx_queue_t *q;
-
-    ngx_mcp_each(q, &up->worker->backends) {
-        (ngx_mcp_backend_of(q))->listed = 0;
-    }
-
-    ngx_mcp_backend_sweep(up);
-}
-
-void
 ngx_mcp_backend_count(ngx_mcp_backend_t *backend, ngx_mcp_purpose_e purpose,
                       ngx_int_t step)
 {
+    backend->refs += step;
     backend->running[purpose] += step;
     backend->lease->calls = backend->running[NGX_MCP_PURPOSE_CALL]
                             + backend->running[NGX_MCP_PURPOSE_HANDSHAKE];

@@ -1,3 +1,5 @@
+/* Which server a route gets, among those that may take it. */
+
 #include "upstream/servers.h"
 
 /* For how long a server that has failed is the last choice for new work. */
@@ -128,23 +130,31 @@ ngx_mcp_server_full(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     return sessions_of(&server) >= up->conf->sessions_per_server;
 }
 
-/* Gives up the route's last reservation, and makes one where caps apply. */
-static ngx_mcp_outcome_e
-reserve(ngx_mcp_route_t *route, const ngx_str_t *name)
+ngx_mcp_outcome_e
+ngx_mcp_route_accept(ngx_mcp_route_t *route, const ngx_str_t *name)
 {
+    ngx_mcp_outcome_e   refusal;
+    ngx_mcp_server_t   *server;
     ngx_mcp_upstream_t *up = route->up;
-    ngx_uint_t          conditions = avoided(route, name),
-               limit = up->conf->sessions_per_server;
-    ngx_flag_t        capped = route->placing && limit != NGX_MCP_UNLIMITED;
-    ngx_mcp_server_t *server;
-    ngx_mcp_outcome_e refusal;
+    ngx_mcp_backend_t  *backend = ngx_mcp_backend_find(up, name);
+    ngx_uint_t          conditions = avoided(route, name);
+    ngx_uint_t          limit = up->conf->sessions_per_server;
+    ngx_flag_t          capped = route->placing && limit != NGX_MCP_UNLIMITED;
 
-    ngx_mcp_zone_lock(up->zone);
+    /* a backend keeps its server in the zone, so reading that needs no lock */
+    ngx_flag_t locks = backend == NULL || capped || route->reservation.server;
 
-    server = ngx_mcp_server_find(up->zone, name);
-    ngx_mcp_lease_free(up->zone, &route->reservation.server);
+    if (locks) {
+        ngx_mcp_zone_lock(up->zone);
+        ngx_mcp_lease_free(up->zone, &route->reservation.server);
+    }
 
-    conditions |= ngx_mcp_own_conditions(up, server);
+    server =
+        backend ? backend->lease->server : ngx_mcp_server_find(up->zone, name);
+
+    if (server) {
+        conditions |= ngx_mcp_own_conditions(up, server);
+    }
 
     if (capped && (server ? sessions_of(server) : 0) >= limit) {
         conditions |= NGX_MCP_PEER_FULL;
@@ -158,29 +168,8 @@ reserve(ngx_mcp_route_t *route, const ngx_str_t *name)
         refusal = route->reservation.server ? 0 : NGX_MCP_EDGE_FAILED;
     }
 
-    ngx_mcp_zone_unlock(up->zone);
-
-    return refusal;
-}
-
-ngx_mcp_outcome_e
-ngx_mcp_route_accept(ngx_mcp_route_t *route, const ngx_str_t *name)
-{
-    ngx_mcp_outcome_e  refusal;
-    ngx_mcp_backend_t *backend = (route->placing || route->reservation.server)
-                                     ? NULL
-                                     : ngx_mcp_backend_find(route->up, name);
-
-    /* a backend keeps its server in the zone, so that needs no lock */
-
-    if (backend) {
-        refusal = ngx_mcp_server_check(
-            NGX_MCP_WORK_NEW,
-            avoided(route, name)
-                | ngx_mcp_own_conditions(route->up, backend->lease->server));
-
-    } else {
-        refusal = reserve(route, name);
+    if (locks) {
+        ngx_mcp_zone_unlock(up->zone);
     }
 
     ngx_mcp_debug_log(route->pool->log, "considers server \"%V\": %V", name,

@@ -1,37 +1,32 @@
+/* Which servers the upstream lists, while DNS brings and takes them. */
+
 #include "shm/worker.h"
 #include "upstream/host.h"
 #include "upstream/servers.h"
 
 #define LIST_PERIOD 1000
 
+/* After a start, a name that does not exist may yet appear. */
+#define DNS_PATIENCE 30000
+
 ngx_mcp_listing_e
 ngx_mcp_server_listing(ngx_mcp_upstream_t *up, const ngx_str_t *name)
 {
-    ngx_mcp_listing_e             listing = NGX_MCP_LISTING_MISSING;
+    ngx_flag_t                    down;
     ngx_http_upstream_rr_peer_t  *peer;
-    ngx_http_upstream_rr_peers_t *peers = up->uscf->peer.data;
+    ngx_http_upstream_rr_peers_t *peers;
+    ngx_mcp_backend_t            *backend = ngx_mcp_backend_find(up, name);
 
-    for (/* void */; peers && listing != NGX_MCP_LISTING_UP;
-         peers = peers->next) {
-        ngx_http_upstream_rr_peers_rlock(peers);
-
-        peer = ngx_mcp_peer_find(peers, name);
-
-        if (peer) {
-            listing = ngx_mcp_server_check(NGX_MCP_WORK_PINNED,
-                                           ngx_mcp_peer_conditions(peer))
-                              == NGX_MCP_SERVER_GONE
-                          ? NGX_MCP_LISTING_DOWN
-                          : NGX_MCP_LISTING_UP;
-        }
-
-        ngx_http_upstream_rr_peers_unlock(peers);
+    peer = ngx_mcp_peer_lock(up, name, backend, 0, &peers);
+    if (peer == NULL) {
+        return ngx_mcp_backend_lingers(backend) ? NGX_MCP_LISTING_LEAVING
+                                                : NGX_MCP_LISTING_MISSING;
     }
 
-    return listing == NGX_MCP_LISTING_MISSING
-                   && ngx_mcp_backend_lingers(ngx_mcp_backend_find(up, name))
-               ? NGX_MCP_LISTING_LEAVING
-               : listing;
+    down = ngx_mcp_peer_is_down(peer) != 0;
+    ngx_http_upstream_rr_peers_unlock(peers);
+
+    return down ? NGX_MCP_LISTING_DOWN : NGX_MCP_LISTING_UP;
 }
 
 ngx_flag_t
@@ -54,8 +49,7 @@ ngx_mcp_servers_leaving(ngx_mcp_upstream_t *up)
     return 0;
 }
 
-/* An address that comes back to DNS is a new server's, for all that is known.
- */
+/* An address that comes back to DNS may well be a new server's. */
 static void
 note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,
             ngx_mcp_undrain_pt undrain)
@@ -71,9 +65,10 @@ note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,
     backend->listed = 1;
 
     if (peer->resolved) {
-        backend->socklen =
-            ngx_mcp_server_address(up, &peer->name, &backend->address);
-        backend->resolved = backend->socklen ? ngx_current_msec | 1 : 0;
+        backend->resolved =
+            ngx_mcp_server_listing(up, &peer->name) == NGX_MCP_LISTING_UP
+                ? ngx_current_msec | 1
+                : 0;
     }
 
     if (server->departed && ngx_atomic_cmp_set(&server->departed, 1, 0)) {
@@ -84,25 +79,6 @@ note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,
         if (server->drain) {
             undrain(up, &peer->name);
         }
-    }
-}
-
-static void
-note_departed(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend,
-              ngx_mcp_undrain_pt undrain)
-{
-    backend->lease->server->departed = 1;
-    backend->listed = ngx_mcp_backend_lingers(backend);
-
-    if (backend->listed) {
-        return;
-    }
-
-    ngx_mcp_debug_log(up->log, "server \"%V\" has left", &backend->name);
-    backend->resolved = 0;
-
-    if (backend->lease->server->drain) {
-        undrain(up, &backend->name);
     }
 }
 
@@ -122,48 +98,48 @@ ngx_mcp_servers_tick(ngx_mcp_upstream_t *up, ngx_mcp_undrain_pt undrain)
     up->worker->listed = ngx_current_msec;
 
     pool = ngx_create_pool(1024, up->log);
-    peers = pool ? ngx_mcp_servers_describe(up, pool) : NULL;
+    if (pool == NULL) {
+        return;
+    }
 
-    if (peers) {
-        ngx_mcp_each(q, &up->worker->backends) {
-            (ngx_mcp_backend_of(q))->listed = 0;
+    peers = ngx_mcp_servers_describe(up, pool);
+    if (peers == NULL) {
+        ngx_destroy_pool(pool);
+        return;
+    }
+
+    ngx_mcp_each(q, &up->worker->backends) {
+        (ngx_mcp_backend_of(q))->listed = 0;
+    }
+
+    for (i = 0; i < peers->nelts; i++) {
+        note_listed(up, (ngx_mcp_peer_t *) peers->elts + i, undrain);
+    }
+
+    ngx_destroy_pool(pool);
+
+    ngx_mcp_each(q, &up->worker->backends) {
+        backend = ngx_mcp_backend_of(q);
+
+        if (backend->listed || !backend->resolved) {
+            continue;
         }
 
-        for (i = 0; i < peers->nelts; i++) {
-            note_listed(up, (ngx_mcp_peer_t *) peers->elts + i, undrain);
-        }
+        backend->lease->server->departed = 1;
+        backend->listed = ngx_mcp_backend_lingers(backend);
 
-        ngx_mcp_each(q, &up->worker->backends) {
-            backend = ngx_mcp_backend_of(q);
+        if (!backend->listed) {
+            ngx_mcp_debug_log(up->log, "server \"%V\" has left",
+                              &backend->name);
+            backend->resolved = 0;
 
-            if (backend->resolved && !backend->listed) {
-                note_departed(up, backend, undrain);
+            if (backend->lease->server->drain) {
+                undrain(up, &backend->name);
             }
         }
-
-        ngx_mcp_backend_sweep(up);
     }
 
-    if (pool) {
-        ngx_destroy_pool(pool);
-    }
-}
-
-#if (NGX_MCP_RESOLVE)
-
-/* After a start, a name that does not exist may yet appear. */
-#define DNS_PATIENCE 30000
-
-static ngx_flag_t
-has_address(ngx_http_upstream_rr_peers_t *peers, ngx_http_upstream_host_t *host)
-{
-    ngx_http_upstream_rr_peer_t *peer = peers->peer;
-
-    while (peer && peer->host != host) {
-        peer = peer->next;
-    }
-
-    return peer != NULL;
+    ngx_mcp_backend_sweep(up, 0);
 }
 
 /* After a start, a "server ... resolve" has no address until DNS answers. */
@@ -171,35 +147,39 @@ ngx_flag_t
 ngx_mcp_servers_await_dns(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t awaits = 0;
+
+#if (NGX_MCP_RESOLVE)
     ngx_flag_t young = ngx_mcp_since(up->zone->created) < DNS_PATIENCE;
-    ngx_http_upstream_rr_peer_t  *name;
+    ngx_http_upstream_rr_peer_t  *name, *peer;
     ngx_http_upstream_rr_peers_t *peers;
 
     for (peers = up->uscf->peer.data; peers; peers = peers->next) {
         ngx_http_upstream_rr_peers_rlock(peers);
 
-        /* "valid" is 0 until DNS has given addresses or "no such name" */
-
         for (name = peers->resolve; name; name = name->next) {
-            awaits |= (young || name->host->valid == 0)
-                      && !has_address(peers, name->host);
+
+            /* "valid" is 0 until DNS has given addresses or "no such name" */
+            if (!young && name->host->valid) {
+                continue;
+            }
+
+            peer = peers->peer;
+
+            while (peer && peer->host != name->host) {
+                peer = peer->next;
+            }
+
+            if (peer == NULL) {
+                awaits = 1;
+            }
         }
 
         ngx_http_upstream_rr_peers_unlock(peers);
     }
+#endif
 
     return awaits;
 }
-
-#else
-
-ngx_flag_t
-ngx_mcp_servers_await_dns(ngx_mcp_upstream_t *up)
-{
-    return 0;
-}
-
-#endif
 
 ngx_flag_t
 ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up, const ngx_str_t *name)

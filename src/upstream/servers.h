@@ -5,10 +5,6 @@
 
 #include "upstream/backend.h"
 
-#if (NGX_HTTP_UPSTREAM_ZONE && defined ngx_http_upstream_rr_peer_ref)
-#define NGX_MCP_RESOLVE 1
-#endif
-
 typedef enum {
     NGX_MCP_LISTING_UP = 0,
     NGX_MCP_LISTING_DOWN,    /* marked "down" */
@@ -26,11 +22,9 @@ typedef enum {
 #define NGX_MCP_PEER_AVOIDED 0x40    /* it has failed this request */
 #define NGX_MCP_PEER_FULL 0x80       /* mcp_max_sessions is reached */
 #define NGX_MCP_PEER_UNHEALTHY 0x100 /* by mcp_health_check */
-#define NGX_MCP_PEER_REFUSING                                                  \
-    0x200                         /* it was last seen to refuse connections    \
-                                   */
-#define NGX_MCP_PEER_FAILED 0x400 /* it has not answered since it failed */
-#define NGX_MCP_PEER_MOVING 0x800 /* it is drained with "move" */
+#define NGX_MCP_PEER_REFUSING 0x200  /* it refused the last connection */
+#define NGX_MCP_PEER_FAILED 0x400    /* it has not answered since it failed */
+#define NGX_MCP_PEER_MOVING 0x800    /* it is drained with "move" */
 
 typedef enum {
     NGX_MCP_WORK_PINNED = 0, /* a request that must go there */
@@ -77,18 +71,12 @@ ngx_mcp_outcome_e ngx_mcp_server_check(ngx_mcp_work_e work,
 ngx_flag_t ngx_mcp_server_takes(ngx_mcp_route_t *route, ngx_mcp_work_e work,
                                 ngx_mcp_peer_t *peer);
 
-ngx_uint_t       ngx_mcp_own_conditions(ngx_mcp_upstream_t *up,
-                                        ngx_mcp_server_t   *server);
-ngx_mcp_server_t ngx_mcp_server_figures(ngx_mcp_upstream_t *up,
-                                        const ngx_str_t    *name,
-                                        ngx_uint_t         *streams);
-
-/* For these two, the caller holds the lock of the peers. */
+/* Those that nginx keeps; the caller holds the lock of the peers. */
 ngx_uint_t ngx_mcp_peer_conditions(ngx_http_upstream_rr_peer_t *peer);
 
-/* Prefers one that is not down. */
-ngx_http_upstream_rr_peer_t *
-ngx_mcp_peer_find(ngx_http_upstream_rr_peers_t *peers, const ngx_str_t *name);
+/* Those that the module keeps. */
+ngx_uint_t ngx_mcp_own_conditions(ngx_mcp_upstream_t *up,
+                                  ngx_mcp_server_t   *server);
 
 /* Whether this server or, with NULL, any would take such work now. */
 ngx_flag_t ngx_mcp_server_available(ngx_mcp_upstream_t *up, ngx_mcp_work_e work,
@@ -104,10 +92,6 @@ ngx_flag_t ngx_mcp_server_is_slow(ngx_mcp_route_t *route,
 
 /* How many more handshakes the servers would take from this worker. */
 ngx_int_t ngx_mcp_handshake_room(ngx_mcp_upstream_t *up);
-
-/* Copies a listed server's address, and returns its length or 0. */
-socklen_t ngx_mcp_server_address(ngx_mcp_upstream_t *up, const ngx_str_t *name,
-                                 ngx_sockaddr_t *address);
 
 /* Hears of a drained address that has left DNS, and may be another server's
  * next. */
@@ -142,8 +126,8 @@ ngx_array_t *ngx_mcp_servers_describe(ngx_mcp_upstream_t *up, ngx_pool_t *pool);
 ngx_array_t *ngx_mcp_servers_list(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
                                   ngx_mcp_route_t *route);
 
-ngx_mcp_drain_e ngx_mcp_server_drain(ngx_mcp_upstream_t *up,
-                                     const ngx_str_t    *name);
+#define ngx_mcp_server_drain(up, name)                                         \
+    ((ngx_mcp_drain_e) ngx_mcp_server_figures(up, name, NULL).drain)
 
 /*
  * Whether another live edge lists the server, as Redis last said, or a name
