@@ -115,6 +115,7 @@ ngx_mcp_reader_next(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
     }
 
     event->bytes.data = bytes->data + reader->start;
+    event->first = event->piece && !reader->oversize;
     event->more = end == NULL;
 
     reader->oversize = event->more;
@@ -122,6 +123,10 @@ ngx_mcp_reader_next(ngx_mcp_reader_t *reader, ngx_mcp_sse_event_t *event)
 
     if (!event->piece) {
         return read_fields(reader, event);
+    }
+
+    if (event->first) {
+        ngx_mcp_sse_parse(&event->bytes, &event->head);
     }
 
     for (p = bytes->data + reader->start; p > event->bytes.data; p--) {

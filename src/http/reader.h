@@ -27,7 +27,9 @@ typedef struct {
     ngx_str_t            bytes;  /* as they came */
     ngx_mcp_sse_fields_t fields; /* with "data" joined; empty for a piece */
     ngx_flag_t           piece;  /* only a part of an event */
-    ngx_flag_t           more;   /* and not its last part */
+    ngx_flag_t           first;  /* its first part */
+    ngx_mcp_sse_fields_t head; /* the fields in that, with "data" not joined */
+    ngx_flag_t           more; /* a part, and not the last */
 } ngx_mcp_sse_event_t;
 
 /* "pool" is the pool of the request whose buffers these are. */

@@ -10,24 +10,22 @@
 #define NGX_MCP_RPC_BASE64_CLOSE "?="
 
 ngx_mcp_rpc_kind_e
-ngx_mcp_rpc_kind(const ngx_str_t *text)
+ngx_mcp_rpc_read(const ngx_str_t *text, ngx_str_t *value)
 {
     static const char *const names[] = {"method", "result", "error", NULL};
 
     static const ngx_mcp_rpc_kind_e kinds[] = {
         NGX_MCP_RPC_METHOD, NGX_MCP_RPC_RESULT, NGX_MCP_RPC_ERROR};
 
-    ngx_int_t i;
-    ngx_str_t rest;
+    ngx_int_t i = ngx_mcp_json_seek(text, names, value);
 
-    i = ngx_mcp_json_seek(text, names, &rest);
     if (i != NGX_DECLINED) {
         return kinds[i];
     }
 
     /* null is a result too, where nothing else says what the message is */
 
-    if (ngx_mcp_json_member(text, "result", &rest) == NGX_OK) {
+    if (ngx_mcp_json_member(text, "result", value) == NGX_OK) {
         return NGX_MCP_RPC_RESULT;
     }
 

@@ -24,8 +24,11 @@ typedef struct {
 /*
  * Stops at the first of "method", "result" and "error" that is not null,
  * without reading its value, so a large result costs no more than a small one.
+ * "value" begins there, and may run to the end of the text.
  */
-ngx_mcp_rpc_kind_e ngx_mcp_rpc_kind(const ngx_str_t *text);
+ngx_mcp_rpc_kind_e ngx_mcp_rpc_read(const ngx_str_t *text, ngx_str_t *value);
+
+#define ngx_mcp_rpc_kind(text) ngx_mcp_rpc_read(text, &(ngx_str_t){0, NULL})
 
 /*
  * The id of a request, byte for byte: a valid JSON string or number in a

@@ -1,5 +1,5 @@
 #include "proxy/meter.h"
-#include "protocol/json.h"
+#include "protocol/chain.h"
 
 #define NOTIFICATION "notifications/"
 
@@ -143,40 +143,26 @@ reset(ngx_mcp_upstream_t *up, const ngx_mcp_call_t *call,
                                                                : NULL;
 }
 
-void
-ngx_mcp_meter_message(ngx_mcp_meter_t *meter, const ngx_str_t *head)
-{
-    if (!meter->settled) {
-        reset(meter->ctx->up, &meter->call, &meter->scanner);
-        ngx_mcp_meter_more(meter, head);
-    }
-}
-
-/* Whether the call is still this request's to count. */
-static ngx_flag_t
-take_back(ngx_mcp_meter_t *meter)
+/* A call that was left to a stream is counted by whoever takes it first. */
+static void
+settle(ngx_mcp_meter_t *meter)
 {
     ngx_mcp_hash_t key;
     ngx_mcp_ctx_t *ctx = meter->ctx;
 
-    return !meter->left
-           || (key_of(ctx, ngx_mcp_request_body(ctx), &key)
-               && ngx_mcp_calls_take(ctx->up, &key, &meter->call));
-}
-
-static void
-settle(ngx_mcp_meter_t *meter)
-{
     meter->settled = 1;
 
-    if (take_back(meter)) {
+    if (!meter->left
+        || (key_of(ctx, ngx_mcp_request_body(ctx), &key)
+            && ngx_mcp_calls_take(ctx->up, &key, &meter->call)))
+    {
         meter->left = 0;
-        count(meter->ctx->up, &meter->call, &meter->scanner);
+        count(ctx->up, &meter->call, &meter->scanner);
     }
 }
 
-void
-ngx_mcp_meter_more(ngx_mcp_meter_t *meter, const ngx_str_t *part)
+static void
+scan(ngx_mcp_meter_t *meter, const ngx_str_t *part)
 {
     if (meter->settled || meter->scanner.over) {
         return;
@@ -186,6 +172,15 @@ ngx_mcp_meter_more(ngx_mcp_meter_t *meter, const ngx_str_t *part)
 
     if (meter->scanner.result) {
         settle(meter);
+    }
+}
+
+void
+ngx_mcp_meter_message(ngx_mcp_meter_t *meter, const ngx_str_t *head)
+{
+    if (!meter->settled) {
+        reset(meter->ctx->up, &meter->call, &meter->scanner);
+        scan(meter, head);
     }
 }
 
@@ -209,17 +204,42 @@ ngx_mcp_meter_stop(ngx_mcp_meter_t *meter)
     }
 }
 
-void
-ngx_mcp_meter_on_stream(ngx_mcp_ctx_t *ctx, const ngx_str_t *response)
+static ngx_uint_t
+meter_needs(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->meter) {
+        return NGX_MCP_NEED_PARTS;
+    }
+
+    /* a session's listening stream carries the results that were left to it */
+
+    return ctx->stream && ctx->up->calls && ctx->has_key ? NGX_MCP_NEED_WHOLE
+                                                         : 0;
+}
+
+static ngx_int_t
+meter_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
 {
     ngx_mcp_call_t           call;
     ngx_mcp_hash_t           key;
     ngx_mcp_result_scanner_t scanner;
 
-    if (key_of(ctx, response, &key) && ngx_mcp_calls_take(ctx->up, &key, &call))
+    if (message->part == NGX_MCP_PART_MORE) {
+        scan(ctx->meter, &message->text);
+
+    } else if (ctx->meter) {
+        ngx_mcp_meter_message(ctx->meter, &message->text);
+
+    } else if (message->kind > NGX_MCP_RPC_METHOD
+               && key_of(ctx, &message->text, &key)
+               && ngx_mcp_calls_take(ctx->up, &key, &call))
     {
         reset(ctx->up, &call, &scanner);
-        ngx_mcp_result_scan(&scanner, response);
+        ngx_mcp_result_scan(&scanner, &message->text);
         count(ctx->up, &call, &scanner);
     }
+
+    return NGX_OK;
 }
+
+const ngx_mcp_filter_t ngx_mcp_meter_filter = {meter_needs, meter_read};

@@ -20,14 +20,10 @@ void ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx);
 /* It goes to its server now. */
 void ngx_mcp_meter_send(ngx_mcp_meter_t *meter);
 
-/* The first bytes of a message from the server, and any that follow them. */
+/* The first bytes of a message for the client, or all of them. */
 void ngx_mcp_meter_message(ngx_mcp_meter_t *meter, const ngx_str_t *head);
-void ngx_mcp_meter_more(ngx_mcp_meter_t *meter, const ngx_str_t *part);
 
 /* The request is over. */
 void ngx_mcp_meter_stop(ngx_mcp_meter_t *meter);
-
-/* A session's listening stream has carried this response. */
-void ngx_mcp_meter_on_stream(ngx_mcp_ctx_t *ctx, const ngx_str_t *response);
 
 #endif

@@ -8,8 +8,8 @@
  */
 
 #include "proxy/request_state.h"
-#include "protocol/splice.h"
 #include "upstream/host.h"
+#include "protocol/chain.h"
 
 #define PREFIX "ngx-mcp."
 #define PREFIX_LEN (sizeof(PREFIX) - 1)
@@ -25,8 +25,9 @@ ngx_mcp_state_applies(ngx_mcp_ctx_t *ctx)
                || ngx_mcp_str_is(&ctx->method, "resources/read"));
 }
 
-ngx_flag_t
-ngx_mcp_state_mentioned(const ngx_str_t *message)
+/* False if the message has no state. It is much quicker than a search. */
+static ngx_flag_t
+is_mentioned(const ngx_str_t *message)
 {
     return memmem(message->data, message->len, MEMBER, sizeof(MEMBER) - 1)
            != NULL;
@@ -99,28 +100,46 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
     return NGX_OK;
 }
 
-ngx_int_t
-ngx_mcp_state_wrap(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool,
-                   const ngx_str_t *response, ngx_str_t *out)
+/* The setting is about results only: a wrapped state is always unwrapped. */
+static ngx_uint_t
+state_needs(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t           type;
+    return ctx->up->conf->request_state && ngx_mcp_state_applies(ctx)
+               ? NGX_MCP_NEED_PINS
+               : 0;
+}
+
+static ngx_int_t
+state_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
+{
+    ngx_str_t           type, *result = &message->value;
     ngx_mcp_json_edit_t edit;
 
-    if (ngx_mcp_json_find(response, "result.resultType", &type) != NGX_OK
+    /* the retry of a call that opens a session has one, and is not unwrapped */
+
+    if (message->kind != NGX_MCP_RPC_RESULT || ctx->response.creating
+        || !is_mentioned(result)
+        || ngx_mcp_json_find(result, "resultType", &type) != NGX_OK
         || !ngx_mcp_json_is(&type, "input_required")
-        || ngx_mcp_json_find(response, "result." MEMBER, &edit.span) != NGX_OK
+        || ngx_mcp_json_find(result, MEMBER, &edit.span) != NGX_OK
         || edit.span.data[0] != '"' || ctx->route.server.len == 0
         || ctx->route.server.len > NGX_MCP_MAX_SERVER_NAME)
     {
-        return NGX_DECLINED;
+        return NGX_OK;
     }
 
     ngx_mcp_debug(ctx, "wraps a request state of \"%V\"", &ctx->route.server);
 
-    return seal(ctx, pool, &edit.span, &edit.with) == NGX_OK
-               ? ngx_mcp_json_splice(pool, response, &edit, 1, out)
-               : NGX_ERROR;
+    if (ngx_mcp_message_pool(message) == NULL
+        || seal(ctx, message->pool, &edit.span, &edit.with) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    return ngx_mcp_message_edit(message, &edit, 1);
 }
+
+const ngx_mcp_filter_t ngx_mcp_state_filter = {state_needs, state_read};
 
 static ngx_int_t
 decode_part(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *bytes)
@@ -134,21 +153,29 @@ decode_part(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *bytes)
                                                           : NGX_DECLINED;
 }
 
-/* NGX_DECLINED if it was altered, or is another owner's or another secret's. */
+/*
+ * NGX_DECLINED if it was altered, or is another owner's or another secret's.
+ * "server" is empty if only the state can be read.
+ */
 static ngx_int_t
-unseal(ngx_mcp_ctx_t *ctx, ngx_str_t *encoded, ngx_str_t *server,
+unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
        ngx_str_t *state)
 {
     ngx_int_t      rc;
     ngx_mcp_hash_t hash;
     ngx_str_t      text, sealed, context = context_of(ctx, &hash);
+    u_char        *last = encoded.data + encoded.len;
+    u_char        *dot = memchr(encoded.data, '.', encoded.len);
 
-    rc = decode_part(ctx->pool, encoded, &sealed);
-    if (rc != NGX_OK) {
-        return rc;
+    ngx_str_set(server, "");
+    encoded.len = (dot ? dot : last) - encoded.data;
+
+    rc = decode_part(ctx->pool, &encoded, &sealed);
+
+    if (rc == NGX_OK) {
+        rc = ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &context, &sealed,
+                            &text);
     }
-
-    rc = ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &context, &sealed, &text);
 
     if (rc == NGX_OK) {
         *server = (ngx_str_t){text.data[0], text.data + 1};
@@ -156,31 +183,11 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t *encoded, ngx_str_t *server,
             (ngx_str_t){text.len - 1 - server->len, server->data + server->len};
     }
 
-    return rc;
-}
-
-/* The same for either form. "server" is empty if only the state can be read. */
-static ngx_int_t
-unpack(ngx_mcp_ctx_t *ctx, ngx_str_t text, ngx_str_t *server, ngx_str_t *state)
-{
-    ngx_int_t rc;
-    ngx_str_t shown;
-    u_char   *dot = memchr(text.data, '.', text.len);
-
-    ngx_str_set(server, "");
-
-    if (dot == NULL) {
-        return unseal(ctx, &text, server, state);
+    if (dot == NULL || rc == NGX_ERROR) {
+        return rc;
     }
 
-    shown = (ngx_str_t){text.data + text.len - dot - 1, dot + 1};
-    text.len = dot - text.data;
-
-    if (unseal(ctx, &text, server, state) == NGX_ERROR) {
-        return NGX_ERROR;
-    }
-
-    rc = decode_part(ctx->pool, &shown, state);
+    rc = decode_part(ctx->pool, &(ngx_str_t){last - dot - 1, dot + 1}, state);
 
     /* anything but one string would alter a body that the guards have read */
 
@@ -200,7 +207,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
 
     /* a state that is not wrapped passes as it is */
 
-    if (!ngx_mcp_state_mentioned(body)
+    if (!is_mentioned(body)
         || ngx_mcp_json_find(body, "params." MEMBER, &edit.span) != NGX_OK
         || ngx_mcp_json_string(ctx->pool, &edit.span, &text) != NGX_OK
         || text.len < PREFIX_LEN
@@ -212,7 +219,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     text.data += PREFIX_LEN;
     text.len -= PREFIX_LEN;
 
-    rc = unpack(ctx, text, &server, &edit.with);
+    rc = unseal(ctx, text, &server, &edit.with);
 
     if (rc == NGX_DECLINED) {
         return NGX_MCP_STATE_FOREIGN;

@@ -1,8 +1,7 @@
 /* Keeps the JSON-RPC ids of a shared session's clients apart. */
 
 #include "proxy/shared.h"
-#include "protocol/rpc.h"
-#include "protocol/splice.h"
+#include "protocol/chain.h"
 
 #define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
 
@@ -81,28 +80,38 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
     return ngx_mcp_request_set_body(ctx->r, &changed);
 }
 
-ngx_int_t
-ngx_mcp_shared_restore_id(ngx_mcp_shared_t *shared, ngx_pool_t *pool,
-                          const ngx_str_t *message, ngx_str_t *out)
+static ngx_uint_t
+shared_needs(ngx_mcp_ctx_t *ctx)
 {
+    return ctx->shared ? NGX_MCP_NEED_ALL : 0;
+}
+
+/* Gives the client its own id or token back. */
+static ngx_int_t
+shared_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
+{
+    ngx_str_t          *text = &message->text;
+    ngx_mcp_shared_t   *shared = ctx->shared;
     ngx_mcp_json_edit_t edit;
 
     if (shared->mapped_id.len
-        && ngx_mcp_json_find(message, "id", &edit.span) == NGX_OK
+        && ngx_mcp_json_find(text, "id", &edit.span) == NGX_OK
         && ngx_mcp_str_equal(&edit.span, &shared->mapped_id))
     {
         edit.with = shared->id;
 
     } else if (shared->mapped_token.len
-               && ngx_mcp_json_find(message, "params.progressToken", &edit.span)
+               && ngx_mcp_json_find(text, "params.progressToken", &edit.span)
                       == NGX_OK
                && ngx_mcp_str_equal(&edit.span, &shared->mapped_token))
     {
         edit.with = shared->token;
 
     } else {
-        return NGX_DECLINED;
+        return NGX_OK;
     }
 
-    return ngx_mcp_json_splice(pool, message, &edit, 1, out);
+    return ngx_mcp_message_edit(message, &edit, 1);
 }
+
+const ngx_mcp_filter_t ngx_mcp_shared_filter = {shared_needs, shared_read};

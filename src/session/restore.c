@@ -1,6 +1,5 @@
 #include "session/restore.h"
-#include "http/request.h"
-#include "protocol/json.h"
+#include "protocol/chain.h"
 #include "store/update.h"
 #include "format/kvlist.h"
 
@@ -85,23 +84,32 @@ edit_for(const ngx_str_t *method)
 }
 
 /* A stream that was parked tells its client of the subscriptions too. */
-ngx_flag_t
-ngx_mcp_restore_wants(ngx_mcp_ctx_t *ctx)
+static ngx_uint_t
+restore_needs(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_srv_conf_t *conf = ctx->up->conf;
 
-    return ctx->kind == NGX_MCP_KIND_CALL && !ctx->legacy
-           && (conf->recover || conf->streams_per_server != NGX_MCP_UNLIMITED
-               || conf->stream_idle_timeout)
-           && ctx->record.backend_id.len && edit_for(&ctx->method);
+    if (ctx->kind == NGX_MCP_KIND_CALL && !ctx->legacy
+        && (conf->recover || conf->streams_per_server != NGX_MCP_UNLIMITED
+            || conf->stream_idle_timeout)
+        && ctx->record.backend_id.len && edit_for(&ctx->method))
+    {
+        return NGX_MCP_NEED_WHOLE;
+    }
+
+    return 0;
 }
 
-void
-ngx_mcp_restore_note(ngx_mcp_ctx_t *ctx)
+static ngx_int_t
+restore_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
 {
+    ngx_str_t         value;
     ngx_mcp_edit_pt   edit = edit_for(&ctx->method);
     ngx_mcp_update_t *update;
-    ngx_str_t         value;
+
+    if (message->kind != NGX_MCP_RPC_RESULT || !ngx_mcp_is_success(ctx->r)) {
+        return NGX_OK;
+    }
 
     value = ngx_mcp_request_string(ctx, edit == edit_level ? "params.level"
                                                            : "params.uri");
@@ -113,7 +121,11 @@ ngx_mcp_restore_note(ngx_mcp_ctx_t *ctx)
         update->fresh = edit == edit_unsubscribe;
         ngx_mcp_update_run(update);
     }
+
+    return NGX_OK;
 }
+
+const ngx_mcp_filter_t ngx_mcp_restore_filter = {restore_needs, restore_read};
 
 ngx_int_t
 ngx_mcp_restore_next(ngx_pool_t *pool, ngx_str_t *rest, ngx_str_t *request)

@@ -4,8 +4,8 @@
 #include "http/internals.h"
 #include "protocol/session_lost.h"
 #include "proxy/failover.h"
+#include "proxy/filters.h"
 #include "proxy/legacy.h"
-#include "proxy/response.h"
 #include "proxy/route.h"
 #include "proxy/sessionless.h"
 #include "session/lifecycle.h"
@@ -372,11 +372,12 @@ await_response(ngx_mcp_stream_t *stream)
 
 /* The client hears one acknowledgement, and nothing that would end it. */
 static ngx_flag_t
-filter_listen(ngx_mcp_stream_t *stream, const ngx_str_t *data,
-              ngx_mcp_rpc_kind_e kind)
+filter_listen(ngx_mcp_stream_t *stream, const ngx_mcp_message_t *message)
 {
-    ngx_str_t  method;
-    ngx_flag_t first = !stream->accepted;
+    ngx_str_t          method;
+    const ngx_str_t   *data = &message->text;
+    ngx_mcp_rpc_kind_e kind = message->kind;
+    ngx_flag_t         first = !stream->accepted;
 
     if (kind == NGX_MCP_RPC_ERROR || (kind == NGX_MCP_RPC_RESULT && first)) {
         stream->answered = 1;
@@ -456,13 +457,14 @@ become_legacy(ngx_mcp_stream_t *stream)
     return 1;
 }
 
+/* Writes what the filters have passed, unless the client has had it. */
 static void
-relay_event(ngx_mcp_stream_t *stream, const ngx_mcp_sse_event_t *event)
+pass_stream_event(ngx_mcp_stream_t *stream, const ngx_mcp_sse_event_t *event,
+                  const ngx_mcp_message_t *message)
 {
-    ngx_flag_t         passes = 1;
-    ngx_mcp_ctx_t     *ctx = stream->ctx;
-    const ngx_str_t   *data = &event->fields.data;
-    ngx_mcp_rpc_kind_e kind = ngx_mcp_server_message(ctx, data);
+    ngx_flag_t       passes = 1;
+    ngx_mcp_ctx_t   *ctx = stream->ctx;
+    const ngx_str_t *data = &event->fields.data;
 
     if (ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET
         && ngx_mcp_str_is(&event->fields.type, "endpoint")
@@ -473,11 +475,14 @@ relay_event(ngx_mcp_stream_t *stream, const ngx_mcp_sse_event_t *event)
 
     if (ngx_mcp_stream_is_get(stream)) {
         passes = ngx_mcp_stream_note_id(stream, event);
-        stream->answered |= kind > NGX_MCP_RPC_METHOD;
+
+        if (!event->piece && message->kind > NGX_MCP_RPC_METHOD) {
+            stream->answered = 1;
+        }
 
     } else if (data->len) {
         passes = ctx->kind == NGX_MCP_KIND_LISTEN
-                     ? filter_listen(stream, data, kind)
+                     ? filter_listen(stream, message)
                      : filter_legacy(stream, event);
     }
 
@@ -537,16 +542,23 @@ static ngx_flag_t
 relay(ngx_mcp_stream_t *stream)
 {
     ngx_int_t           rc = NGX_OK;
+    ngx_mcp_message_t   message;
     ngx_mcp_sse_event_t event;
 
     if (ngx_mcp_writer_blocked(stream->ctx->writer)) {
         return 0;
     }
 
-    while (stream->state == NGX_MCP_STREAM_IS_RELAYING
+    while (rc != NGX_ERROR && stream->state == NGX_MCP_STREAM_IS_RELAYING
            && (rc = ngx_mcp_detached_next(stream->upstream, &event)) == NGX_OK)
     {
-        relay_event(stream, &event);
+        rc = ngx_mcp_filters_event(stream->ctx, &event, &message);
+
+        if (rc == NGX_OK) {
+            pass_stream_event(stream, &event, &message);
+        }
+
+        ngx_mcp_message_free(&message);
     }
 
     if (rc == NGX_ERROR) {
