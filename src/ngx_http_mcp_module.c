@@ -30,26 +30,11 @@ route_request(ngx_mcp_ctx_t *ctx)
         ngx_mcp_set_outcome(ctx, NGX_MCP_ROUTED);
     }
 
-    switch (ctx->kind) {
-
-    case NGX_MCP_KIND_INITIALIZE:
-        ngx_mcp_route_new_session(ctx);
-        break;
-
-    case NGX_MCP_KIND_CALL:
-        ngx_mcp_session_note_token(ctx);
-        ngx_mcp_route_session(ctx);
-        break;
-
-    case NGX_MCP_KIND_GET:
-    case NGX_MCP_KIND_LISTEN:
-    case NGX_MCP_KIND_LEGACY_GET:
-    case NGX_MCP_KIND_SESSIONLESS_GET:
+    if (ngx_mcp_listens(ctx)) {
         ngx_mcp_stream_start(ctx);
-        break;
 
-    default:
-        ngx_mcp_route_sessionless(ctx);
+    } else {
+        ngx_mcp_route(ctx);
     }
 }
 
@@ -160,9 +145,7 @@ forget_attempt(ngx_mcp_ctx_t *ctx)
     ctx->loc_conf = NULL;
     ctx->meter = NULL;
     ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
-    ctx->route.pinned = 0;
-    ctx->route.preferred = 0;
-    ctx->route.avoid = NULL;
+    ngx_mcp_attempt_reset(ctx);
 
     if (ctx->affinity) {
         ngx_memzero(ctx->affinity, sizeof(ngx_mcp_affinity_t));
@@ -340,7 +323,7 @@ init_worker(ngx_cycle_t *cycle)
 
         if (ngx_mcp_worker_start(cycle, up, on_timer) != NGX_OK
             || ngx_mcp_reaper_start(cycle, up) != NGX_OK
-            || ngx_mcp_queue_start(cycle, up, route_request) != NGX_OK
+            || ngx_mcp_queue_start(cycle, up) != NGX_OK
             || ngx_mcp_slots_start(cycle, up) != NGX_OK)
         {
             return NGX_ERROR;

@@ -97,9 +97,16 @@ ngx_mcp_error_body(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome,
  * reads only the status.
  */
 static ngx_uint_t
-choose_status(ngx_mcp_ctx_t *ctx, ngx_uint_t status, ngx_flag_t awaited)
+choose_status(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome, ngx_flag_t awaited)
 {
+    ngx_uint_t         status = ngx_mcp_outcomes[model_of(ctx, outcome)].status;
     ngx_mcp_rpc_kind_e kind = ngx_mcp_rpc_kind(&ctx->body);
+
+    if (outcome == NGX_MCP_STREAM_REFUSED && ctx->r->method == NGX_HTTP_GET
+        && !ctx->legacy)
+    {
+        return NGX_HTTP_NOT_ALLOWED;
+    }
 
     if (status < NGX_MCP_IN_BAND) {
         return status;
@@ -144,14 +151,7 @@ ngx_mcp_send_error(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
         return NGX_ERROR;
     }
 
-    status = choose_status(ctx, ngx_mcp_outcomes[model_of(ctx, outcome)].status,
-                           rc == NGX_OK);
-
-    if (outcome == NGX_MCP_STREAM_REFUSED && ctx->r->method == NGX_HTTP_GET
-        && !ctx->legacy)
-    {
-        status = NGX_HTTP_NOT_ALLOWED;
-    }
+    status = choose_status(ctx, outcome, rc == NGX_OK);
 
     if (status == NGX_HTTP_SERVICE_UNAVAILABLE
         || status == NGX_HTTP_TOO_MANY_REQUESTS)

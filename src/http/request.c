@@ -34,7 +34,7 @@ ngx_mcp_set_outcome(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 void
 ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_event_cancel(&ctx->event);
+    ngx_mcp_event_cancel(&ctx->wait.event);
 }
 
 void
@@ -46,13 +46,30 @@ ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
         ngx_mcp_store_cancel(ctx->query);
     }
 
-    if (ctx->replay) {
-        ctx->leave(ctx);
+    if (ctx->wait.cleanup) {
+        ctx->wait.cleanup(ctx->wait.data);
+        ctx->wait.cleanup = NULL;
     }
+}
 
-    if (ctx->admission) {
-        ngx_mcp_admission_cancel(ctx->admission);
-    }
+void
+ngx_mcp_ctx_await(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state,
+                  ngx_pool_cleanup_pt cleanup, void *data)
+{
+    ctx->wait.cleanup = cleanup;
+    ctx->wait.data = data;
+
+    ngx_mcp_set_state(ctx, state);
+}
+
+void
+ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx)
+{
+    ngx_memzero(&ctx->attempt, sizeof(ngx_mcp_attempt_t));
+
+    ctx->route.avoid = NULL;
+    ctx->route.pinned = ctx->kind == NGX_MCP_KIND_TASK;
+    ctx->route.preferred = 0;
 }
 
 /* A legacy message has the backend's id in its query. */
@@ -305,14 +322,14 @@ ngx_mcp_ctx_query(ngx_mcp_ctx_t *ctx, ngx_mcp_query_pt handler)
 }
 
 static void
-on_event(ngx_event_t *ev)
+on_wake(ngx_event_t *ev)
 {
     ngx_mcp_ctx_t    *ctx = ev->data;
     ngx_connection_t *c = ctx->r->connection;
 
     ngx_http_set_log_request(c->log, ctx->r);
 
-    ctx->step(ctx);
+    ctx->wait.step(ctx);
 
     ngx_http_run_posted_requests(c);
 }
@@ -320,15 +337,24 @@ on_event(ngx_event_t *ev)
 void
 ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step, ngx_msec_t delay)
 {
+    ctx->wait.step = step;
 
-    ctx->step = step;
-
-    ngx_mcp_event_init(&ctx->event, on_event, ctx, ctx->r->connection->log);
+    ngx_mcp_event_init(&ctx->wait.event, on_wake, ctx, ctx->r->connection->log);
 
     if (delay) {
-        ngx_mcp_set_timer(&ctx->event, delay);
+        ngx_mcp_set_timer(&ctx->wait.event, delay);
 
     } else {
-        ngx_post_event(&ctx->event, &ngx_posted_events);
+        ngx_post_event(&ctx->wait.event, &ngx_posted_events);
     }
+}
+
+void
+ngx_mcp_ctx_poll(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step, ngx_msec_t delay)
+{
+    if (ctx->attempt.polled == 0) {
+        ctx->attempt.polled = ngx_current_msec;
+    }
+
+    ngx_mcp_ctx_continue(ctx, step, delay);
 }

@@ -51,12 +51,32 @@ typedef enum {
 
 typedef void (*ngx_mcp_step_pt)(ngx_mcp_ctx_t *ctx);
 
+/* Servers that a request with no session tries, and moves of its key. */
+#define NGX_MCP_MAX_ATTEMPTS 16
+
+/* What a request has been through since it was last routed from the start. */
+typedef struct {
+    ngx_mcp_failover_e failover;   /* what is being dealt with */
+    ngx_uint_t         failovers;  /* how many there were */
+    ngx_uint_t         admissions; /* that a rival has made void */
+    ngx_msec_t         polled; /* since when it lacks its server or record */
+    unsigned           recovered:1; /* it has had its one recovery */
+    unsigned           unserved:1;  /* that has failed for want of a server */
+} ngx_mcp_attempt_t;
+
+/* What a request waits for, apart from the store's answer. */
+typedef struct {
+    ngx_event_t         event;   /* continues it outside of filters */
+    ngx_mcp_step_pt     step;    /* what that does */
+    ngx_pool_cleanup_pt cleanup; /* leaves a replay or an admission, or NULL */
+    void               *data;    /* for that */
+} ngx_mcp_wait_t;
+
 /* The lookup of the tasks that a request names. */
 typedef struct {
-    ngx_array_t     ids;    /* ngx_str_t: those still to be looked up */
-    ngx_mcp_step_pt done;   /* routes the request afterwards */
-    ngx_uint_t      pauses; /* for another edge to write one back */
-    ngx_flag_t scoped; /* the last one is being looked up as its session's */
+    ngx_array_t     ids;  /* ngx_str_t: those still to be looked up */
+    ngx_mcp_step_pt done; /* routes the request afterwards */
+    ngx_flag_t scoped;    /* the last one is being looked up as its session's */
 } ngx_mcp_tasks_t;
 
 /* What keeps a request with no session on one server. */
@@ -110,17 +130,12 @@ struct ngx_mcp_ctx_s {
     unsigned has_key:1;   /* use.key names its session */
     unsigned legacy:1;    /* its session is one of HTTP+SSE */
     unsigned adopted:1;   /* "record" was rebuilt from the id */
-    unsigned recovered:1; /* it has had its one recovery */
-    unsigned unserved:1;  /* that has failed for want of a server */
-
-    ngx_mcp_step_pt step;  /* what "event" does, once it is used */
-    ngx_mcp_step_pt leave; /* stops its wait for "replay" */
 
     ngx_mcp_reader_t *reader; /* the backend's bytes, unless they just pass */
     ngx_mcp_writer_t *writer; /* what the module sends; made with "reader" */
     ngx_mcp_query_t  *query;  /* made when the store is asked */
     struct ngx_mcp_admission_s *admission; /* while room is sought */
-    struct ngx_mcp_replay_s    *replay;    /* the recovery that it waits for */
+    const struct ngx_mcp_pin_s *pin;       /* the kind that "query" is about */
     struct ngx_mcp_stream_s    *stream;    /* for a listening stream */
     struct ngx_mcp_shared_s    *shared;    /* for a call in a shared session */
     struct ngx_mcp_detached_s  *detached;  /* the owner of a detached request */
@@ -145,24 +160,23 @@ struct ngx_mcp_ctx_s {
     ngx_str_t      body;       /* once "loaded" */
     ngx_str_t      method;     /* of the JSON-RPC message */
 
-    ngx_mcp_use_t      use;       /* its hold on the session, with the key */
-    ngx_mcp_record_t   record;    /* the session, as last seen */
-    ngx_mcp_route_t    route;     /* where it goes */
-    ngx_mcp_failover_e failover;  /* what is being dealt with */
-    ngx_uint_t         failovers; /* how many there were */
-    ngx_msec_t missing_since;     /* since when it lacks its server or record */
-    ngx_msec_t queue_time;        /* how long it has waited in the queue */
+    ngx_mcp_use_t     use;        /* its hold on the session, with the key */
+    ngx_mcp_record_t  record;     /* the session, as last seen */
+    ngx_mcp_route_t   route;      /* where it goes */
+    ngx_mcp_attempt_t attempt;    /* what has gone wrong on the way */
+    ngx_mcp_wait_t    wait;       /* what wakes it, and what it must leave */
+    ngx_msec_t        queue_time; /* how long it has waited in the queue */
     ngx_mcp_outcome_e cause; /* the failure that it was queued in place of */
 
     ngx_mcp_response_t response; /* see above */
-
-    ngx_event_t event; /* continues it outside of filters */
 };
 
 #define ngx_mcp_is_success(r) ((r)->headers_out.status / 100 == 2)
 
 #define ngx_mcp_in_session(ctx)                                                \
     ((ctx)->kind == NGX_MCP_KIND_CALL || (ctx)->kind == NGX_MCP_KIND_GET)
+
+#define ngx_mcp_listens(ctx) ((ctx)->kind >= NGX_MCP_KIND_GET)
 
 /* Whether the module may have to read or replace the response. */
 #define ngx_mcp_is_watched(ctx)                                                \
@@ -207,7 +221,21 @@ ngx_mcp_query_t *ngx_mcp_ctx_query(ngx_mcp_ctx_t   *ctx,
 void ngx_mcp_ctx_continue(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step,
                           ngx_msec_t delay);
 
-/* Takes that step back. */
+/* The same, for a wait whose deadline is checked with ngx_mcp_waited(). */
+void ngx_mcp_ctx_poll(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step,
+                      ngx_msec_t delay);
+
+#define ngx_mcp_waited(ctx)                                                    \
+    ((ctx)->attempt.polled ? ngx_mcp_since((ctx)->attempt.polled) : 0)
+
+/* Enters a state that "cleanup" gets it out of, if it ends meanwhile. */
+void ngx_mcp_ctx_await(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state,
+                       ngx_pool_cleanup_pt cleanup, void *data);
+
+/* Forgets every attempt, before the request is routed from the start. */
+void ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx);
+
+/* Takes its next step back. */
 void ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx);
 
 /* Stops whatever the request is waiting for. */

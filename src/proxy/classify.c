@@ -198,19 +198,6 @@ is_about_task(ngx_mcp_ctx_t *ctx)
            || ngx_mcp_message_is_task(&ctx->method);
 }
 
-/* The module may send these again, because of their method. */
-static ngx_flag_t
-is_repeatable(ngx_mcp_ctx_t *ctx)
-{
-    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        return ctx->up->conf->recover
-               && ctx->r->headers_in.content_length_n
-                      <= (off_t) NGX_MCP_MAX_STORED_BODY;
-    }
-
-    return ctx->kind == NGX_MCP_KIND_LISTEN;
-}
-
 /* Whether the guard of tasks reads it. It spares what is another API's. */
 static ngx_flag_t
 may_name_task(ngx_mcp_ctx_t *ctx)
@@ -228,20 +215,6 @@ may_name_task(ngx_mcp_ctx_t *ctx)
                || ngx_mcp_json_mentions(&ctx->body, "tasks/"));
 }
 
-/* Whether the tasks that it names are to be looked up. */
-static ngx_flag_t
-needs_tasks(ngx_mcp_ctx_t *ctx)
-{
-    if (guards_tasks(ctx)) {
-        return may_name_task(ctx) || is_about_task(ctx);
-    }
-
-    return ctx->up->conf->tasks
-           && (ctx->kind == NGX_MCP_KIND_LISTEN
-               || (ctx->kind == NGX_MCP_KIND_PLAIN
-                   && ngx_mcp_message_is_task(&ctx->method)));
-}
-
 /*
  * A request that can be read in two ways is refused only where a guard depends
  * on it. Otherwise it is the server's to judge, and is sent only once.
@@ -254,7 +227,14 @@ check_reading(ngx_mcp_ctx_t *ctx, ngx_mcp_reading_t *reading)
         ctx->kind == NGX_MCP_KIND_INITIALIZE && ctx->conf->require_session;
     ngx_mcp_outcome_e refusal;
 
-    if (!reading->tasks && !admitted && !is_repeatable(ctx)) {
+    /* the module may send these again, because of their method */
+    ngx_flag_t repeatable =
+        ctx->kind == NGX_MCP_KIND_LISTEN
+        || (ctx->kind == NGX_MCP_KIND_INITIALIZE && ctx->up->conf->recover
+            && ctx->r->headers_in.content_length_n
+                   <= (off_t) NGX_MCP_MAX_STORED_BODY);
+
+    if (!reading->tasks && !admitted && !repeatable) {
         return 0;
     }
 
@@ -292,11 +272,22 @@ check_reading(ngx_mcp_ctx_t *ctx, ngx_mcp_reading_t *reading)
 static ngx_mcp_outcome_e
 check_post(ngx_mcp_ctx_t *ctx)
 {
+    ngx_flag_t        looks_up;
     ngx_mcp_outcome_e refusal;
     ngx_mcp_tasks_t  *tasks = NULL;
     ngx_mcp_reading_t reading = {0};
 
-    if (needs_tasks(ctx)) {
+    if (guards_tasks(ctx)) {
+        looks_up = may_name_task(ctx) || is_about_task(ctx);
+
+    } else {
+        looks_up = ctx->up->conf->tasks
+                   && (ctx->kind == NGX_MCP_KIND_LISTEN
+                       || (ctx->kind == NGX_MCP_KIND_PLAIN
+                           && ngx_mcp_message_is_task(&ctx->method)));
+    }
+
+    if (looks_up) {
         tasks = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_tasks_t));
 
         if (tasks == NULL
@@ -367,18 +358,13 @@ by_route(ngx_mcp_ctx_t *ctx)
     return refusal;
 }
 
-static ngx_flag_t
-asks_for_events(ngx_http_request_t *r)
-{
-    return r->method == NGX_HTTP_GET
-           && mentions(ngx_mcp_request_header(r, "Accept", NULL),
-                       "text/event-stream");
-}
-
 static ngx_mcp_outcome_e
 without_session(ngx_mcp_ctx_t *ctx)
 {
-    ngx_flag_t listens = asks_for_events(ctx->r);
+    ngx_flag_t listens =
+        ctx->r->method == NGX_HTTP_GET
+        && mentions(ngx_mcp_request_header(ctx->r, "Accept", NULL),
+                    "text/event-stream");
 
     if (listens && ngx_mcp_legacy_is_likely(ctx->r)) {
         ctx->kind = NGX_MCP_KIND_LEGACY_GET;
@@ -402,21 +388,6 @@ without_session(ngx_mcp_ctx_t *ctx)
     }
 
     return 0;
-}
-
-/* Whether the id is to be dropped, since no edge can have issued it. */
-static ngx_flag_t
-is_ignored(ngx_mcp_ctx_t *ctx)
-{
-    static const ngx_str_t nobody = ngx_string("");
-
-    ngx_mcp_id_t id;
-
-    return ctx->up->conf->ignore_foreign && ctx->id.len
-           && !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id)
-           && ngx_mcp_id_verify(ctx->pool, &ctx->up->keyring, &ctx->id, &nobody,
-                                &id)
-                  == NGX_MCP_ID_MALFORMED;
 }
 
 static void
@@ -451,7 +422,10 @@ is_rpc(ngx_mcp_ctx_t *ctx)
 static ngx_mcp_outcome_e
 find_kind(ngx_mcp_ctx_t *ctx)
 {
-    ngx_flag_t has_route = ngx_mcp_legacy_has_route(ctx->r);
+    static const ngx_str_t nobody = ngx_string("");
+
+    ngx_mcp_id_t id;
+    ngx_flag_t   has_route = ngx_mcp_legacy_has_route(ctx->r);
 
     if (is_post(ctx)) {
         ngx_mcp_request_method(
@@ -470,7 +444,14 @@ find_kind(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_DUPLICATE_HEADER;
     }
 
-    if (is_ignored(ctx)) {
+    /* no edge can have issued such an id */
+
+    if (ctx->up->conf->ignore_foreign && ctx->id.len
+        && !ngx_mcp_id_key_known(&ctx->up->keyring, &ctx->id)
+        && ngx_mcp_id_verify(ctx->pool, &ctx->up->keyring, &ctx->id, &nobody,
+                             &id)
+               == NGX_MCP_ID_MALFORMED)
+    {
         drop_id(ctx);
         ngx_mcp_debug(ctx, "ignores a foreign session id");
     }

@@ -1,14 +1,11 @@
-/* Decides what becomes of a request whose session is not where it was. */
+/* A request whose session is not where it was. */
 
 #ifndef NGX_MCP_PROXY_FAILOVER_H
 #define NGX_MCP_PROXY_FAILOVER_H
 
-#include "http/request.h"
+#include "proxy/attempt.h"
 
 /* Takes the request over, and recovers its session or fails it. */
 void ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover);
-
-/* The same for a failed attempt, unless the request may have run. */
-void ngx_mcp_failover_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 
 #endif

@@ -8,8 +8,10 @@
 #include "proxy/queue.h"
 
 #include "http/local_response.h"
+#include "proxy/next.h"
+#include "proxy/route.h"
 #include "shm/worker.h"
-#include "store/admission.h"
+#include "store/waiting.h"
 #include "upstream/dial.h"
 
 #define POLL 25
@@ -30,7 +32,6 @@
 
 typedef struct ngx_mcp_queue_s {
     ngx_mcp_upstream_t *up;       /* the upstream */
-    ngx_mcp_step_pt     route;    /* takes a released request over */
     ngx_event_t         event;    /* releases what can go */
     ngx_queue_t         any;      /* waiters that any server could take */
     ngx_queue_t         released; /* those in the window */
@@ -91,7 +92,10 @@ ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx)
     }
 
     queue = ctx->up->worker->queue;
-    queue->window += waiter->released && queue->window < MAX_WINDOW;
+
+    if (waiter->released && queue->window < MAX_WINDOW) {
+        queue->window++;
+    }
 
     unlist(queue, waiter);
     ngx_mcp_lease_release(ctx->up, &waiter->lease);
@@ -114,66 +118,48 @@ on_timeout(ngx_mcp_ctx_t *ctx)
 
 /* NGX_OK, NGX_BUSY if the queue is full, or NGX_ERROR. */
 static ngx_int_t
-take_place(ngx_mcp_ctx_t *ctx, ngx_mcp_waiter_t *waiter)
-{
-    ngx_mcp_upstream_t *up = ctx->up;
-    ngx_mcp_hash_t      key = ctx->use.key;
-    ngx_flag_t          full;
-
-    if (!ctx->has_key) {
-        ngx_mcp_worker_token(up, &key);
-    }
-
-    ngx_mcp_zone_lock(up->zone);
-
-    full = up->zone->waiting >= up->conf->queue;
-    if (!full) {
-        waiter->lease = ngx_mcp_lease_client(up, NGX_MCP_LEASE_WAITER, &key);
-    }
-
-    ngx_mcp_zone_unlock(up->zone);
-
-    if (waiter->lease == NULL) {
-        return full ? NGX_BUSY : NGX_ERROR;
-    }
-
-    if (up->worker->queue->count++ == 0) {
-        up->worker->queue->window = FIRST_WINDOW;
-        up->worker->on_room = &up->worker->queue->event;
-        ngx_mcp_set_timer(up->worker->on_room, POLL);
-    }
-
-    return NGX_OK;
-}
-
-static ngx_int_t
 join(ngx_mcp_ctx_t *ctx)
 {
     ngx_int_t         rc;
+    ngx_mcp_hash_t    key = ctx->use.key;
+    ngx_mcp_queue_t  *queue = ctx->up->worker->queue;
     ngx_mcp_waiter_t *waiter = ctx->waiter;
 
-    if (waiter && waiter->lease) {
-        unlist(ctx->up->worker->queue, waiter);
+    if (waiter == NULL) {
+        waiter = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_waiter_t));
+        if (waiter == NULL) {
+            return NGX_ERROR;
+        }
+
+        ctx->waiter = waiter;
+        waiter->ctx = ctx;
+        waiter->since = ngx_current_msec;
+
+    } else if (waiter->lease) {
+        unlist(queue, waiter);
         return NGX_OK;
     }
 
-    if (waiter) {
-        return take_place(ctx, waiter);
+    if (!ctx->has_key) {
+        ngx_mcp_worker_token(ctx->up, &key);
     }
 
-    waiter = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_waiter_t));
-    if (waiter == NULL) {
-        return NGX_ERROR;
+    rc = ngx_mcp_waiting_join(ctx->up, &key, &waiter->lease);
+    if (rc != NGX_OK) {
+        return rc;
     }
 
-    ctx->waiter = waiter;
-    waiter->ctx = ctx;
-    waiter->since = ngx_current_msec;
+    if (waiter->attempts == 0) {
+        ngx_mcp_store_count(ctx->up, queued, 1);
+    }
 
-    rc = take_place(ctx, waiter);
-    ngx_mcp_store_count(ctx->up, queued, rc == NGX_OK);
+    if (queue->count++ == 0) {
+        queue->window = FIRST_WINDOW;
+        ctx->up->worker->on_room = &queue->event;
+        ngx_mcp_set_timer(&queue->event, POLL);
+    }
 
-    return rc;
+    return NGX_OK;
 }
 
 /* One that comes back goes before those that came after it. */
@@ -241,72 +227,30 @@ enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
     }
 }
 
-/* Whether another server could take it in its own one's place. */
-static ngx_flag_t
-is_movable(ngx_mcp_ctx_t *ctx)
-{
-    return ctx->kind != NGX_MCP_KIND_TASK && !ctx->legacy
-           && (ctx->kind != NGX_MCP_KIND_CALL || ctx->up->conf->recover
-               || ctx->record.backend_id.len == 0);
-}
-
-static const ngx_str_t *
-needed_server(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause)
-{
-    ngx_flag_t pinned = ctx->kind == NGX_MCP_KIND_CALL
-                        || ctx->kind == NGX_MCP_KIND_TASK
-                        || ctx->route.preferred;
-
-    return pinned
-                   && (cause == NGX_MCP_SERVER_BUSY
-                       || cause == NGX_MCP_SERVER_FAILED || !is_movable(ctx))
-               ? (ctx->route.preferred ? &ctx->route.server
-                                       : &ctx->record.server)
-               : NULL;
-}
-
-static ngx_flag_t
-may_wait(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    if (ctx->up == NULL || ctx->up->conf->queue == 0 || ctx->route.sent) {
-        return 0;
-    }
-
-    switch (failure) {
-    case NGX_MCP_SERVER_BUSY:
-    case NGX_MCP_SERVER_FAILED:
-    case NGX_MCP_SERVERS_DOWN:
-        return 1;
-
-    case NGX_MCP_SERVER_UNREACHABLE:
-        return !ctx->legacy; /* whose session has ended with its stream */
-
-    default:
-        return failure == NGX_MCP_RECOVERY_FAILED && ctx->unserved;
-    }
-}
-
 void
 ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
-    if (may_wait(ctx, failure)) {
-        enqueue(ctx, failure, needed_server(ctx, failure));
-    } else {
-        ngx_mcp_finalize_error(ctx, failure);
+    const ngx_str_t *server = NULL;
+    ngx_mcp_facts_t  facts = {.after = NGX_MCP_AFTER_ALL, .failure = failure};
+
+    if (ngx_mcp_next(ctx, &facts) != NGX_MCP_NEXT_WAIT) {
+        ngx_mcp_finalize_error(ctx, facts.failure);
+        return;
     }
-}
 
-static ngx_flag_t
-has_queued_sibling(ngx_mcp_ctx_t *ctx)
-{
-    ngx_flag_t found;
+    if (failure == NGX_MCP_SERVER_BUSY || failure == NGX_MCP_SERVER_FAILED
+        || !ngx_mcp_may_move(ctx))
+    {
+        if (ctx->route.preferred) {
+            server = &ctx->route.server;
 
-    ngx_mcp_zone_lock(ctx->up->zone);
-    found = ngx_mcp_node_find(ctx->up->zone, NGX_MCP_NODE_CLIENT, &ctx->use.key)
-            != NULL;
-    ngx_mcp_zone_unlock(ctx->up->zone);
+        } else if (ctx->kind == NGX_MCP_KIND_CALL
+                   || ctx->kind == NGX_MCP_KIND_TASK) {
+            server = &ctx->record.server;
+        }
+    }
 
-    return found;
+    enqueue(ctx, failure, server);
 }
 
 static ngx_flag_t
@@ -316,24 +260,11 @@ is_away(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
            || (up->health && backend->health->unhealthy);
 }
 
-/* Or each connection that comes free would go to a newer request. */
-static ngx_flag_t
-has_rivals(ngx_mcp_ctx_t *ctx, const ngx_str_t *server)
-{
-    ngx_mcp_backend_t *backend =
-        server ? ngx_mcp_backend_find(ctx->up, server) : NULL;
-    ngx_queue_t *list =
-        backend ? &backend->waiters : &ctx->up->worker->queue->any;
-
-    return (backend ? !is_away(ctx->up, backend) : !server)
-           && !ngx_queue_empty(list)
-           && (waiter_of(ngx_queue_head(list)))->ctx->cause
-                  == NGX_MCP_SERVER_BUSY;
-}
-
 ngx_flag_t
 ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
 {
+    ngx_queue_t        *list;
+    ngx_mcp_backend_t  *backend;
     ngx_mcp_upstream_t *up = ctx->up;
     const ngx_str_t    *server = ctx->route.pinned ? &ctx->route.server : NULL;
 
@@ -346,16 +277,23 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
         return 1;
     }
 
-    if (up->zone->waiting == 0 || ctx->waiter) {
+    if (!ngx_mcp_waiting_any(up) || ctx->waiter) {
         return 0;
     }
 
-    if (has_rivals(ctx, server)) {
+    backend = server ? ngx_mcp_backend_find(up, server) : NULL;
+    list = backend ? &backend->waiters : &up->worker->queue->any;
+
+    /* or each connection that comes free would go to a newer request */
+
+    if ((backend ? !is_away(up, backend) : !server) && !ngx_queue_empty(list)
+        && (waiter_of(ngx_queue_head(list)))->ctx->cause == NGX_MCP_SERVER_BUSY)
+    {
         enqueue(ctx, NGX_MCP_SERVER_BUSY, server);
         return 1;
     }
 
-    if (ctx->has_key && has_queued_sibling(ctx)) {
+    if (ctx->has_key && ngx_mcp_waiting_ahead(up, &ctx->use.key, NULL)) {
         enqueue(ctx, NGX_MCP_SERVER_UNREACHABLE, server);
         return 1;
     }
@@ -363,32 +301,20 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
     return 0;
 }
 
-static ngx_flag_t
-is_next(ngx_mcp_upstream_t *up, ngx_mcp_waiter_t *waiter)
-{
-    ngx_flag_t first;
-
-    if (ngx_mcp_since(waiter->due) < 0) {
-        return 0;
-    }
-
-    ngx_mcp_zone_lock(up->zone);
-    first = ngx_queue_head(&waiter->lease->client->leases)
-            == &waiter->lease->of_subject;
-    ngx_mcp_zone_unlock(up->zone);
-
-    return first;
-}
-
 static ngx_mcp_waiter_t *
 find_next(ngx_mcp_upstream_t *up, ngx_queue_t *list)
 {
-    ngx_uint_t   n = 0;
-    ngx_queue_t *q;
+    ngx_uint_t        n = 0;
+    ngx_queue_t      *q;
+    ngx_mcp_waiter_t *waiter;
 
     ngx_mcp_each(q, list) {
-        if (is_next(up, waiter_of(q))) {
-            return waiter_of(q);
+        waiter = waiter_of(q);
+
+        if (ngx_mcp_since(waiter->due) >= 0
+            && !ngx_mcp_waiting_ahead(up, NULL, waiter->lease))
+        {
+            return waiter;
         }
 
         if (++n == MAX_SEARCH) {
@@ -413,19 +339,13 @@ release(ngx_mcp_queue_t *queue, ngx_mcp_waiter_t *waiter)
     waiter->due = ngx_current_msec + BEGIN_TIME;
 
     ngx_mcp_ctx_discontinue(ctx);
-    ctx->failover = NGX_MCP_FAILOVER_NONE;
-    ctx->failovers = 0;
-    ctx->missing_since = 0;
-    ctx->recovered = 0;
-    ctx->unserved = 0;
-    ctx->route.avoid = NULL;
-    ctx->route.pinned = ctx->kind == NGX_MCP_KIND_TASK;
+    ngx_mcp_attempt_reset(ctx);
 
     ngx_http_set_log_request(c->log, ctx->r);
     ngx_mcp_debug(ctx, "leaves the queue after %M ms", ctx->queue_time);
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
 
-    queue->route(ctx);
+    ngx_mcp_route(ctx);
     ngx_http_run_posted_requests(c);
 }
 
@@ -463,7 +383,7 @@ reassign(ngx_mcp_queue_t *queue, ngx_mcp_backend_t *backend)
     ngx_mcp_each_safe(q, next, &backend->waiters) {
         waiter = waiter_of(q);
 
-        if (is_movable(waiter->ctx)) {
+        if (ngx_mcp_may_move(waiter->ctx)) {
             ngx_mcp_debug(waiter->ctx, "waits for any server");
             waiter->ctx->cause = NGX_MCP_SERVER_UNREACHABLE;
             ngx_queue_remove(q);
@@ -495,7 +415,7 @@ settle_released(ngx_mcp_queue_t *queue)
 }
 
 static void
-on_event(ngx_event_t *ev)
+on_queue_poll(ngx_event_t *ev)
 {
     ngx_mcp_queue_t   *queue = ev->data;
     ngx_queue_t       *q;
@@ -522,8 +442,7 @@ on_event(ngx_event_t *ev)
 }
 
 ngx_int_t
-ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
-                    ngx_mcp_step_pt route)
+ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up)
 {
     ngx_mcp_queue_t *queue = ngx_pcalloc(cycle->pool, sizeof(ngx_mcp_queue_t));
 
@@ -532,10 +451,9 @@ ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
     }
 
     queue->up = up;
-    queue->route = route;
     ngx_queue_init(&queue->any);
     ngx_queue_init(&queue->released);
-    ngx_mcp_event_init(&queue->event, on_event, queue, up->log);
+    ngx_mcp_event_init(&queue->event, on_queue_poll, queue, up->log);
     up->worker->queue = queue;
 
     return NGX_OK;

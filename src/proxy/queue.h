@@ -5,9 +5,7 @@
 
 #include "http/request.h"
 
-/* "route" routes a request that has waited, as if it had just come. */
-ngx_int_t ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
-                              ngx_mcp_step_pt route);
+ngx_int_t ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up);
 
 /* Queues a request instead of failing it, where waiting can help. */
 void ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);

@@ -1,59 +1,21 @@
 #include "proxy/route.h"
-#include "http/local_response.h"
 #include "protocol/rpc.h"
 #include "proxy/failover.h"
-#include "proxy/legacy.h"
+#include "proxy/next.h"
+#include "proxy/pin.h"
+#include "proxy/sessionless.h"
 #include "proxy/shared.h"
 #include "session/lifecycle.h"
-#include "store/admission.h"
+#include "store/absence.h"
 #include "store/update.h"
 #include "upstream/host.h"
-#include "store/state.h"
-
-/* A client may be this much quicker than the write of its record. */
-#define YOUNG_ID 5000
-
-/* Within this time, an edge that saw an outage has moved the epoch. */
-#define YOUNG_ZONE 30000
-
-void
-ngx_mcp_forward_to(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id)
-{
-    ngx_mcp_debug(ctx, "routes to \"%V\"", &ctx->record.server);
-
-    ctx->route.server = ctx->record.server;
-    ctx->route.pinned = 1;
-    ctx->use.generation = ctx->record.header.generation;
-
-    if (ctx->legacy && ngx_mcp_legacy_restore_query(ctx) != NGX_OK) {
-        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
-
-    } else {
-        ctx->ops->send(ctx, ctx->legacy ? NULL : backend_id);
-    }
-}
-
-static ngx_flag_t
-may_move(ngx_mcp_ctx_t *ctx)
-{
-    return !ctx->legacy
-           && (ctx->up->conf->recover || ctx->record.backend_id.len == 0);
-}
-
-/* A reply or a cancellation belongs to a call that runs on the old server. */
-static ngx_flag_t
-moves_now(ngx_mcp_ctx_t *ctx)
-{
-    ngx_str_t id;
-
-    return ctx->failovers == 0 && may_move(ctx)
-           && (ctx->kind == NGX_MCP_KIND_GET
-               || ngx_mcp_rpc_id(ngx_mcp_request_body(ctx), &id) == NGX_OK);
-}
 
 static ngx_mcp_failover_e
 find_failover(ngx_mcp_ctx_t *ctx)
 {
+    ngx_str_t  id;
+    ngx_flag_t leaves;
+
     if (ctx->record.header.state == NGX_MCP_RECORD_DORMANT) {
         return NGX_MCP_FAILOVER_DORMANT;
     }
@@ -67,25 +29,31 @@ find_failover(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_FAILOVER_MISSING;
 
     case NGX_MCP_LISTING_LEAVING:
-        return moves_now(ctx)
-                       && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW,
-                                                   NULL)
-                   ? NGX_MCP_FAILOVER_DRAINING
-                   : NGX_MCP_FAILOVER_NONE;
+        leaves = ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW, NULL);
+        break;
 
     default:
         if (ngx_mcp_server_is_unhealthy(ctx->up, &ctx->record.server)
-            && may_move(ctx)
+            && ngx_mcp_may_move(ctx)
             && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW, NULL))
         {
             return NGX_MCP_FAILOVER_UNREACHABLE;
         }
 
-        return ctx->use.moving && ctx->use.alone
-                       && ctx->kind == NGX_MCP_KIND_CALL && moves_now(ctx)
-                   ? NGX_MCP_FAILOVER_DRAINING
-                   : NGX_MCP_FAILOVER_NONE;
+        leaves =
+            ctx->use.moving && ctx->use.alone && ctx->kind == NGX_MCP_KIND_CALL;
     }
+
+    /* a reply or a cancellation belongs to a call on the old server */
+
+    if (leaves && ctx->attempt.failovers == 0 && ngx_mcp_may_move(ctx)
+        && (ctx->kind == NGX_MCP_KIND_GET
+            || ngx_mcp_rpc_id(ngx_mcp_request_body(ctx), &id) == NGX_OK))
+    {
+        return NGX_MCP_FAILOVER_DRAINING;
+    }
+
+    return NGX_MCP_FAILOVER_NONE;
 }
 
 void
@@ -128,10 +96,10 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
         ngx_mcp_failover(ctx, failover);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
-        ngx_mcp_shared_call(ctx);
+        ngx_mcp_shared_route(ctx, ngx_mcp_handshake_failed);
 
     } else {
-        ngx_mcp_forward_to(ctx, &ctx->record.backend_id);
+        ngx_mcp_pin_forward(ctx, &ctx->record.backend_id);
     }
 }
 
@@ -199,79 +167,41 @@ ngx_mcp_adopt(ngx_mcp_ctx_t *ctx)
     return verify(ctx, &id) ? NGX_ERROR : adopt(ctx, &id);
 }
 
-/* Its write may be on its way, or have been lost with this edge's last run. */
-static ngx_flag_t
-may_be_unwritten(ngx_mcp_upstream_t *up, int64_t age)
-{
-    ngx_msec_int_t uptime = ngx_mcp_since(up->zone->created);
-
-    return up->conf->redis
-           && (age < YOUNG_ID || (age > uptime && uptime < YOUNG_ZONE));
-}
-
-static ngx_mcp_outcome_e
-do_without_record(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
-{
-    int64_t           age;
-    ngx_mcp_id_t      id;
-    ngx_mcp_outcome_e refusal = verify(ctx, &id);
-
-    if (refusal) {
-        return refusal;
-    }
-
-    age = (int64_t) (ngx_mcp_store_time(ctx->up) - id.issued);
-
-    if (q->trust == NGX_MCP_READ_AUTHORITATIVE && age > -YOUNG_ID
-        && ngx_mcp_state_complete(ctx->up, id.issued,
-                                  age < (int64_t) q->lossless)
-        && !may_be_unwritten(ctx->up, age))
-    {
-        return NGX_MCP_SESSION_UNKNOWN;
-    }
-
-    return adopt(ctx, &id) == NGX_OK ? 0 : NGX_MCP_EDGE_FAILED;
-}
-
 static void
-on_load(ngx_mcp_query_t *q)
+on_session(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 {
-    ngx_mcp_ctx_t    *ctx = q->data;
-    ngx_mcp_outcome_e refusal = 0;
+    ngx_mcp_id_t      id;
+    ngx_mcp_outcome_e refusal;
 
-    ngx_mcp_debug(ctx, "store lookup: %s, %s",
-                  q->result == NGX_MCP_RESULT_OK ? "found" : "not found",
-                  q->trust == NGX_MCP_READ_AUTHORITATIVE ? "authoritative"
-                  : q->trust == NGX_MCP_READ_MAYBE_STALE ? "maybe stale"
-                                                         : "unavailable");
-
-    if (q->trust == NGX_MCP_READ_UNAVAILABLE && ctx->up->conf->fail_closed) {
-        refusal = NGX_MCP_STORE_UNAVAILABLE;
-
-    } else if (q->result == NGX_MCP_RESULT_OK) {
+    if (q->result == NGX_MCP_RESULT_OK) {
         ctx->record = q->record;
 
-    } else if (q->result == NGX_MCP_RESULT_NONE) {
-        refusal = do_without_record(ctx, q);
-
     } else {
-        refusal = NGX_MCP_EDGE_FAILED;
-    }
+        refusal = verify(ctx, &id);
 
-    if (refusal) {
-        ngx_mcp_fail(ctx, refusal);
-        return;
+        if (!refusal && ngx_mcp_store_has_ended(q, id.issued)) {
+            refusal = NGX_MCP_SESSION_UNKNOWN;
+        }
+
+        if (refusal || adopt(ctx, &id) != NGX_OK) {
+            ngx_mcp_fail(ctx, refusal ? refusal : NGX_MCP_EDGE_FAILED);
+            return;
+        }
     }
 
     (void) ngx_mcp_use_renew(ctx->up, &ctx->use);
     ngx_mcp_route_record(ctx);
 }
 
+static const ngx_mcp_pin_t session_pin = {
+    .handler = on_session, .load = NGX_MCP_LOAD_CALL, .closes = 1};
+
+/* For a stream that does not keep its session alive. */
+static const ngx_mcp_pin_t passive_pin = {.handler = on_session, .closes = 1};
+
 void
 ngx_mcp_route_session(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_id_t      id;
-    ngx_mcp_query_t  *q;
     ngx_mcp_outcome_e refusal = 0;
     ngx_mcp_cached_e  cached = NGX_MCP_CACHE_MISS;
 
@@ -291,7 +221,7 @@ ngx_mcp_route_session(ngx_mcp_ctx_t *ctx)
                                                   : "miss");
 
     if (cached == NGX_MCP_CACHE_MISS) {
-        refusal = verify(ctx, &id);
+        refusal = ngx_mcp_verify(ctx);
 
     } else if (cached == NGX_MCP_CACHE_FOREIGN) {
         refusal = NGX_MCP_FORGED_ID;
@@ -300,22 +230,14 @@ ngx_mcp_route_session(ngx_mcp_ctx_t *ctx)
         refusal = NGX_MCP_EDGE_FAILED;
     }
 
-    if (!refusal && ctx->up->conf->fail_closed && ngx_mcp_store_down(ctx->up)) {
-        refusal = NGX_MCP_STORE_UNAVAILABLE;
-    }
+    if (refusal) {
+        ngx_mcp_fail(ctx, refusal);
 
-    if (!refusal && cached == NGX_MCP_CACHE_HIT) {
+    } else if (cached == NGX_MCP_CACHE_HIT && !ngx_mcp_pin_closed(ctx)) {
         ngx_mcp_route_record(ctx);
-        return;
-    }
-
-    q = refusal ? NULL : ngx_mcp_ctx_query(ctx, on_load);
-
-    if (q) {
-        ngx_mcp_store_load(q, ctx->use.passive ? 0 : NGX_MCP_LOAD_CALL);
 
     } else {
-        ngx_mcp_fail(ctx, refusal ? refusal : NGX_MCP_EDGE_FAILED);
+        ngx_mcp_pin_find(ctx, ctx->use.passive ? &passive_pin : &session_pin);
     }
 }
 
@@ -328,42 +250,78 @@ on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
         ngx_mcp_fail(ctx, refusal);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
-        ngx_mcp_shared_open(ctx);
+        ngx_mcp_shared_route(ctx, ngx_mcp_handshake_failed);
 
     } else {
         ctx->ops->send(ctx, NULL);
     }
 }
 
-void
-ngx_mcp_route_new_session(ngx_mcp_ctx_t *ctx)
+ngx_int_t
+ngx_mcp_route_admit(ngx_mcp_ctx_t *ctx, ngx_flag_t opens,
+                    ngx_mcp_admitted_pt handler)
 {
-    ngx_mcp_hash_t client;
+    ngx_mcp_admission_t *a = ctx->admission;
 
-    if (ctx->up->conf->fail_closed && ngx_mcp_store_down(ctx->up)) {
-        ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
-        return;
-    }
-
-    if (ctx->admission == NULL) {
-        ctx->admission = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_admission_t));
-        if (ctx->admission == NULL) {
-            ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
-            return;
+    if (a == NULL) {
+        a = ctx->admission = ngx_pcalloc(ctx->r->pool, sizeof(*a));
+        if (a == NULL) {
+            return NGX_ERROR;
         }
     }
 
-    ctx->route.placing = 1;
+    ngx_mcp_admission_cancel(a);
 
-    ctx->admission->route = &ctx->route;
-    ctx->admission->connection = ctx->r->connection;
-    ctx->admission->opens = 1;
-    ctx->admission->handler = on_admission;
-    ctx->admission->data = ctx;
+    /* a new session's retries share one bound on evictions */
 
-    ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ADMITTING);
-    ngx_mcp_client_hash(ctx, &client);
-    ngx_mcp_admit(ctx->admission, &client);
+    *a = (ngx_mcp_admission_t){.route = &ctx->route,
+                               .connection = ctx->r->connection,
+                               .opens = opens,
+                               .handler = handler,
+                               .data = ctx,
+                               .evictions = opens ? a->evictions : 0};
+
+    if (opens) {
+        ctx->route.placing = 1;
+        ngx_mcp_client_hash(ctx, &a->client);
+    }
+
+    ngx_mcp_ctx_await(ctx, NGX_MCP_REQUEST_ADMITTING, ngx_mcp_admission_cancel,
+                      a);
+    ngx_mcp_admit(a, opens ? NULL : &ctx->record.header);
+
+    return NGX_OK;
+}
+
+void
+ngx_mcp_route(ngx_mcp_ctx_t *ctx)
+{
+    switch (ctx->kind) {
+
+    case NGX_MCP_KIND_INITIALIZE:
+    case NGX_MCP_KIND_LEGACY_GET:
+        if (ngx_mcp_pin_closed(ctx)) {
+            ngx_mcp_fail(ctx, NGX_MCP_STORE_UNAVAILABLE);
+
+        } else if (ngx_mcp_route_admit(ctx, 1, on_admission) != NGX_OK) {
+            ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+        }
+
+        break;
+
+    case NGX_MCP_KIND_CALL:
+        ngx_mcp_set_outcome(ctx, NGX_MCP_ROUTED);
+        ngx_mcp_session_note_token(ctx);
+
+        /* fall through */
+
+    case NGX_MCP_KIND_GET:
+        ngx_mcp_route_session(ctx);
+        break;
+
+    default:
+        ngx_mcp_route_sessionless(ctx);
+    }
 }
 
 ngx_mcp_outcome_e
@@ -377,7 +335,5 @@ ngx_mcp_check_unadmitted(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_UNCLASSIFIABLE;
     }
 
-    return conf->fail_closed && ngx_mcp_store_down(ctx->up)
-               ? NGX_MCP_STORE_UNAVAILABLE
-               : 0;
+    return ngx_mcp_pin_closed(ctx) ? NGX_MCP_STORE_UNAVAILABLE : 0;
 }

@@ -11,9 +11,8 @@
 /* Reads a request's state and key into ctx->affinity. Returns 0, or why not. */
 ngx_mcp_outcome_e ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx);
 
-/* These take the request over, and end in its operation "send" or "fail". */
+/* Takes the request over, and ends in its operation "send" or "fail". */
 void ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx);
-void ngx_mcp_sessionless_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 
 /* Whether the key of a listening stream has left the stream's server. */
 ngx_flag_t ngx_mcp_key_has_moved(ngx_mcp_ctx_t *ctx);

@@ -3,11 +3,9 @@
 #include "http/local_response.h"
 #include "protocol/rpc.h"
 #include "protocol/splice.h"
-#include "proxy/failover.h"
 #include "proxy/meter.h"
-#include "proxy/route.h"
+#include "proxy/pin.h"
 #include "session/lifecycle.h"
-#include "session/replay.h"
 #include "shm/worker.h"
 #include "store/update.h"
 #include "upstream/host.h"
@@ -23,62 +21,46 @@
 #define RENEWAL_PERIOD 3600
 
 static void find_session(ngx_mcp_ctx_t *ctx);
-static void look_up(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted);
-
-static ngx_str_t
-wanted_version(ngx_mcp_ctx_t *ctx)
-{
-    ngx_str_t        version = ngx_string("2025-03-26"), found;
-    ngx_mcp_record_t record = {.key = ctx->use.key};
-
-    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        found = ngx_mcp_request_string(ctx, "params.protocolVersion");
-
-    } else {
-        (void) ngx_mcp_cache_read(ctx->up, ctx->pool, &record, NULL);
-        found = ngx_mcp_kvlist_get(&record.origin, "version");
-    }
-
-    return found.len ? found : version;
-}
 
 static void
 on_handshake(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
-    if (!failure) {
-        /* the timer saves the daemon's session, which a kill would lose */
-        ngx_mcp_worker_wake(ctx->up);
-
-        if (ctx->failover == NGX_MCP_FAILOVER_LOST) {
-            ngx_mcp_set_outcome(ctx, NGX_MCP_RECOVERED);
-        }
-
-        find_session(ctx);
-
-    } else if (ctx->kind != NGX_MCP_KIND_INITIALIZE) {
-        ctx->recovered = 0;
-        ngx_mcp_failover_or_fail(ctx, failure == NGX_MCP_RECOVERY_REFUSED
-                                          ? NGX_MCP_RECOVERY_FAILED
-                                          : failure);
-
-    } else if (failure == NGX_MCP_STORE_UNAVAILABLE) {
-        ngx_mcp_fail(ctx, failure);
-
-    } else {
-        ctx->recovered = 0;
-        ngx_mcp_route_avoid(&ctx->route, &ctx->route.server);
-        ngx_mcp_shared_open(ctx);
+    if (failure) {
+        ctx->shared->failed(ctx, failure);
+        return;
     }
+
+    /* the timer saves the daemon's session, which a kill would lose */
+    ngx_mcp_worker_wake(ctx->up);
+
+    if (ctx->attempt.failover == NGX_MCP_FAILOVER_LOST) {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_RECOVERED);
+    }
+
+    find_session(ctx);
 }
 
 static void
 handshake(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
 {
-    ngx_str_t body, quoted, version = wanted_version(ctx);
+    ngx_str_t        body, quoted, version;
+    ngx_mcp_record_t record = {.key = ctx->use.key};
 
-    if (ctx->recovered) {
+    if (ctx->attempt.recovered) {
         ngx_mcp_fail(ctx, NGX_MCP_RECOVERY_FAILED);
         return;
+    }
+
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
+        version = ngx_mcp_request_string(ctx, "params.protocolVersion");
+
+    } else {
+        (void) ngx_mcp_cache_read(ctx->up, ctx->pool, &record, NULL);
+        version = ngx_mcp_kvlist_get(&record.origin, "version");
+    }
+
+    if (version.len == 0) {
+        ngx_str_set(&version, "2025-03-26");
     }
 
     body.data = ngx_mcp_json_quote(ctx->pool, &version, &quoted) == NGX_OK
@@ -172,125 +154,88 @@ note_generation(ngx_mcp_ctx_t *ctx)
 }
 
 static void
-renew(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
+name_shared(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *key)
 {
+    ngx_mcp_hash(key, NGX_MCP_HASH_SHARED, &ctx->route.server,
+                 ctx->shared->hosted ? ngx_mcp_host_tag() : NULL);
+}
+
+static void
+on_shared(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
+{
+    ngx_mcp_shared_t *shared = ctx->shared;
+    ngx_mcp_record_t *record = &q->record;
+    ngx_flag_t        found = q->result == NGX_MCP_RESULT_OK;
+
+    /* of hosts with a daemon at one address, the first has the plain key */
+
+    if (!shared->hosted && ngx_mcp_host_suffix(&ctx->route.server)->len
+        && (!found || ngx_mcp_server_is_remote(&record->server)))
+    {
+        shared->taken = found;
+        shared->hosted = 1;
+        ngx_mcp_pin_find(ctx, ctx->pin);
+        return;
+    }
+
+    if (!found) {
+        shared->hosted = shared->taken;
+        name_shared(ctx, &shared->key);
+        handshake(ctx, NULL);
+        return;
+    }
+
+    shared->key = record->key;
+    shared->header = record->header;
+
     if (ngx_time() - record->header.created > RENEWAL_PERIOD) {
         record->header.created = (uint32_t) ngx_time();
         record->header.revision++;
 
         (void) ngx_mcp_store_put(ctx->up, record, NULL, NULL);
     }
-}
-
-static void
-set_key(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted)
-{
-    ctx->shared->hosted = hosted;
-    ngx_mcp_hash(&ctx->shared->key, NGX_MCP_HASH_SHARED, &ctx->route.server,
-                 hosted ? ngx_mcp_host_tag() : NULL);
-}
-
-static void
-on_find(ngx_mcp_query_t *q)
-{
-    ngx_mcp_ctx_t *ctx = q->data;
-
-    if (q->result == NGX_MCP_RESULT_ERROR) {
-        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
-        return;
-    }
-
-    /* of hosts with a daemon at one local address, the first has the plain key
-     */
-
-    if (!ctx->shared->hosted && ngx_mcp_host_suffix(&ctx->route.server)->len
-        && (q->result != NGX_MCP_RESULT_OK
-            || ngx_mcp_server_is_remote(&q->record.server)))
-    {
-        ctx->shared->taken = q->result == NGX_MCP_RESULT_OK;
-        look_up(ctx, 1);
-        return;
-    }
-
-    if (q->result != NGX_MCP_RESULT_OK) {
-        set_key(ctx, ctx->shared->taken);
-        handshake(ctx, NULL);
-        return;
-    }
-
-    ctx->shared->header = q->record.header;
-    renew(ctx, &q->record);
 
     if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        answer_initialize(ctx, &q->record.result);
+        answer_initialize(ctx, &record->result);
 
     } else {
         note_generation(ctx);
-        ngx_mcp_forward_to(ctx, &q->record.backend_id);
+        ngx_mcp_pin_forward(ctx, &record->backend_id);
     }
 }
 
-static void
-look_up(ngx_mcp_ctx_t *ctx, ngx_flag_t hosted)
-{
-    ngx_mcp_query_t *q = ngx_mcp_ctx_query(ctx, on_find);
-
-    if (q == NULL) {
-        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
-        return;
-    }
-
-    set_key(ctx, hosted);
-    q->record.key = ctx->shared->key;
-    ngx_mcp_store_find(q);
-}
+static const ngx_mcp_pin_t shared_pin = {
+    .name = name_shared, .handler = on_shared, .cached = 1};
 
 static void
 find_session(ngx_mcp_ctx_t *ctx)
 {
     ctx->shared->taken = 0;
-    look_up(ctx, 0);
-}
+    ctx->shared->hosted = 0;
 
-static ngx_mcp_outcome_e
-prepare(ngx_mcp_ctx_t *ctx)
-{
-    if (ctx->shared) {
-        return 0;
-    }
-
-    ctx->shared = ngx_pcalloc(ctx->pool, sizeof(ngx_mcp_shared_t));
-
-    if (ctx->shared == NULL || ngx_mcp_shared_remap_ids(ctx) != NGX_OK) {
-        return NGX_MCP_EDGE_FAILED;
-    }
-
-    return ctx->kind == NGX_MCP_KIND_INITIALIZE && ctx->shared->id.len == 0
-               ? NGX_MCP_UNCLASSIFIABLE
-               : 0;
+    ngx_mcp_pin_find(ctx, &shared_pin);
 }
 
 void
-ngx_mcp_shared_open(ngx_mcp_ctx_t *ctx)
+ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed)
 {
-    ngx_mcp_outcome_e refusal = prepare(ctx);
+    ngx_mcp_outcome_e refusal = 0;
 
-    if (!refusal) {
-        refusal = ngx_mcp_route_choose(&ctx->route, 0);
+    if (ctx->shared == NULL) {
+        ctx->shared = ngx_pcalloc(ctx->pool, sizeof(ngx_mcp_shared_t));
+
+        if (ctx->shared == NULL || ngx_mcp_shared_remap_ids(ctx) != NGX_OK) {
+            ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+            return;
+        }
+
+        ctx->shared->failed = failed;
     }
 
-    if (refusal) {
-        ngx_mcp_fail(ctx, refusal);
-
-    } else {
-        find_session(ctx);
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
+        refusal = ctx->shared->id.len ? ngx_mcp_route_choose(&ctx->route, 0)
+                                      : NGX_MCP_UNCLASSIFIABLE;
     }
-}
-
-void
-ngx_mcp_shared_call(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_outcome_e refusal = prepare(ctx);
 
     if (refusal) {
         ngx_mcp_fail(ctx, refusal);

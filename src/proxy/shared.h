@@ -3,11 +3,12 @@
 #ifndef NGX_MCP_PROXY_SHARED_H
 #define NGX_MCP_PROXY_SHARED_H
 
-#include "http/request.h"
+#include "session/replay.h"
 
 typedef struct ngx_mcp_shared_s {
     ngx_mcp_hash_t          key;    /* of the server's shared session */
     ngx_mcp_record_header_t header; /* of that session, as last seen */
+    ngx_mcp_replayed_pt     failed; /* takes it over if a handshake fails */
     ngx_str_t id;           /* the client's JSON-RPC id, as it was written */
     ngx_str_t token;        /* likewise its progress token */
     ngx_str_t mapped_id;    /* the id that the backend sees */
@@ -16,9 +17,8 @@ typedef struct ngx_mcp_shared_s {
     unsigned  taken:1;      /* another host has the key that does not */
 } ngx_mcp_shared_t;
 
-/* Each of these three takes the request over. */
-void ngx_mcp_shared_open(ngx_mcp_ctx_t *ctx);
-void ngx_mcp_shared_call(ngx_mcp_ctx_t *ctx);
+/* Each of these two takes the request over. */
+void ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed);
 void ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx);
 
 /* Gives the client its own id or token back. NGX_DECLINED if the message has

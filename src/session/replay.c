@@ -76,8 +76,6 @@ typedef struct ngx_mcp_replay_s {
     ngx_str_t           rest;     /* what is still to be restored */
 } ngx_mcp_replay_t;
 
-static void load(ngx_mcp_replay_t *replay);
-static void abandon_issued(ngx_mcp_replay_t *replay);
 static void end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
                 const char *reason);
 
@@ -161,43 +159,13 @@ give_turn_back(ngx_mcp_replay_t *replay)
 }
 
 static void
-take_lock(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_header_t header;
-
-    if (ngx_mcp_cache_peek(replay->up, &replay->query.record.key, &header)
-            == NGX_MCP_CACHE_HIT
-        && is_needless(replay, &header))
-    {
-        end(replay, 0, NULL);
-        return;
-    }
-
-    set_state(replay, NGX_MCP_REPLAY_LOCKING);
-    replay->locked = ngx_current_msec;
-
-    ngx_mcp_store_lock(&replay->query, &replay->token);
-}
-
-static void
-wait_for_turn(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_worker_t *worker = replay->up->worker;
-    ngx_queue_t      *list =
-        replay->for_stream ? &worker->stream_replays : &worker->replays;
-
-    set_state(replay, NGX_MCP_REPLAY_QUEUED);
-    ngx_queue_insert_tail(list, &replay->queue);
-    ngx_mcp_replay_tick(replay->up);
-}
-
-static void
 after_lock(ngx_mcp_replay_t *replay)
 {
     ngx_mcp_query_t *q = &replay->query;
 
     if (q->result == NGX_MCP_RESULT_OK) {
-        load(replay);
+        set_state(replay, NGX_MCP_REPLAY_LOADING);
+        ngx_mcp_store_load(q, replay->shared ? 0 : NGX_MCP_LOAD_BODY);
         return;
     }
 
@@ -218,18 +186,6 @@ after_lock(ngx_mcp_replay_t *replay)
     }
 }
 
-/* Renews the lock, if it is held and that is due. */
-static void
-renew_lock(ngx_mcp_replay_t *replay)
-{
-    if (replay->state > NGX_MCP_REPLAY_LOCKING && replay->renewal.op == NULL
-        && ngx_mcp_since(replay->locked) > NGX_MCP_LOCK_TIME / 3)
-    {
-        replay->locked = ngx_current_msec;
-        ngx_mcp_store_lock(&replay->renewal, &replay->token);
-    }
-}
-
 static void
 on_commit(ngx_mcp_update_t *update)
 {
@@ -242,45 +198,36 @@ on_commit(ngx_mcp_update_t *update)
 }
 
 static void
-commit_shared(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_t       *record = &replay->query.record;
-    ngx_mcp_record_header_t old = record->header;
-
-    /* the clock keeps generations rising even where the record was lost */
-
-    *record = (ngx_mcp_record_t){
-        .key = record->key,
-        .header = {.state = NGX_MCP_RECORD_PIN,
-                   .generation =
-                       ngx_max(replay->generation + 1, (uint32_t) ngx_time()),
-                   .revision =
-                       ngx_max(old.revision + 1, NGX_MCP_FIRST_REVISION),
-                   .ttl = SHARED_TTL,
-                   .created = (uint32_t) ngx_time(),
-                   .lists = ngx_mcp_initialize_lists(&replay->result)},
-        .server = replay->route.server,
-        .backend_id = replay->issued,
-        .result = replay->result};
-
-    ngx_mcp_store_publish(&replay->query);
-}
-
-static void
 commit(ngx_mcp_replay_t *replay)
 {
     ngx_mcp_update_t *update;
+    ngx_mcp_record_t *record = &replay->query.record;
+    uint32_t          revision = record->header.revision + 1;
 
     set_state(replay, NGX_MCP_REPLAY_COMMITTING);
     replay->ready = 0;
 
     if (replay->shared) {
-        commit_shared(replay);
+        /* the clock keeps generations rising even where the record was lost */
+
+        *record = (ngx_mcp_record_t){
+            .key = record->key,
+            .header = {.state = NGX_MCP_RECORD_PIN,
+                       .generation = ngx_max(replay->generation + 1,
+                                             (uint32_t) ngx_time()),
+                       .revision = ngx_max(revision, NGX_MCP_FIRST_REVISION),
+                       .ttl = SHARED_TTL,
+                       .created = (uint32_t) ngx_time(),
+                       .lists = ngx_mcp_initialize_lists(&replay->result)},
+            .server = replay->route.server,
+            .backend_id = replay->issued,
+            .result = replay->result};
+
+        ngx_mcp_store_publish(&replay->query);
         return;
     }
 
-    update = ngx_mcp_update_create(replay->up, &replay->query.record.key,
-                                   ngx_mcp_edit_move);
+    update = ngx_mcp_update_create(replay->up, &record->key, ngx_mcp_edit_move);
     if (update == NULL) {
         end(replay, NGX_MCP_EDGE_FAILED, "no memory is left");
         return;
@@ -337,7 +284,11 @@ post(ngx_mcp_replay_t *replay, ngx_mcp_replay_e state, const ngx_str_t *body)
 {
     ngx_mcp_detached_args_t message = {.method = NGX_HTTP_POST, .body = *body};
 
-    if (state != NGX_MCP_REPLAY_INITIALIZE) {
+    if (state == NGX_MCP_REPLAY_INITIALIZE) {
+        replay->attempts++;
+        replay->sent = ngx_current_msec;
+
+    } else {
         message.backend_id = replay->issued;
         message.version = replay->version;
     }
@@ -347,17 +298,9 @@ post(ngx_mcp_replay_t *replay, ngx_mcp_replay_e state, const ngx_str_t *body)
     ngx_mcp_detached_start(&replay->detached, replay->snapshot, &message);
 }
 
-static void
-send_initialize(ngx_mcp_replay_t *replay)
-{
-    replay->sent = ngx_current_msec;
-    post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
-}
-
 /* Under mcp_queue a call then waits, which is no failure yet. */
 static void
-end_unserved(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
-             ngx_mcp_outcome_e cause)
+end_unserved(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e cause)
 {
     ngx_flag_t unserved =
         replay->detached.status == 0
@@ -368,81 +311,16 @@ end_unserved(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
         cause == NGX_MCP_SERVER_UNREACHABLE || cause == NGX_MCP_SERVERS_DOWN;
 
     if (replay->waiter) {
-        replay->waiter->unserved = unserved != 0;
+        replay->waiter->attempt.unserved = unserved != 0;
     }
 
-    end(replay, failure,
+    end(replay,
+        replay->shared && cause == NGX_MCP_SERVER_UNREACHABLE
+            ? cause
+            : NGX_MCP_RECOVERY_FAILED,
         unserved && replay->up->conf->queue
             ? NULL
             : (const char *) ngx_mcp_outcomes[cause].name.data);
-}
-
-static ngx_flag_t
-may_try_again(ngx_mcp_replay_t *replay)
-{
-    return replay->state == NGX_MCP_REPLAY_INITIALIZE && !replay->shared
-           && replay->attempts + 1 < MAX_ATTEMPTS;
-}
-
-static void
-try_again(ngx_mcp_replay_t *replay)
-{
-    replay->attempts++;
-    replay->route.pinned = 0;
-    send_initialize(replay);
-}
-
-static void
-after_no_response(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_outcome_e failure = replay->route.failure;
-
-    /* proxy_next_upstream may be off, and never resends a POST */
-    if (may_try_again(replay) && replay->detached.status == 0
-        && (failure == NGX_MCP_SERVER_UNREACHABLE
-            || failure == NGX_MCP_SERVER_FAILED
-            || (failure == NGX_MCP_SERVER_TIMEOUT
-                && ngx_mcp_route_has_choice(&replay->route))))
-    {
-        try_again(replay);
-        return;
-    }
-
-    end_unserved(replay,
-                 replay->shared && failure == NGX_MCP_SERVER_UNREACHABLE
-                     ? failure
-                     : NGX_MCP_RECOVERY_FAILED,
-                 failure);
-}
-
-/* A server that hangs must not keep a session that others could take. */
-static void
-check_silence(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_route_t *route = &replay->route;
-
-    if (!may_try_again(replay)
-        || (ngx_mcp_since(replay->sent) < INITIALIZE_TIME
-            && !ngx_mcp_server_is_unhealthy(replay->up, &route->server))
-        || !ngx_mcp_route_has_choice(route))
-    {
-        return;
-    }
-
-    ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
-                  "mcp server \"%V\" has not answered a replay, so another is "
-                  "tried, session: %*xs",
-                  &route->server, NGX_MCP_LABEL_LEN,
-                  replay->query.record.key.bytes);
-
-    if (route->backend) {
-        ngx_mcp_backend_failed(route->backend, 0);
-    }
-
-    abandon_issued(replay);
-    replay->issued.len = 0;
-    ngx_mcp_route_avoid(route, &route->server);
-    try_again(replay);
 }
 
 /* The client gets itself a new token, or comes again at another URL. */
@@ -452,33 +330,6 @@ is_for_client(ngx_uint_t status)
     return status == NGX_HTTP_UNAUTHORIZED
            || status == NGX_HTTP_TEMPORARY_REDIRECT
            || status == NGX_HTTP_PERMANENT_REDIRECT;
-}
-
-/* Nor has a server refused that is failing. */
-static ngx_flag_t
-is_refusal(ngx_uint_t status)
-{
-    return status >= NGX_HTTP_SPECIAL_RESPONSE
-           && status < NGX_HTTP_INTERNAL_SERVER_ERROR
-           && status != NGX_HTTP_TOO_MANY_REQUESTS && !is_for_client(status);
-}
-
-static void
-after_error_status(ngx_mcp_replay_t *replay)
-{
-    if (replay->state == NGX_MCP_REPLAY_INITIALIZE
-        && is_refusal(replay->detached.status))
-    {
-        end(replay, NGX_MCP_RECOVERY_REFUSED,
-            "the server refused the initialize");
-    } else if (replay->detached.status / 100 == 3
-               && is_for_client(replay->detached.status))
-    {
-        end(replay, NGX_MCP_RECOVERY_FAILED, NULL);
-    } else {
-        end(replay, NGX_MCP_RECOVERY_FAILED,
-            "the server did not take the replay");
-    }
 }
 
 /* Why the response to the initialize will not do, or NULL. */
@@ -517,22 +368,6 @@ take_result(ngx_mcp_replay_t *replay, const ngx_str_t *response)
 }
 
 static void
-after_initialize(ngx_mcp_replay_t *replay, const ngx_str_t *response)
-{
-    static const ngx_str_t initialized = ngx_string(
-        "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}");
-
-    const char *fault = take_result(replay, response);
-
-    if (fault) {
-        end(replay, NGX_MCP_RECOVERY_REFUSED, fault);
-
-    } else {
-        post(replay, NGX_MCP_REPLAY_INITIALIZED, &initialized);
-    }
-}
-
-static void
 restore_next(ngx_mcp_replay_t *replay)
 {
     ngx_str_t request;
@@ -550,78 +385,140 @@ restore_next(ngx_mcp_replay_t *replay)
     }
 }
 
-/* One setting that a server no longer takes must not cost the whole session. */
-static ngx_flag_t
-refuses_setting(ngx_mcp_replay_t *replay, const ngx_str_t *response)
+/* The one transport of a shared server would not survive a DELETE. */
+static void
+abandon_issued(ngx_mcp_replay_t *replay)
 {
-    ngx_uint_t status = replay->detached.status;
+    ngx_mcp_record_t record = replay->query.record;
 
-    if (replay->state != NGX_MCP_REPLAY_RESTORING) {
-        return 0;
+    if (replay->issued.len == 0) {
+        replay->issued = replay->detached.issued;
     }
 
-    if (status / 100 == 2) {
-        return response && ngx_mcp_rpc_kind(response) != NGX_MCP_RPC_RESULT;
+    if (replay->issued.len && !replay->shared
+        && ngx_mcp_backend_id_valid(&replay->issued))
+    {
+        record.server = replay->route.server;
+        record.backend_id = replay->issued;
+        record.restore.len = 0;
+
+        ngx_mcp_store_abandon(replay->up, &record);
+    }
+}
+
+static void
+leave_silent_server(ngx_mcp_replay_t *replay)
+{
+    ngx_mcp_route_t *route = &replay->route;
+
+    ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
+                  "mcp server \"%V\" has not answered a replay, so another is "
+                  "tried, session: %*xs",
+                  &route->server, NGX_MCP_LABEL_LEN,
+                  replay->query.record.key.bytes);
+
+    if (route->backend) {
+        ngx_mcp_backend_failed(route->backend, 0);
     }
 
-    return is_refusal(status) && !ngx_mcp_detached_lost(&replay->detached);
-}
+    abandon_issued(replay);
+    replay->issued.len = 0;
 
-/* A shared server takes no second initialize, so its session is kept anyway. */
-static ngx_flag_t
-is_initialized(ngx_mcp_replay_t *replay)
-{
-    return replay->state == NGX_MCP_REPLAY_INITIALIZED
-           && (replay->detached.status / 100 == 2 || replay->shared);
-}
-
-static ngx_flag_t
-is_restored(ngx_mcp_replay_t *replay, ngx_int_t rc)
-{
-    return replay->state == NGX_MCP_REPLAY_RESTORING && rc == NGX_OK
-           && replay->detached.status / 100 == 2;
+    ngx_mcp_route_avoid(route, &route->server);
+    route->pinned = 0;
+    post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
 }
 
 static void
 read_response(ngx_mcp_replay_t *replay)
 {
+    static const ngx_str_t initialized = ngx_string(
+        "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}");
+
     ngx_str_t           response;
+    const char         *fault;
+    ngx_mcp_route_t    *route = &replay->route;
     ngx_mcp_detached_t *detached = &replay->detached;
     ngx_int_t           rc = ngx_mcp_detached_response(detached, &response);
+    ngx_uint_t          status = detached->status;
+
+    ngx_flag_t ok = status / 100 == 2;
+    ngx_flag_t first = replay->state == NGX_MCP_REPLAY_INITIALIZE;
+    ngx_flag_t retries =
+        first && !replay->shared && replay->attempts < MAX_ATTEMPTS;
+
+    /* a server that is failing has not refused */
+    ngx_flag_t refused = status >= NGX_HTTP_SPECIAL_RESPONSE
+                         && status < NGX_HTTP_INTERNAL_SERVER_ERROR
+                         && status != NGX_HTTP_TOO_MANY_REQUESTS
+                         && !is_for_client(status);
 
     if (rc == NGX_AGAIN) {
-        check_silence(replay);
-        return;
-    }
+        /* a server that hangs must not keep a session that others could take */
 
-    if (refuses_setting(replay, rc == NGX_OK ? &response : NULL)) {
-        ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
-                      "mcp server \"%V\" refused a log level or a "
-                      "subscription in a recovery, session: %*xs",
-                      &replay->route.server, NGX_MCP_LABEL_LEN,
-                      replay->query.record.key.bytes);
+        if (retries
+            && (ngx_mcp_since(replay->sent) >= INITIALIZE_TIME
+                || ngx_mcp_server_is_unhealthy(replay->up, &route->server))
+            && ngx_mcp_route_has_choice(route))
+        {
+            leave_silent_server(replay);
+        }
+
+    } else if (replay->state == NGX_MCP_REPLAY_RESTORING
+               && (ok ? rc == NGX_OK
+                      : refused && !ngx_mcp_detached_lost(detached)))
+    {
+        /* one setting that is refused must not cost the whole session */
+
+        if (!ok || ngx_mcp_rpc_kind(&response) != NGX_MCP_RPC_RESULT) {
+            ngx_log_error(NGX_LOG_WARN, replay->up->log, 0,
+                          "mcp server \"%V\" refused a log level or a "
+                          "subscription in a recovery, session: %*xs",
+                          &route->server, NGX_MCP_LABEL_LEN,
+                          replay->query.record.key.bytes);
+        }
+
         restore_next(replay);
 
-    } else if (is_initialized(replay) || is_restored(replay, rc)) {
+    } else if (replay->state == NGX_MCP_REPLAY_INITIALIZED
+               && (ok || replay->shared))
+    {
+        /* a shared server takes no second initialize, so this one must do */
         restore_next(replay);
 
-    } else if (detached->status && detached->status / 100 != 2) {
-        after_error_status(replay);
+    } else if (first && refused) {
+        end(replay, NGX_MCP_RECOVERY_REFUSED,
+            "the server refused the initialize");
 
-    } else if (rc != NGX_OK) {
-        after_no_response(replay);
+    } else if (status && !ok) {
+        end(replay, NGX_MCP_RECOVERY_FAILED,
+            status / 100 == 3 && is_for_client(status)
+                ? NULL
+                : "the server did not take the replay");
+
+    } else if (rc == NGX_OK) {
+        fault = take_result(replay, &response);
+
+        if (fault) {
+            end(replay, NGX_MCP_RECOVERY_REFUSED, fault);
+
+        } else {
+            post(replay, NGX_MCP_REPLAY_INITIALIZED, &initialized);
+        }
+
+    } else if (retries && status == 0
+               && (route->failure == NGX_MCP_SERVER_UNREACHABLE
+                   || route->failure == NGX_MCP_SERVER_FAILED
+                   || (route->failure == NGX_MCP_SERVER_TIMEOUT
+                       && ngx_mcp_route_has_choice(route))))
+    {
+        /* proxy_next_upstream may be off, and never resends a POST */
+        route->pinned = 0;
+        post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
 
     } else {
-        after_initialize(replay, &response);
+        end_unserved(replay, route->failure);
     }
-}
-
-static void
-load(ngx_mcp_replay_t *replay)
-{
-    set_state(replay, NGX_MCP_REPLAY_LOADING);
-
-    ngx_mcp_store_load(&replay->query, replay->shared ? 0 : NGX_MCP_LOAD_BODY);
 }
 
 static void
@@ -691,10 +588,7 @@ admit(ngx_mcp_replay_t *replay)
     replay->admission.handler = on_admitted;
     replay->admission.data = replay;
 
-    ngx_mcp_admit(&replay->admission,
-                  record->header.state == NGX_MCP_RECORD_DORMANT
-                      ? &record->header.client
-                      : NULL);
+    ngx_mcp_admit(&replay->admission, &record->header);
 }
 
 static void
@@ -725,7 +619,7 @@ after_load(ngx_mcp_replay_t *replay)
     }
 
     replay->snapshot = ngx_mcp_snapshot_take(replay->pool, replay->waiter, 0);
-    replay->waiter->recovered = 1;
+    replay->waiter->attempt.recovered = 1;
 
     admit(replay);
 }
@@ -737,7 +631,7 @@ after_admission(ngx_mcp_replay_t *replay)
     ngx_mcp_backend_t *backend;
 
     if (replay->refusal) {
-        end_unserved(replay, NGX_MCP_RECOVERY_FAILED, replay->refusal);
+        end_unserved(replay, replay->refusal);
         return;
     }
 
@@ -758,7 +652,7 @@ after_admission(ngx_mcp_replay_t *replay)
         replay->ready = 1;
         ngx_mcp_set_timer(&replay->event, LOCK_POLL);
     } else {
-        send_initialize(replay);
+        post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
     }
 }
 
@@ -772,27 +666,6 @@ static void
 on_renewal(ngx_mcp_query_t *q)
 {
     /* a lock that was lost shows at the commit */
-}
-
-/* The one transport of a shared server would not survive a DELETE. */
-static void
-abandon_issued(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_t record = replay->query.record;
-
-    if (replay->issued.len == 0) {
-        replay->issued = replay->detached.issued;
-    }
-
-    if (replay->issued.len && !replay->shared
-        && ngx_mcp_backend_id_valid(&replay->issued))
-    {
-        record.server = replay->route.server;
-        record.backend_id = replay->issued;
-        record.restore.len = 0;
-
-        ngx_mcp_store_abandon(replay->up, &record);
-    }
 }
 
 static void
@@ -821,41 +694,6 @@ release(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure)
     ngx_destroy_pool(replay->pool);
 }
 
-static ngx_int_t
-copy_for_client(ngx_mcp_replay_t *replay, ngx_mcp_ctx_t *ctx, ngx_str_t *body)
-{
-    ngx_str_t rest = ngx_mcp_reader_rest(&replay->detached.reader);
-
-    if (!is_for_client(replay->detached.status) || ctx->ops->retries
-        || ngx_mcp_str_copy(ctx->r->pool, body, &rest) != NGX_OK)
-    {
-        return NGX_DECLINED;
-    }
-
-    return ngx_mcp_detached_relay_headers(&replay->detached, ctx->r);
-}
-
-/*
- * A 401 is about one caller's token, and the next may bring a fresh one.
- * A stream that found no server backs off by itself, and holds up no call.
- * Nor does a call that found none quickly: a server may be back at any moment.
- */
-static ngx_flag_t
-holds_up_others(ngx_mcp_replay_t *replay)
-{
-    if (replay->no_server && ngx_mcp_since(replay->started) < NO_SERVER_TIME) {
-        ngx_mcp_debug_key(replay->up->log, &replay->query.record.key,
-                          "replay found no server, so the next may try");
-        return 0;
-    }
-
-    if (replay->detached.status == 0) {
-        return replay->waiter == NULL || !replay->waiter->ops->retries;
-    }
-
-    return replay->detached.status != NGX_HTTP_UNAUTHORIZED;
-}
-
 /* Ends the replay, which must not be used afterwards. */
 static void
 end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure, const char *reason)
@@ -865,10 +703,28 @@ end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure, const char *reason)
     ngx_connection_t   *c = ctx ? ctx->r->connection : NULL;
     ngx_mcp_replayed_pt handler = replay->handler;
     ngx_uint_t          status = replay->detached.status;
-    ngx_flag_t relayed = ctx && copy_for_client(replay, ctx, &body) == NGX_OK;
+    ngx_flag_t          relayed = 0, holds_up;
+
+    if (ctx && is_for_client(status) && !replay->for_stream) {
+        body = ngx_mcp_reader_rest(&replay->detached.reader);
+        relayed = ngx_mcp_str_copy(ctx->r->pool, &body, &body) == NGX_OK
+                  && ngx_mcp_detached_relay_headers(&replay->detached, ctx->r)
+                         == NGX_OK;
+    }
+
+    /*
+     * A 401 is about one caller's token, and the next may bring a fresh one. A
+     * stream that found no server backs off by itself, and holds up no call.
+     * Nor does a call that found none quickly: one may be back at any moment.
+     */
+    holds_up = reason && status != NGX_HTTP_UNAUTHORIZED
+               && !(status == 0 && ctx && replay->for_stream)
+               && !(replay->no_server
+                    && ngx_mcp_since(replay->started) < NO_SERVER_TIME);
 
     ngx_mcp_debug_key(replay->up->log, &replay->query.record.key,
-                      "replay ends: %V", &ngx_mcp_outcomes[failure].name);
+                      "replay ends: %V, holds up others: %i",
+                      &ngx_mcp_outcomes[failure].name, holds_up);
 
     if (reason) {
         ngx_mcp_store_count(replay->up, failed_recoveries, 1);
@@ -879,13 +735,13 @@ end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure, const char *reason)
                       NGX_MCP_LABEL_LEN, replay->query.record.key.bytes);
     }
 
-    release(replay, reason && holds_up_others(replay) ? failure : 0);
+    release(replay, holds_up ? failure : 0);
 
     if (ctx == NULL) {
         return;
     }
 
-    ctx->replay = NULL;
+    ctx->wait.cleanup = NULL;
 
     if (relayed) {
         ngx_mcp_finalize_response(ctx, status, &body);
@@ -897,14 +753,66 @@ end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure, const char *reason)
     ngx_http_run_posted_requests(c);
 }
 
-/* The stages that wait for one answer, which "ready" announces. */
 static void
-take_answer(ngx_mcp_replay_t *replay)
+on_replay_event(ngx_event_t *ev)
 {
+    ngx_queue_t            *list;
+    ngx_mcp_record_header_t header;
+    ngx_mcp_replay_t       *replay = ev->data;
+    ngx_mcp_upstream_t     *up = replay->up;
+
+    if (ngx_mcp_since(replay->started) > DEADLINE
+        && replay->state != NGX_MCP_REPLAY_COMMITTING
+        && !(replay->for_stream && replay->state == NGX_MCP_REPLAY_QUEUED))
+    {
+        end(replay, NGX_MCP_RECOVERY_FAILED, "it took too long");
+        return;
+    }
+
+    ngx_add_timer(ev, TICK);
+
+    if (replay->state > NGX_MCP_REPLAY_LOCKING && replay->renewal.op == NULL
+        && ngx_mcp_since(replay->locked) > NGX_MCP_LOCK_TIME / 3)
+    {
+        replay->locked = ngx_current_msec;
+        ngx_mcp_store_lock(&replay->renewal, &replay->token);
+    }
+
+    if (replay->state >= NGX_MCP_REPLAY_INITIALIZE
+        && replay->state <= NGX_MCP_REPLAY_RESTORING)
+    {
+        read_response(replay);
+        return;
+    }
+
+    if (!replay->ready && replay->state != NGX_MCP_REPLAY_NEW) {
+        return;
+    }
+
+    replay->ready = 0;
+
     switch (replay->state) {
 
+    case NGX_MCP_REPLAY_NEW:
+        set_state(replay, NGX_MCP_REPLAY_QUEUED);
+        list = replay->for_stream ? &up->worker->stream_replays
+                                  : &up->worker->replays;
+        ngx_queue_insert_tail(list, &replay->queue);
+        ngx_mcp_replay_tick(up);
+        break;
+
     case NGX_MCP_REPLAY_TURN:
-        take_lock(replay);
+        if (ngx_mcp_cache_peek(up, &replay->query.record.key, &header)
+                == NGX_MCP_CACHE_HIT
+            && is_needless(replay, &header))
+        {
+            end(replay, 0, NULL);
+            break;
+        }
+
+        set_state(replay, NGX_MCP_REPLAY_LOCKING);
+        replay->locked = ngx_current_msec;
+        ngx_mcp_store_lock(&replay->query, &replay->token);
         break;
 
     case NGX_MCP_REPLAY_LOCKING:
@@ -929,50 +837,10 @@ take_answer(ngx_mcp_replay_t *replay)
 }
 
 static void
-advance(ngx_mcp_replay_t *replay)
+leave(void *data)
 {
-    ngx_flag_t ready = replay->ready;
+    ngx_mcp_replay_t *replay = data;
 
-    replay->ready = 0;
-
-    if (replay->state == NGX_MCP_REPLAY_NEW) {
-        wait_for_turn(replay);
-
-    } else if (replay->state >= NGX_MCP_REPLAY_INITIALIZE
-               && replay->state <= NGX_MCP_REPLAY_RESTORING)
-    {
-        read_response(replay);
-
-    } else if (ready) {
-        take_answer(replay);
-    }
-}
-
-static void
-on_event(ngx_event_t *ev)
-{
-    ngx_mcp_replay_t *replay = ev->data;
-
-    if (ngx_mcp_since(replay->started) > DEADLINE
-        && replay->state != NGX_MCP_REPLAY_COMMITTING
-        && !(replay->for_stream && replay->state == NGX_MCP_REPLAY_QUEUED))
-    {
-        end(replay, NGX_MCP_RECOVERY_FAILED, "it took too long");
-        return;
-    }
-
-    ngx_add_timer(ev, TICK);
-
-    renew_lock(replay);
-    advance(replay);
-}
-
-static void
-leave(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_replay_t *replay = ctx->replay;
-
-    ctx->replay = NULL;
     replay->waiter = NULL;
 
     if (replay->state < NGX_MCP_REPLAY_INITIALIZE) {
@@ -1000,7 +868,7 @@ create_replay(ngx_mcp_ctx_t *ctx, const ngx_mcp_hash_t *key,
     replay->up = ctx->up;
     replay->waiter = ctx;
     replay->handler = handler;
-    replay->failover = ctx->failover;
+    replay->failover = ctx->attempt.failover;
     replay->started = ngx_current_msec;
     replay->route = (ngx_mcp_route_t){
         .up = ctx->up, .pool = pool, .purpose = NGX_MCP_PURPOSE_HANDSHAKE};
@@ -1016,12 +884,10 @@ create_replay(ngx_mcp_ctx_t *ctx, const ngx_mcp_hash_t *key,
     replay->renewal.handler = on_renewal;
 
     ngx_mcp_worker_token(ctx->up, &replay->token);
-    ngx_mcp_event_init(&replay->event, on_event, replay, ctx->up->log);
+    ngx_mcp_event_init(&replay->event, on_replay_event, replay, ctx->up->log);
     ngx_post_event(&replay->event, &ngx_posted_events);
 
-    ctx->replay = replay;
-    ctx->leave = leave;
-    ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_RECOVERING);
+    ngx_mcp_ctx_await(ctx, NGX_MCP_REQUEST_RECOVERING, leave, replay);
 
     return replay;
 }

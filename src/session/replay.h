@@ -14,8 +14,8 @@ typedef void (*ngx_mcp_replayed_pt)(ngx_mcp_ctx_t    *ctx,
                                     ngx_mcp_outcome_e failure);
 
 /*
- * Replaces ctx->record's generation, because of ctx->failover. "server" is the
- * one to try first, or empty.
+ * Replaces ctx->record's generation, because of its attempt's failover.
+ * "server" is the one to try first, or empty.
  */
 void ngx_mcp_replay_session(ngx_mcp_ctx_t *ctx, const ngx_str_t *server,
                             ngx_mcp_replayed_pt handler);

@@ -9,12 +9,26 @@
 static void check_client(ngx_mcp_admission_t *a);
 
 static void
-advance(ngx_mcp_admission_t *a, ngx_mcp_eviction_e eviction)
+advance(ngx_mcp_admission_t *a, void (*step)(ngx_mcp_admission_t *a))
 {
-    a->eviction = eviction;
+    a->step = step;
     a->since = ngx_current_msec;
 
     ngx_add_timer(&a->timer, 1);
+}
+
+static void
+await_counts(ngx_mcp_admission_t *a)
+{
+    if (a->refusal == NGX_MCP_SERVERS_FULL
+        && !ngx_mcp_store_surveyed(a->query.up, a->since)
+        && ngx_mcp_since(a->since) < EVICTION_TIME)
+    {
+        ngx_add_timer(&a->timer, EVICTION_POLL);
+
+    } else {
+        check_client(a);
+    }
 }
 
 static void
@@ -23,15 +37,22 @@ on_evicting(ngx_mcp_query_t *q)
     ngx_mcp_admission_t *a = q->data;
 
     if (q->result != NGX_MCP_RESULT_CONFLICT) {
-        advance(a, NGX_MCP_EVICTION_OVER);
+        advance(a, await_counts);
 
     } else if (ngx_mcp_since(a->since) > EVICTION_TIME) {
         a->evictions = MAX_EVICTIONS;
-        advance(a, NGX_MCP_EVICTION_OVER);
+        advance(a, await_counts);
 
     } else {
         ngx_add_timer(&a->timer, EVICTION_POLL);
     }
+}
+
+static void
+await_victim(ngx_mcp_admission_t *a)
+{
+    a->query.handler = on_evicting;
+    ngx_mcp_store_evicting(&a->query);
 }
 
 static void
@@ -40,7 +61,7 @@ on_evict(ngx_mcp_query_t *q)
     ngx_mcp_admission_t *a = q->data;
 
     if (q->result == NGX_MCP_RESULT_OK) {
-        advance(a, NGX_MCP_EVICTION_BEGUN);
+        advance(a, await_victim);
 
     } else if (q->result == NGX_MCP_RESULT_CONFLICT
                && ngx_mcp_since(a->since) < EVICTION_TIME)
@@ -55,32 +76,10 @@ on_evict(ngx_mcp_query_t *q)
 }
 
 static void
-evict(ngx_mcp_admission_t *a)
+seek_victim(ngx_mcp_admission_t *a)
 {
-    switch (a->eviction) {
-
-    case NGX_MCP_EVICTION_SOUGHT:
-        a->query.handler = on_evict;
-        ngx_mcp_store_evict(&a->query, a->servers ? NULL : &a->client,
-                            a->servers);
-        break;
-
-    case NGX_MCP_EVICTION_BEGUN:
-        a->query.handler = on_evicting;
-        ngx_mcp_store_evicting(&a->query);
-        break;
-
-    case NGX_MCP_EVICTION_OVER:
-        if (a->refusal == NGX_MCP_SERVERS_FULL
-            && !ngx_mcp_store_surveyed(a->query.up, a->since)
-            && ngx_mcp_since(a->since) < EVICTION_TIME)
-        {
-            ngx_add_timer(&a->timer, EVICTION_POLL);
-
-        } else {
-            check_client(a);
-        }
-    }
+    a->query.handler = on_evict;
+    ngx_mcp_store_evict(&a->query, a->servers ? NULL : &a->client, a->servers);
 }
 
 static void
@@ -89,7 +88,7 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_admission_t *a = ev->data;
     ngx_connection_t    *c = a->connection;
 
-    evict(a);
+    a->step(a);
 
     if (c) {
         ngx_http_run_posted_requests(c);
@@ -107,11 +106,11 @@ make_room(ngx_mcp_admission_t *a, ngx_mcp_outcome_e refusal,
 
     a->refusal = refusal;
     a->servers = servers;
-    a->eviction = NGX_MCP_EVICTION_SOUGHT;
+    a->step = seek_victim;
     a->since = ngx_current_msec;
     a->query.cursor = 0;
 
-    evict(a);
+    seek_victim(a);
 }
 
 static void
@@ -178,13 +177,15 @@ check_client(ngx_mcp_admission_t *a)
 }
 
 void
-ngx_mcp_admit(ngx_mcp_admission_t *a, const ngx_mcp_hash_t *client)
+ngx_mcp_admit(ngx_mcp_admission_t *a, const ngx_mcp_record_header_t *moving)
 {
     ngx_int_t           rc = NGX_OK;
     ngx_mcp_upstream_t *up = a->route->up;
 
-    if (client) {
-        a->client = *client;
+    /* a live session counts for its client already */
+
+    if (moving && moving->state == NGX_MCP_RECORD_DORMANT) {
+        a->client = moving->client;
     }
 
     a->query.up = up;
@@ -209,8 +210,10 @@ ngx_mcp_admit(ngx_mcp_admission_t *a, const ngx_mcp_hash_t *client)
 }
 
 void
-ngx_mcp_admission_cancel(ngx_mcp_admission_t *a)
+ngx_mcp_admission_cancel(void *admission)
 {
+    ngx_mcp_admission_t *a = admission;
+
     ngx_mcp_store_cancel(&a->query);
     ngx_mcp_event_cancel(&a->timer);
 }

@@ -8,37 +8,33 @@
 
 typedef struct ngx_mcp_admission_s ngx_mcp_admission_t;
 
-typedef enum {
-    NGX_MCP_EVICTION_SOUGHT = 0, /* no victim has been found yet */
-    NGX_MCP_EVICTION_BEGUN,      /* the victim is being ended */
-    NGX_MCP_EVICTION_OVER        /* the counts are awaited */
-} ngx_mcp_eviction_e;
+/* "refusal" is 0 if there is room. It may run at once. */
+typedef void (*ngx_mcp_admitted_pt)(ngx_mcp_admission_t *admission,
+                                    ngx_mcp_outcome_e    refusal);
 
-/* The owner zeroes it and sets the first five fields. */
+/* The owner zeroes it and sets the first six fields. */
 struct ngx_mcp_admission_s {
-    ngx_mcp_route_t  *route;      /* gets the client's reservation */
-    ngx_connection_t *connection; /* to run posted requests on, or NULL */
-    ngx_flag_t        opens;      /* the session is new to the zone */
-    void (*handler)(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal);
-    void *data; /* for the handler, which may run at once */
+    ngx_mcp_route_t    *route;      /* gets the client's reservation */
+    ngx_connection_t   *connection; /* to run posted requests on, or NULL */
+    ngx_flag_t          opens;      /* the session is new to the zone */
+    ngx_mcp_admitted_pt handler;    /* hears the result */
+    void               *data;       /* for the handler */
+    ngx_mcp_hash_t      client;     /* whose cap applies; empty for nobody's */
 
-    ngx_uint_t retries; /* for the owner: how often it has asked again */
-
-    ngx_mcp_hash_t    client;  /* whose cap applies; empty for nobody's */
     ngx_mcp_query_t   query;   /* asks the store */
     ngx_event_t       timer;   /* paces the wait for an eviction */
     ngx_mcp_outcome_e refusal; /* the outcome if eviction does not help */
     ngx_array_t *servers; /* where a victim is sought; NULL: with the client */
-    ngx_uint_t   evictions;      /* begun so far */
-    ngx_mcp_eviction_e eviction; /* how far the last one is */
-    ngx_msec_t         since;    /* when it got there */
+    ngx_uint_t   evictions;               /* begun so far */
+    void (*step)(ngx_mcp_admission_t *a); /* how far the last one is */
+    ngx_msec_t since;                     /* when it got there */
 };
 
-/* "client" is NULL for a session that its client has already. */
-void ngx_mcp_admit(ngx_mcp_admission_t  *admission,
-                   const ngx_mcp_hash_t *client);
+/* "moving" is the session that is to change its server, or NULL. */
+void ngx_mcp_admit(ngx_mcp_admission_t           *admission,
+                   const ngx_mcp_record_header_t *moving);
 
-void ngx_mcp_admission_cancel(ngx_mcp_admission_t *admission);
+void ngx_mcp_admission_cancel(void *admission);
 
 /* Gives back what a session that was not opened held. */
 void ngx_mcp_reservation_free(ngx_mcp_upstream_t    *up,

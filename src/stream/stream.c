@@ -2,8 +2,8 @@
 
 #include "stream/stream.h"
 #include "http/local_response.h"
+#include "proxy/next.h"
 #include "proxy/route.h"
-#include "proxy/sessionless.h"
 #include "proxy/task_result.h"
 #include "session/lifecycle.h"
 
@@ -59,15 +59,23 @@ ngx_mcp_stream_detach(ngx_mcp_stream_t *stream)
     stream->deferred = 0;
 }
 
-/* All that one search and one attachment allocate goes with this pool. */
-static ngx_int_t
-renew_pool(ngx_mcp_stream_t *stream)
+void
+ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
 {
+    ngx_pool_t    *pool;
     ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_pool_t    *pool = ngx_create_pool(512, ctx->r->connection->log);
 
+    ngx_mcp_stream_detach(stream);
+    ngx_mcp_stream_cancel_check(stream);
+    ngx_mcp_ctx_cancel(ctx);
+    ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
+
+    /* all that one search and one attachment allocate goes with this pool */
+
+    pool = ngx_create_pool(512, ctx->r->connection->log);
     if (pool == NULL) {
-        return NGX_ERROR;
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+        return;
     }
 
     if (stream->pool) {
@@ -79,41 +87,11 @@ renew_pool(ngx_mcp_stream_t *stream)
 
     ctx->pool = pool;
     ctx->route.pool = pool;
-    ctx->route.avoid = NULL;
-    ctx->route.pinned = 0;
-    ctx->route.preferred = 0;
-    ctx->failovers = 0;
-    ctx->missing_since = 0;
-    ctx->recovered = 0;
-
     ngx_str_null(&ctx->route.server);
     ngx_memzero(&ctx->record, sizeof(ngx_mcp_record_t));
 
-    return NGX_OK;
-}
-
-void
-ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    ngx_mcp_stream_detach(stream);
-    ngx_mcp_stream_cancel_check(stream);
-    ngx_mcp_ctx_cancel(ctx);
-    ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-
-    if (renew_pool(stream) != NGX_OK) {
-        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
-
-    } else if (ctx->kind == NGX_MCP_KIND_GET) {
-        ngx_mcp_route_session(ctx);
-
-    } else if (ctx->kind == NGX_MCP_KIND_LEGACY_GET) {
-        ngx_mcp_route_new_session(ctx);
-
-    } else {
-        ngx_mcp_route_sessionless(ctx);
-    }
+    ngx_mcp_attempt_reset(ctx);
+    ngx_mcp_route(ctx);
 }
 
 /* Thousands that return at once would keep a restarted server from its calls.
@@ -222,51 +200,36 @@ ngx_mcp_stream_enqueue(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ngx_post_event(&stream->event, &ngx_posted_events);
 }
 
-/* What may pass is waited out, since clients never retry a failed stream. */
-static ngx_flag_t
-outwaits_failure(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    if (ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET) {
-        return stream->opened || stream->reopened;
-    }
-
-    if (ctx->kind != NGX_MCP_KIND_GET) {
-        return ctx->kind == NGX_MCP_KIND_LISTEN && stream->accepted;
-    }
-
-    if (stream->failure == NGX_MCP_STORE_UNAVAILABLE) {
-        return stream->opened || !ctx->up->conf->fail_closed;
-    }
-
-    return ngx_mcp_outcomes[stream->failure].status >= NGX_MCP_IN_BAND
-           && stream->failure != NGX_MCP_STREAM_REFUSED;
-}
-
 static void
 after_failure(ngx_mcp_stream_t *stream)
 {
-    ngx_flag_t waits = outwaits_failure(stream);
+    ngx_flag_t      waits;
+    ngx_mcp_ctx_t  *ctx = stream->ctx;
+    ngx_mcp_facts_t facts = {.after = NGX_MCP_AFTER_ALL,
+                             .failure = stream->failure};
+
+    if (ctx->kind == NGX_MCP_KIND_LISTEN) {
+        facts.listening = stream->accepted;
+
+    } else if (!ctx->legacy) {
+        facts.listening =
+            stream->opened
+            || (stream->reopened && ctx->kind != NGX_MCP_KIND_GET);
+    }
+
+    waits = ngx_mcp_next(ctx, &facts) == NGX_MCP_NEXT_WAIT;
 
     if (stream->failure == NGX_MCP_STREAM_SHUTDOWN
         || (waits && ngx_mcp_stream_is_stranded(stream)))
     {
-        ngx_mcp_debug(stream->ctx,
-                      "stream has no server in the exiting worker");
+        ngx_mcp_debug(ctx, "stream has no server in the exiting worker");
         ngx_mcp_stream_send_away(stream);
 
     } else if (waits) {
         ngx_mcp_stream_back_off(stream, 0);
 
-    } else if (stream->ctx->kind == NGX_MCP_KIND_LISTEN
-               && stream->failure == NGX_MCP_SERVERS_DOWN)
-    {
-        /* it is a call, and asks for no new session */
-        ngx_mcp_stream_send_error(stream, NGX_MCP_SERVER_UNREACHABLE);
-
     } else {
-        ngx_mcp_stream_send_error(stream, stream->failure);
+        ngx_mcp_stream_send_error(stream, facts.failure);
     }
 }
 
@@ -359,7 +322,7 @@ schedule(ngx_mcp_stream_t *stream)
 }
 
 static void
-on_event(ngx_event_t *ev)
+on_stream_event(ngx_event_t *ev)
 {
     static void (*const duties[])(ngx_mcp_stream_t *) = {
         flush,
@@ -516,7 +479,8 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 
     watch_client(r);
 
-    ngx_mcp_event_init(&stream->event, on_event, stream, r->connection->log);
+    ngx_mcp_event_init(&stream->event, on_stream_event, stream,
+                       r->connection->log);
     ngx_add_timer(&stream->event, TICK);
 
     ngx_mcp_stream_route(stream);
