@@ -121,21 +121,6 @@ content_handler(ngx_http_request_t *r)
     return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
 }
 
-static void
-read_id(ngx_mcp_ctx_t *ctx)
-{
-    ngx_uint_t count;
-
-    ctx->id_header = ngx_mcp_request_id_header(ctx->r, &count);
-    ctx->two_ids = count > 1;
-
-    if (ctx->id_header) {
-        ctx->id = ctx->id_header->value;
-
-        ngx_mcp_session_key(&ctx->use.key, &ctx->id);
-    }
-}
-
 /* A request with no session has been redirected here from another "mcp". */
 static void
 forget_attempt(ngx_mcp_ctx_t *ctx)
@@ -155,6 +140,7 @@ forget_attempt(ngx_mcp_ctx_t *ctx)
 static ngx_int_t
 precontent_handler(ngx_http_request_t *r)
 {
+    ngx_uint_t          count;
     ngx_mcp_ctx_t      *ctx;
     ngx_mcp_loc_conf_t *conf;
 
@@ -193,7 +179,13 @@ precontent_handler(ngx_http_request_t *r)
     ctx->route.up = ctx->up;
     ctx->route.pool = r->pool;
 
-    read_id(ctx);
+    ctx->id_header = ngx_mcp_request_id_header(r, &count);
+    ctx->two_ids = count > 1;
+
+    if (ctx->id_header) {
+        ctx->id = ctx->id_header->value;
+        ngx_mcp_session_key(&ctx->use.key, &ctx->id);
+    }
 
     r->content_handler = content_handler;
 
@@ -214,39 +206,29 @@ rewrite_handler(ngx_http_request_t *r)
 }
 
 static ngx_int_t
-add_phase_handler(ngx_conf_t *cf, ngx_http_phases phase,
-                  ngx_http_handler_pt handler)
+postconfigure(ngx_conf_t *cf)
 {
+    static const struct {
+        ngx_http_phases     phase;
+        ngx_http_handler_pt handler;
+    } hooks[] = {{NGX_HTTP_POST_READ_PHASE, ngx_mcp_legacy_mask_handler},
+                 {NGX_HTTP_REWRITE_PHASE, rewrite_handler},
+                 {NGX_HTTP_SERVER_REWRITE_PHASE, ngx_mcp_redirect_handler},
+                 {NGX_HTTP_PRECONTENT_PHASE, precontent_handler}};
+
+    ngx_uint_t                 i;
     ngx_http_handler_pt       *slot;
     ngx_http_core_main_conf_t *cmcf;
 
     cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
 
-    slot = ngx_array_push(&cmcf->phases[phase].handlers);
-    if (slot == NULL) {
-        return NGX_ERROR;
-    }
+    for (i = 0; i < sizeof(hooks) / sizeof(hooks[0]); i++) {
+        slot = ngx_array_push(&cmcf->phases[hooks[i].phase].handlers);
+        if (slot == NULL) {
+            return NGX_ERROR;
+        }
 
-    *slot = handler;
-
-    return NGX_OK;
-}
-
-static ngx_int_t
-postconfigure(ngx_conf_t *cf)
-{
-    if (add_phase_handler(cf, NGX_HTTP_POST_READ_PHASE,
-                          ngx_mcp_legacy_mask_handler)
-            != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_REWRITE_PHASE, rewrite_handler)
-               != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_SERVER_REWRITE_PHASE,
-                             ngx_mcp_redirect_handler)
-               != NGX_OK
-        || add_phase_handler(cf, NGX_HTTP_PRECONTENT_PHASE, precontent_handler)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
+        *slot = hooks[i].handler;
     }
 
     /* after try_files */

@@ -32,12 +32,6 @@ ngx_mcp_set_outcome(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 }
 
 void
-ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_event_cancel(&ctx->wait.event);
-}
-
-void
 ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_ctx_discontinue(ctx);

@@ -130,6 +130,7 @@ struct ngx_mcp_ctx_s {
     unsigned has_key:1;   /* use.key names its session */
     unsigned legacy:1;    /* its session is one of HTTP+SSE */
     unsigned adopted:1;   /* "record" was rebuilt from the id */
+    unsigned lost:1;      /* the response says that the session is unknown */
 
     ngx_mcp_reader_t *reader; /* the backend's bytes, unless they just pass */
     ngx_mcp_writer_t *writer; /* what the module sends; made with "reader" */
@@ -236,7 +237,7 @@ void ngx_mcp_ctx_await(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state,
 void ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx);
 
 /* Takes its next step back. */
-void ngx_mcp_ctx_discontinue(ngx_mcp_ctx_t *ctx);
+#define ngx_mcp_ctx_discontinue(ctx) ngx_mcp_event_cancel(&(ctx)->wait.event)
 
 /* Stops whatever the request is waiting for. */
 void ngx_mcp_ctx_cancel(ngx_mcp_ctx_t *ctx);

@@ -273,7 +273,8 @@ go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
 void
 ngx_mcp_attempt_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
-    if (ctx->kind == NGX_MCP_KIND_CALL && ctx->attempt.failover) {
+    if (ctx->lost) {
+        ctx->lost = 0;
         ctx->route.sent = 0; /* the server has said that it did not run it */
         failure = NGX_MCP_SESSION_LOST;
     }

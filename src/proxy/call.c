@@ -38,7 +38,6 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     }
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_FORWARDED);
-    ctx->attempt.failover = NGX_MCP_FAILOVER_NONE;
     ctx->route.failure = NGX_MCP_WRONG_UPSTREAM; /* until a peer is sought */
 
     /* with proxy_ignore_client_abort, the upstream would leave ours in place */

@@ -162,23 +162,6 @@ join(ngx_mcp_ctx_t *ctx)
     return NGX_OK;
 }
 
-/* One that comes back goes before those that came after it. */
-static void
-insert(ngx_queue_t *list, ngx_mcp_waiter_t *waiter)
-{
-    ngx_queue_t *q = ngx_queue_sentinel(list);
-
-    if (waiter->attempts) {
-        ngx_mcp_each(q, list) {
-            if ((ngx_msec_int_t) ((waiter_of(q))->since - waiter->since) >= 0) {
-                break;
-            }
-        }
-    }
-
-    ngx_queue_insert_tail(q, &waiter->queue);
-}
-
 /* "server" is the only one that can take it, or NULL. */
 static void
 enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
@@ -190,6 +173,7 @@ enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
     ngx_int_t         rc = server && backend == NULL ? NGX_ERROR : join(ctx);
     ngx_mcp_waiter_t *waiter = ctx->waiter;
     ngx_msec_int_t    left;
+    ngx_queue_t      *q, *list;
 
     ctx->cause = cause;
 
@@ -211,7 +195,20 @@ enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
 
     waiter->due = ngx_current_msec
                   + ngx_min(waiter->attempts * PAUSE_STEP, LONGEST_PAUSE);
-    insert(backend ? &backend->waiters : &up->worker->queue->any, waiter);
+    list = backend ? &backend->waiters : &up->worker->queue->any;
+    q = ngx_queue_sentinel(list);
+
+    /* one that comes back goes before those that came after it */
+
+    if (waiter->attempts) {
+        ngx_mcp_each(q, list) {
+            if ((ngx_msec_int_t) ((waiter_of(q))->since - waiter->since) >= 0) {
+                break;
+            }
+        }
+    }
+
+    ngx_queue_insert_tail(q, &waiter->queue);
     set_backend(waiter, backend);
 
     left =

@@ -110,34 +110,34 @@ is_needless(ngx_mcp_replay_t *replay, const ngx_mcp_record_header_t *header)
            || header->generation != replay->generation;
 }
 
-static void
-give_turns(ngx_mcp_upstream_t *up, ngx_queue_t *list)
+void
+ngx_mcp_replay_tick(ngx_mcp_upstream_t *up)
 {
-    ngx_queue_t      *q, *after;
+    ngx_queue_t      *list;
     ngx_mcp_replay_t *next;
 
-    ngx_mcp_each_safe(q, after, list) {
-        if (ngx_mcp_handshake_room(up) <= 0) {
+    for (;;) {
+        list = ngx_queue_empty(&up->worker->replays)
+                   ? &up->worker->stream_replays
+                   : &up->worker->replays;
+
+        if (ngx_queue_empty(list) || ngx_mcp_handshake_room(up) <= 0) {
             return;
         }
 
-        next = ngx_queue_data(q, ngx_mcp_replay_t, queue);
-        ngx_queue_remove(q);
+        next = ngx_queue_data(ngx_queue_head(list), ngx_mcp_replay_t, queue);
+        ngx_queue_remove(&next->queue);
         up->worker->replaying++;
 
         /* no client waits for a stream's, however long the queue is */
-        next->started = next->for_stream ? ngx_current_msec : next->started;
+
+        if (next->for_stream) {
+            next->started = ngx_current_msec;
+        }
 
         set_state(next, NGX_MCP_REPLAY_TURN);
         wake(next);
     }
-}
-
-void
-ngx_mcp_replay_tick(ngx_mcp_upstream_t *up)
-{
-    give_turns(up, &up->worker->replays);
-    give_turns(up, &up->worker->stream_replays);
 }
 
 /* Leaves the replay NEW, with no request under way; the lock is not touched. */
@@ -530,72 +530,14 @@ on_admitted(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
     wake(replay);
 }
 
-/* Under a cap, a session that its server has lost still has its place there. */
-static ngx_flag_t
-keeps_place(ngx_mcp_replay_t *replay)
-{
-    ngx_uint_t        i;
-    ngx_array_t      *open;
-    ngx_mcp_record_t *record = &replay->query.record;
-
-    if (replay->failover != NGX_MCP_FAILOVER_LOST
-        || record->header.state != NGX_MCP_RECORD_LIVE
-        || replay->up->conf->sessions_per_server == NGX_MCP_UNLIMITED)
-    {
-        return 0;
-    }
-
-    open = ngx_mcp_servers_list(replay->up, replay->pool, &replay->route);
-
-    for (i = 0; open && i < open->nelts; i++) {
-        if (ngx_mcp_str_equal((ngx_str_t *) open->elts + i, &record->server)) {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
-static void
-admit(ngx_mcp_replay_t *replay)
-{
-    ngx_mcp_record_t *record = &replay->query.record;
-
-    set_state(replay, NGX_MCP_REPLAY_ADMITTING);
-
-    if (replay->shared) {
-        wake(replay);
-        return;
-    }
-
-    replay->body = replay->query.body;
-    replay->rest = record->restore;
-    replay->version = ngx_mcp_kvlist_get(&record->origin, "version");
-    replay->route.placing = 1;
-
-    if (replay->failover == NGX_MCP_FAILOVER_UNREACHABLE) {
-        ngx_mcp_route_avoid(&replay->route, &record->server);
-    }
-
-    if (keeps_place(replay)) {
-        replay->route.server = record->server;
-        replay->route.pinned = 1;
-        wake(replay);
-        return;
-    }
-
-    replay->admission.route = &replay->route;
-    replay->admission.handler = on_admitted;
-    replay->admission.data = replay;
-
-    ngx_mcp_admit(&replay->admission, &record->header);
-}
-
 static void
 after_load(ngx_mcp_replay_t *replay)
 {
-    ngx_mcp_query_t *q = &replay->query;
-    ngx_flag_t       found = q->result == NGX_MCP_RESULT_OK;
+    ngx_mcp_query_t  *q = &replay->query;
+    ngx_flag_t        found = q->result == NGX_MCP_RESULT_OK;
+    ngx_mcp_record_t *record = &q->record;
+    ngx_array_t      *open = NULL;
+    ngx_uint_t        i;
 
     if (q->trust == NGX_MCP_READ_UNAVAILABLE
         || q->result == NGX_MCP_RESULT_ERROR) {
@@ -603,7 +545,7 @@ after_load(ngx_mcp_replay_t *replay)
         return;
     }
 
-    if (found && is_needless(replay, &q->record.header)) {
+    if (found && is_needless(replay, &record->header)) {
         end(replay, 0, NULL);
         return;
     }
@@ -621,7 +563,45 @@ after_load(ngx_mcp_replay_t *replay)
     replay->snapshot = ngx_mcp_snapshot_take(replay->pool, replay->waiter, 0);
     replay->waiter->attempt.recovered = 1;
 
-    admit(replay);
+    set_state(replay, NGX_MCP_REPLAY_ADMITTING);
+
+    if (replay->shared) {
+        wake(replay);
+        return;
+    }
+
+    replay->body = q->body;
+    replay->rest = record->restore;
+    replay->version = ngx_mcp_kvlist_get(&record->origin, "version");
+    replay->route.placing = 1;
+
+    if (replay->failover == NGX_MCP_FAILOVER_UNREACHABLE) {
+        ngx_mcp_route_avoid(&replay->route, &record->server);
+    }
+
+    /* under a cap, a session that its server has lost keeps its place there */
+
+    if (replay->failover == NGX_MCP_FAILOVER_LOST
+        && record->header.state == NGX_MCP_RECORD_LIVE
+        && replay->up->conf->sessions_per_server != NGX_MCP_UNLIMITED)
+    {
+        open = ngx_mcp_servers_list(replay->up, replay->pool, &replay->route);
+    }
+
+    for (i = 0; open && i < open->nelts; i++) {
+        if (ngx_mcp_str_equal((ngx_str_t *) open->elts + i, &record->server)) {
+            replay->route.server = record->server;
+            replay->route.pinned = 1;
+            wake(replay);
+            return;
+        }
+    }
+
+    replay->admission.route = &replay->route;
+    replay->admission.handler = on_admitted;
+    replay->admission.data = replay;
+
+    ngx_mcp_admit(&replay->admission, &record->header);
 }
 
 static void

@@ -94,28 +94,23 @@ ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
     ngx_mcp_route(ctx);
 }
 
-/* Thousands that return at once would keep a restarted server from its calls.
- */
-static ngx_msec_t
-pace(ngx_mcp_worker_t *worker, ngx_msec_t delay)
-{
-    ngx_msec_int_t ahead = -ngx_mcp_since(worker->paced);
-
-    ahead = ahead < 0 || ahead > LONGEST_PACE ? 0 : ahead;
-    worker->paced = ngx_current_msec + ngx_min(ahead + PACE, LONGEST_PACE);
-
-    return ngx_max(delay, (ngx_msec_t) ahead);
-}
-
 void
 ngx_mcp_stream_back_off(ngx_mcp_stream_t *stream, ngx_msec_t delay)
 {
+    ngx_msec_t    *paced = &stream->ctx->up->worker->paced;
+    ngx_msec_int_t ahead = -ngx_mcp_since(*paced);
+
     if (delay == 0) {
         stream->backoff = stream->backoff ? ngx_min(2 * stream->backoff,
                                                     NGX_MCP_LONGEST_BACKOFF)
                                           : NGX_MCP_FIRST_BACKOFF;
-        delay = pace(stream->ctx->up->worker,
-                     stream->backoff / 2 + ngx_random() % stream->backoff);
+        delay = stream->backoff / 2 + ngx_random() % stream->backoff;
+
+        /* thousands at once would keep a restarted server from its calls */
+
+        ahead = ahead < 0 || ahead > LONGEST_PACE ? 0 : ahead;
+        *paced = ngx_current_msec + ngx_min(ahead + PACE, LONGEST_PACE);
+        delay = ngx_max(delay, (ngx_msec_t) ahead);
     }
 
     ngx_mcp_stream_detach(stream);
@@ -233,23 +228,6 @@ after_failure(ngx_mcp_stream_t *stream)
     }
 }
 
-/* A client that waits for a call's result makes no call to wake its stream. */
-static void
-stay_idle(ngx_mcp_stream_t *stream)
-{
-    ngx_msec_int_t period =
-        (ngx_msec_int_t) stream->ctx->up->conf->stream_idle_timeout;
-
-    if (stream->resumes && stream->session.idle_since
-        && ngx_mcp_since(stream->since) >= period)
-    {
-        ngx_mcp_stream_route(stream);
-
-    } else {
-        ngx_mcp_stream_open(stream);
-    }
-}
-
 static void
 take_step(ngx_mcp_stream_t *stream)
 {
@@ -277,7 +255,18 @@ take_step(ngx_mcp_stream_t *stream)
         break;
 
     case NGX_MCP_STREAM_IS_IDLE:
-        stay_idle(stream);
+        /* a client that waits for a result makes no call to wake its stream */
+
+        if (stream->resumes && stream->session.idle_since
+            && ngx_mcp_since(stream->since) >= (ngx_msec_int_t) stream->ctx->up
+                                                   ->conf->stream_idle_timeout)
+        {
+            ngx_mcp_stream_route(stream);
+
+        } else {
+            ngx_mcp_stream_open(stream);
+        }
+
         break;
 
     default:
@@ -375,21 +364,6 @@ on_writable(ngx_http_request_t *r)
     ngx_http_finalize_request(r, NGX_HTTP_REQUEST_TIME_OUT);
 }
 
-static void
-watch_client(ngx_http_request_t *r)
-{
-    r->write_event_handler = on_writable;
-
-    /* the client may have gone before its request was read */
-
-    if (r->connection->read->ready) {
-        ngx_post_event(r->connection->read, &ngx_posted_events);
-
-    } else {
-        (void) ngx_handle_read_event(r->connection->read, 0);
-    }
-}
-
 void
 ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
 {
@@ -477,7 +451,16 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
     ctx->route.purpose = NGX_MCP_PURPOSE_STREAM;
     ctx->use.passive = ctx->legacy || ctx->up->conf->ignore_streams;
 
-    watch_client(r);
+    r->write_event_handler = on_writable;
+
+    /* the client may have gone before its request was read */
+
+    if (r->connection->read->ready) {
+        ngx_post_event(r->connection->read, &ngx_posted_events);
+
+    } else {
+        (void) ngx_handle_read_event(r->connection->read, 0);
+    }
 
     ngx_mcp_event_init(&stream->event, on_stream_event, stream,
                        r->connection->log);
