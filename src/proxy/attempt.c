@@ -163,11 +163,9 @@ reread(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static void
-go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
+static ngx_mcp_facts_t
+gather(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
 {
-    ngx_str_t         server = ngx_null_string;
-    ngx_mcp_next_e    next;
     ngx_connection_t *c = ctx->r->connection;
     ngx_mcp_facts_t   f = {
           .after = after, .failure = failure, .read = ctx->query};
@@ -184,7 +182,15 @@ go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
                        && !c->read->pending_eof && ngx_mcp_is_unambiguous(ctx);
     }
 
-    next = ngx_mcp_next(ctx, &f);
+    return f;
+}
+
+static void
+go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
+{
+    ngx_str_t       server = ngx_null_string;
+    ngx_mcp_facts_t f = gather(ctx, after, failure);
+    ngx_mcp_next_e  next = ngx_mcp_next(ctx, &f);
 
     ngx_mcp_debug(ctx, "fails over from \"%V\": %s, next: %s",
                   &ctx->route.server, cause_names[ctx->attempt.failover],
