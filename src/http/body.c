@@ -122,66 +122,32 @@ ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path)
     return string_at(ctx->r->pool, ngx_mcp_request_body(ctx), path);
 }
 
-/* The start of a body that is in a file or in pieces, or an empty string. */
-static ngx_str_t
-head_of(ngx_mcp_ctx_t *ctx)
-{
-    size_t                   len;
-    ssize_t                  n;
-    ngx_str_t                head = ngx_null_string;
-    ngx_file_t               file;
-    ngx_chain_t             *cl;
-    ngx_http_request_body_t *rb = ctx->r->request_body;
-
-    if (ctx->loaded || !ctx->read || rb == NULL || rb->bufs == NULL
-        || (rb->temp_file ? rb->temp_file->file.fd == NGX_INVALID_FILE
-                          : rb->bufs->next == NULL))
-    {
-        return head;
-    }
-
-    head.data = ngx_pnalloc(ctx->r->pool, HEAD_LEN);
-    if (head.data == NULL) {
-        return head;
-    }
-
-    if (rb->temp_file) {
-        file = rb->temp_file->file; /* a read moves the offset */
-        n = ngx_read_file(&file, head.data, HEAD_LEN, 0);
-        head.len = (size_t) ngx_max(n, 0);
-
-        return head;
-    }
-
-    for (cl = rb->bufs; cl && head.len < HEAD_LEN; cl = cl->next) {
-        len = ngx_min((size_t) (cl->buf->last - cl->buf->pos),
-                      HEAD_LEN - head.len);
-
-        ngx_mcp_str_append(head.data + head.len,
-                           &(ngx_str_t){len, cl->buf->pos});
-        head.len += len;
-    }
-
-    return head;
-}
-
 void
 ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
 {
+    ssize_t                  n;
     ngx_str_t                head;
+    ngx_file_t               file;
     ngx_http_request_body_t *rb = ctx->r->request_body;
 
     if (ctx->method.len) {
         return;
     }
 
-    head = head_of(ctx);
+    /* a body in a file is not mapped for this, and may be too large for that */
 
-    if (head.len) {
+    if (!ctx->loaded && ctx->read && rb && rb->temp_file
+        && rb->temp_file->file.fd != NGX_INVALID_FILE)
+    {
+        file = rb->temp_file->file; /* a read moves the offset */
+        head.data = ngx_pnalloc(ctx->r->pool, HEAD_LEN);
+        n = head.data ? ngx_read_file(&file, head.data, HEAD_LEN, 0) : 0;
+        head.len = (size_t) ngx_max(n, 0);
+
         ctx->method = string_at(ctx->r->pool, &head, "method");
 
         if (ctx->method.len
-            || (!thorough && rb->temp_file
+            || (head.len && !thorough
                 && rb->temp_file->offset > (off_t) NGX_MCP_MAX_STORED_BODY))
         {
             return;

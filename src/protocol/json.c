@@ -26,47 +26,35 @@ pass(u_char *p, u_char *last, u_char c)
     return skip_space(p + 1, last);
 }
 
-static u_char *
-skip_nested(u_char *p, u_char *last)
-{
-    size_t depth = 0;
-
-    while (p != NULL && p < last) {
-        if (*p == '"') {
-            p = ngx_mcp_json_skip_string(p, last);
-            continue;
-        }
-
-        if (*p == '{' || *p == '[') {
-            depth++;
-
-        } else if ((*p == '}' || *p == ']') && --depth == 0) {
-            return p + 1;
-        }
-
-        p++;
-    }
-
-    return NULL;
-}
-
 /* Returns NULL unless a value begins at "p" and is seen to end. */
 static u_char *
 skip_value(u_char *p, u_char *last)
 {
+    size_t  depth = 0;
     u_char *start = p;
 
-    if (p < last && *p == '"') {
-        return ngx_mcp_json_skip_string(p, last);
+    if (p < last && *p != '"' && *p != '{' && *p != '[') {
+        while (p < last && *p != ',' && *p != '}' && *p != ']'
+               && !ngx_mcp_json_is_space(*p))
+        {
+            p++;
+        }
+
+        return p == start || p == last ? NULL : p;
     }
 
-    if (p < last && (*p == '{' || *p == '[')) {
-        return skip_nested(p, last);
-    }
+    while (p != NULL && p < last) {
+        if (*p == '{' || *p == '[') {
+            depth++;
 
-    for (/* void */; p < last; p++) {
-        if (*p == ',' || *p == '}' || *p == ']' || ngx_mcp_json_is_space(*p)) {
-            return p == start ? NULL : p;
+        } else if (*p == '}' || *p == ']') {
+            depth--;
+        }
+
+        p = *p == '"' ? ngx_mcp_json_skip_string(p, last) : p + 1;
+
+        if (depth == 0) {
+            return p;
         }
     }
 
@@ -145,31 +133,13 @@ next_key(const ngx_str_t *object, u_char *value, ngx_str_t *key)
     return p ? key_after(p, last, value ? ',' : '{', key) : NULL;
 }
 
-/* Moves the start of "rest" from an object to the value of its member. */
-static ngx_int_t
-enter(ngx_str_t *rest, const char *name, size_t len)
-{
-    u_char   *p = NULL;
-    ngx_str_t key;
-
-    while ((p = next_key(rest, p, &key)) != NULL) {
-        if (key_is(&key, name, len)) {
-            rest->len -= p - rest->data;
-            rest->data = p;
-            return NGX_OK;
-        }
-    }
-
-    return NGX_DECLINED;
-}
-
 static ngx_int_t
 locate(const ngx_str_t *text, const char *path, char separator,
        ngx_str_t *value)
 {
     size_t    len;
-    u_char   *end;
-    ngx_str_t rest = ngx_mcp_json_trim(text);
+    u_char   *p, *end;
+    ngx_str_t key, rest = ngx_mcp_json_trim(text);
 
     ngx_str_null(value);
 
@@ -178,10 +148,16 @@ locate(const ngx_str_t *text, const char *path, char separator,
             /* void */
         }
 
-        if (enter(&rest, path, len) != NGX_OK) {
-            return NGX_DECLINED;
-        }
+        p = NULL;
 
+        do {
+            p = next_key(&rest, p, &key);
+            if (p == NULL) {
+                return NGX_DECLINED;
+            }
+        } while (!key_is(&key, path, len));
+
+        rest = (ngx_str_t){rest.data + rest.len - p, p};
         path += len;
 
     } while (*path++ != '\0');

@@ -47,24 +47,15 @@ decode(ngx_mcp_reading_t *reading, const ngx_str_t *value, ngx_str_t *text)
                                                                : rc;
 }
 
+/* "value" is the JSON of a task's id, or is absent. */
 static ngx_int_t
-read_string(ngx_mcp_reading_t *reading, const ngx_str_t *object,
-            const char *name, ngx_str_t *text)
+add_task(ngx_mcp_reading_t *reading, const ngx_str_t *value)
 {
-    ngx_str_t value;
+    ngx_str_t id, *slot;
+    ngx_int_t rc = decode(reading, value, &id);
 
-    return ngx_mcp_json_only(object, name, &value)
-               ? decode(reading, &value, text)
-               : NGX_DECLINED;
-}
-
-static ngx_int_t
-add_task(ngx_mcp_reading_t *reading, const ngx_str_t *id)
-{
-    ngx_str_t *slot;
-
-    if (id->len == 0) {
-        return NGX_OK;
+    if (rc != NGX_OK || id.len == 0) {
+        return rc;
     }
 
     if (reading->tasks->nelts == NGX_MCP_MAX_NAMED_TASKS) {
@@ -76,92 +67,61 @@ add_task(ngx_mcp_reading_t *reading, const ngx_str_t *id)
         return NGX_ERROR;
     }
 
-    *slot = *id;
+    *slot = id;
 
     return NGX_OK;
 }
 
-static ngx_int_t
-read_subscribed_tasks(ngx_mcp_reading_t *reading, const ngx_str_t *params)
-{
-    ngx_int_t rc = NGX_OK;
-    ngx_str_t filter, ids, id, value = ngx_null_string;
-
-    if (!ngx_mcp_json_only(params, "notifications", &filter)
-        || !ngx_mcp_json_only(&filter, "taskIds", &ids)
-        || (ids.len && *ids.data != '[' && !ngx_mcp_str_is(&ids, "null")))
-    {
-        return NGX_DECLINED;
-    }
-
-    while (rc == NGX_OK && ngx_mcp_json_next(&ids, &value) == NGX_OK) {
-        rc = decode(reading, &value, &id);
-        rc = rc == NGX_OK ? add_task(reading, &id) : rc;
-    }
-
-    return rc;
-}
-
 /* "holder" is the params of a request, or the result of a response. */
 static ngx_int_t
-read_related_task(ngx_mcp_reading_t *reading, const ngx_str_t *holder)
+read_tasks(ngx_mcp_reading_t *reading, const ngx_str_t *holder,
+           const ngx_str_t *name)
 {
-    ngx_int_t rc;
-    ngx_str_t meta, related, id;
+    ngx_int_t rc = NGX_OK;
+    ngx_str_t filter, ids, meta, related, id = ngx_null_string;
+
+    if (ngx_mcp_message_is_task(&reading->method)) {
+        rc = add_task(reading, name);
+
+    } else if (ngx_mcp_str_is(&reading->method, "subscriptions/listen")) {
+        if (!ngx_mcp_json_only(holder, "notifications", &filter)
+            || !ngx_mcp_json_only(&filter, "taskIds", &ids)
+            || (ids.len && *ids.data != '[' && !ngx_mcp_str_is(&ids, "null")))
+        {
+            return NGX_DECLINED;
+        }
+
+        while (rc == NGX_OK && ngx_mcp_json_next(&ids, &id) == NGX_OK) {
+            rc = add_task(reading, &id);
+        }
+    }
+
+    if (rc != NGX_OK) {
+        return rc;
+    }
 
     if (!ngx_mcp_json_only(holder, "_meta", &meta)
-        || !ngx_mcp_json_only(&meta, RELATED_TASK, &related))
+        || !ngx_mcp_json_only(&meta, RELATED_TASK, &related)
+        || !ngx_mcp_json_only(&related, "taskId", &id))
     {
         return NGX_DECLINED;
     }
 
-    rc = read_string(reading, &related, "taskId", &id);
-
-    return rc == NGX_OK ? add_task(reading, &id) : rc;
-}
-
-static ngx_int_t
-read_tasks(ngx_mcp_reading_t *reading, const ngx_str_t *message,
-           const ngx_str_t *params)
-{
-    ngx_int_t rc = NGX_OK;
-    ngx_str_t result;
-
-    if (reading->method.len == 0) {
-        return ngx_mcp_json_only(message, "result", &result)
-                   ? read_related_task(reading, &result)
-                   : NGX_DECLINED;
-    }
-
-    if (ngx_mcp_message_is_task(&reading->method)) {
-        rc = add_task(reading, &reading->name);
-
-    } else if (ngx_mcp_str_is(&reading->method, "subscriptions/listen")) {
-        rc = read_subscribed_tasks(reading, params);
-    }
-
-    return rc == NGX_OK ? read_related_task(reading, params) : rc;
-}
-
-static ngx_flag_t
-has_clear_ids(const ngx_str_t *message, const ngx_str_t *params)
-{
-    ngx_str_t meta, value;
-
-    return ngx_mcp_json_only(message, "id", &value)
-           && ngx_mcp_json_only(params, "requestId", &value)
-           && ngx_mcp_json_only(params, "_meta", &meta)
-           && ngx_mcp_json_only(&meta, "progressToken", &value);
+    return add_task(reading, &id);
 }
 
 static ngx_int_t
 read_one(ngx_mcp_reading_t *reading, const ngx_str_t *message)
 {
-    ngx_str_t   params;
+    ngx_int_t   rc = NGX_DECLINED;
+    ngx_str_t   value, params, meta, name = ngx_null_string;
     const char *subject;
-    ngx_int_t   rc = read_string(reading, message, "method", &reading->method);
 
     ngx_str_set(&reading->name, "");
+
+    if (ngx_mcp_json_only(message, "method", &value)) {
+        rc = decode(reading, &value, &reading->method);
+    }
 
     if (rc != NGX_OK) {
         return rc;
@@ -173,18 +133,32 @@ read_one(ngx_mcp_reading_t *reading, const ngx_str_t *message)
 
     if (!ngx_mcp_json_only(message, "params", &params)
         || (subject && params.len && *params.data == '[')
-        || (reading->remapped && !has_clear_ids(message, &params)))
+        || (subject && !ngx_mcp_json_only(&params, subject, &name)))
     {
         return NGX_DECLINED;
     }
 
-    if (subject) {
-        rc = read_string(reading, &params, subject, &reading->name);
+    if (reading->remapped
+        && (!ngx_mcp_json_only(message, "id", &value)
+            || !ngx_mcp_json_only(&params, "requestId", &value)
+            || !ngx_mcp_json_only(&params, "_meta", &meta)
+            || !ngx_mcp_json_only(&meta, "progressToken", &value)))
+    {
+        return NGX_DECLINED;
     }
 
-    return rc == NGX_OK && reading->tasks
-               ? read_tasks(reading, message, &params)
-               : rc;
+    rc = decode(reading, &name, &reading->name);
+
+    if (rc != NGX_OK || reading->tasks == NULL) {
+        return rc;
+    }
+
+    if (reading->method.len == 0
+        && !ngx_mcp_json_only(message, "result", &params)) {
+        return NGX_DECLINED;
+    }
+
+    return read_tasks(reading, &params, &name);
 }
 
 ngx_int_t

@@ -20,6 +20,23 @@ enum {
     NAME
 };
 
+/* The members that matter, each with the one that it stands in. */
+static const struct {
+    ngx_str_t name;   /* as it is written */
+    u_char    depth;  /* of its object */
+    u_char    parent; /* the member at half that depth */
+    u_char    member; /* what it is */
+} members[] = {{ngx_string("method"), 1, OTHER, METHOD},
+               {ngx_string("result"), 1, OTHER, RESULT},
+               {ngx_string("error"), 1, OTHER, ERROR},
+               {ngx_string("isError"), 2, RESULT, IS_ERROR},
+               {ngx_string("resultType"), 2, RESULT, RESULT_TYPE},
+               {ngx_string("task"), 2, RESULT, TASK},
+               {ngx_string("tools"), 2, RESULT, LIST},
+               {ngx_string("prompts"), 2, RESULT, LIST},
+               {ngx_string("code"), 2, ERROR, CODE},
+               {ngx_string("name"), NAME_DEPTH, LIST, NAME}};
+
 const char *const ngx_mcp_call_results[NGX_MCP_CALL_RESULTS] = {
     "none", "ok", "tool_error", "error", "input_required", "task"};
 
@@ -28,7 +45,8 @@ const char *const ngx_mcp_call_results[NGX_MCP_CALL_RESULTS] = {
 
 /* Whether the strings and members at this depth may matter. */
 #define is_shallow(s)                                                          \
-    ((s)->depth <= 2 || ((s)->depth == NAME_DEPTH && (s)->member[2] == LIST))
+    ((s)->depth <= 2                                                           \
+     || ((s)->depth == NAME_DEPTH && (s)->listed && (s)->member[2] == LIST))
 
 static void
 keep(ngx_mcp_result_scanner_t *s, const u_char *p, size_t len)
@@ -41,100 +59,57 @@ keep(ngx_mcp_result_scanner_t *s, const u_char *p, size_t len)
 }
 
 static u_char
-member_of_result(ngx_mcp_result_scanner_t *s)
-{
-    if (text_is(s, "isError")) {
-        return IS_ERROR;
-    }
-
-    if (text_is(s, "resultType")) {
-        return RESULT_TYPE;
-    }
-
-    if (text_is(s, "task")) {
-        return TASK;
-    }
-
-    return s->listed && (text_is(s, "tools") || text_is(s, "prompts")) ? LIST
-                                                                       : OTHER;
-}
-
-static u_char
 name_member(ngx_mcp_result_scanner_t *s)
 {
-    if (s->depth == 1) {
-        if (text_is(s, "method")) {
-            return METHOD;
+    ngx_uint_t i;
+
+    for (i = 0; i < sizeof(members) / sizeof(members[0]); i++) {
+        if (members[i].depth == s->depth
+            && members[i].parent == s->member[s->depth / 2]
+            && ngx_mcp_str_equal(&members[i].name,
+                                 &(ngx_str_t){s->len, s->text}))
+        {
+            return members[i].member;
         }
-
-        return text_is(s, "result")  ? RESULT
-               : text_is(s, "error") ? ERROR
-                                     : OTHER;
     }
 
-    if (s->depth == NAME_DEPTH) {
-        return text_is(s, "name") ? NAME : OTHER;
-    }
-
-    return s->member[1] == RESULT                        ? member_of_result(s)
-           : s->member[1] == ERROR && text_is(s, "code") ? CODE
-                                                         : OTHER;
+    return OTHER;
 }
 
-/* "c" is the first byte of a member's value; for a string, "text" has it all.
- */
+/* "c" is the first byte of a member's value. Of a string, "text" has all. */
 static void
 read_value(ngx_mcp_result_scanner_t *s, u_char c)
 {
-    switch (s->member[s->depth]) {
+    u_char member = s->member[s->depth];
 
-    case METHOD:
+    if (member == METHOD) {
         s->over = c != 'n';
-        break;
 
-    case RESULT:
+    } else if (member == RESULT && !s->found) {
         /* some libraries write "result":null beside an error */
-        s->found = s->found ? s->found : NGX_MCP_CALL_OK;
-        break;
+        s->found = NGX_MCP_CALL_OK;
 
-    case ERROR:
-        s->found = c == '{' ? NGX_MCP_CALL_ERROR : s->found;
-        break;
+    } else if (member == ERROR && c == '{') {
+        s->found = NGX_MCP_CALL_ERROR;
 
-    case IS_ERROR:
-        s->found = c == 't' && s->found == NGX_MCP_CALL_OK
-                       ? NGX_MCP_CALL_TOOL_ERROR
-                       : s->found;
-        break;
+    } else if (member == IS_ERROR && c == 't' && s->found == NGX_MCP_CALL_OK) {
+        s->found = NGX_MCP_CALL_TOOL_ERROR;
 
-    case TASK:
-        s->found = c == '{' && s->found == NGX_MCP_CALL_OK ? NGX_MCP_CALL_TASK
-                                                           : s->found;
-        break;
+    } else if ((member == TASK && c == '{' && s->found == NGX_MCP_CALL_OK)
+               || (member == RESULT_TYPE && c == '"' && text_is(s, "task")))
+    {
+        s->found = NGX_MCP_CALL_TASK;
 
-    case RESULT_TYPE:
-        if (c == '"' && text_is(s, "input_required")) {
-            s->found = NGX_MCP_CALL_INPUT_REQUIRED;
-        } else if (c == '"' && text_is(s, "task")) {
-            s->found = NGX_MCP_CALL_TASK;
-        }
+    } else if (member == RESULT_TYPE && c == '"'
+               && text_is(s, "input_required")) {
+        s->found = NGX_MCP_CALL_INPUT_REQUIRED;
 
-        break;
-
-    case CODE:
+    } else if (member == CODE) {
         s->in_code = c == '-' || (c >= '0' && c <= '9');
         s->len = 0;
-        break;
 
-    case NAME:
-        if (c == '"' && s->len <= sizeof(s->text)) {
-            s->listed(s->data, &(ngx_str_t){s->len, s->text});
-        }
-
-        break;
-
-    default:
-        break;
+    } else if (member == NAME && c == '"' && s->len <= sizeof(s->text)) {
+        s->listed(s->data, &(ngx_str_t){s->len, s->text});
     }
 }
 

@@ -1,8 +1,8 @@
 #include "protocol/rpc.h"
 
-#define NGX_MCP_RPC_HEAD "{\"jsonrpc\":\"2.0\",\"id\":"
-#define NGX_MCP_RPC_TAIL                                                       \
-    ",\"error\":{\"code\":%i,\"message\":%V,\"data\":{\"reason\":%V}}}"
+#define NGX_MCP_RPC_ERROR_FORMAT                                               \
+    "{\"jsonrpc\":\"2.0\",\"id\":%V,\"error\":{\"code\":%i,\"message\":%V,"    \
+    "\"data\":{\"reason\":%V}}}"
 
 #define NGX_MCP_RPC_ABRIDGED "{\"method\":\"\",\"id\":%V}"
 
@@ -52,31 +52,6 @@ ngx_mcp_rpc_id(const ngx_str_t *text, ngx_str_t *id)
     return NGX_DECLINED;
 }
 
-/* All that follows the id in an error response. */
-static ngx_int_t
-rpc_tail(ngx_pool_t *pool, const ngx_mcp_rpc_error_t *error, ngx_str_t *tail)
-{
-    ngx_str_t message, reason;
-
-    if (ngx_mcp_json_quote(pool, &error->message, &message) != NGX_OK
-        || ngx_mcp_json_quote(pool, &error->reason, &reason) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    tail->data = ngx_pnalloc(pool, sizeof(NGX_MCP_RPC_TAIL) + NGX_INT_T_LEN
-                                       + message.len + reason.len);
-    if (tail->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    tail->len = ngx_sprintf(tail->data, NGX_MCP_RPC_TAIL, error->code, &message,
-                            &reason)
-                - tail->data;
-
-    return NGX_OK;
-}
-
 ngx_uint_t
 ngx_mcp_rpc_batch_ids(const ngx_str_t *batch, ngx_str_t *ids)
 {
@@ -94,67 +69,49 @@ ngx_mcp_rpc_batch_ids(const ngx_str_t *batch, ngx_str_t *ids)
     return n;
 }
 
-/* Writes the responses as an array. "n" is at least 1. */
-static ngx_int_t
-responses(ngx_pool_t *pool, const ngx_str_t *ids, ngx_uint_t n,
-          const ngx_str_t *tail, ngx_str_t *out)
-{
-    u_char    *p;
-    ngx_uint_t i;
-
-    out->len = sizeof("[") - 1;
-
-    for (i = 0; i < n; i++) {
-        out->len += sizeof(NGX_MCP_RPC_HEAD ",") - 1 + ids[i].len + tail->len;
-    }
-
-    out->data = ngx_pnalloc(pool, out->len);
-    if (out->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    for (p = out->data, i = 0; i < n; i++) {
-        *p++ = i ? ',' : '[';
-        p = ngx_cpymem(p, NGX_MCP_RPC_HEAD, sizeof(NGX_MCP_RPC_HEAD) - 1);
-        p = ngx_cpymem(p, ids[i].data, ids[i].len);
-        p = ngx_cpymem(p, tail->data, tail->len);
-    }
-
-    *p = ']';
-
-    return NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_rpc_error(ngx_pool_t *pool, const ngx_str_t *request,
                   const ngx_mcp_rpc_error_t *error, ngx_str_t *out)
 {
-    ngx_int_t  rc;
-    ngx_str_t  tail, ids[NGX_MCP_RPC_MAX_BATCH];
-    ngx_uint_t n;
+    size_t     size = sizeof("[");
+    u_char    *p, *start;
+    ngx_int_t  rc = NGX_OK;
+    ngx_str_t  message, reason, ids[NGX_MCP_RPC_MAX_BATCH];
+    ngx_uint_t i, batched = ngx_mcp_rpc_batch_ids(request, ids);
+    ngx_uint_t n = ngx_max(batched, 1);
 
-    if (rpc_tail(pool, error, &tail) != NGX_OK) {
+    if (ngx_mcp_json_quote(pool, &error->message, &message) != NGX_OK
+        || ngx_mcp_json_quote(pool, &error->reason, &reason) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
-    n = ngx_mcp_rpc_batch_ids(request, ids);
-    if (n > 0) {
-        return responses(pool, ids, n, &tail, out);
-    }
-
-    rc = ngx_mcp_rpc_id(request, &ids[0]);
-    if (rc != NGX_OK) {
+    if (!batched && ngx_mcp_rpc_id(request, &ids[0]) != NGX_OK) {
         ngx_str_set(&ids[0], "null");
+        rc = NGX_DECLINED;
     }
 
-    if (responses(pool, ids, 1, &tail, out) != NGX_OK) {
+    for (i = 0; i < n; i++) {
+        size += sizeof(NGX_MCP_RPC_ERROR_FORMAT) + NGX_INT_T_LEN + ids[i].len
+                + message.len + reason.len;
+    }
+
+    p = start = ngx_pnalloc(pool, size);
+    if (p == NULL) {
         return NGX_ERROR;
     }
+
+    for (i = 0; i < n; i++) {
+        *p++ = i ? ',' : '[';
+        p = ngx_sprintf(p, NGX_MCP_RPC_ERROR_FORMAT, &ids[i], error->code,
+                        &message, &reason);
+    }
+
+    *p++ = ']';
 
     /* a single response has no brackets */
-
-    out->data++;
-    out->len -= 2;
+    *out = batched ? (ngx_str_t){p - start, start}
+                   : (ngx_str_t){p - start - 2, start + 1};
 
     return rc;
 }
@@ -207,42 +164,13 @@ ngx_mcp_rpc_abridge(ngx_pool_t *pool, const ngx_str_t *head, ngx_str_t *tail,
     return NGX_OK;
 }
 
-static ngx_int_t
-decode(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *text)
-{
-    ngx_str_t decoded, again;
-
-    decoded.data = ngx_pnalloc(pool, ngx_base64_decoded_length(encoded->len));
-    again.data = ngx_pnalloc(pool, encoded->len + 4);
-
-    if (decoded.data == NULL || again.data == NULL) {
-        return NGX_ERROR;
-    }
-
-    if (ngx_decode_base64(&decoded, encoded) != NGX_OK) {
-        return NGX_DECLINED;
-    }
-
-    /* nginx accepts wrong padding and text behind it; MCP does not */
-
-    ngx_encode_base64(&again, &decoded);
-
-    if (!ngx_mcp_str_equal(&again, encoded)) {
-        return NGX_DECLINED;
-    }
-
-    *text = decoded;
-
-    return NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_rpc_header(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
 {
     static const size_t head = sizeof(NGX_MCP_RPC_BASE64_OPEN) - 1;
     static const size_t tail = sizeof(NGX_MCP_RPC_BASE64_CLOSE) - 1;
 
-    ngx_str_t in = *value;
+    ngx_str_t decoded, again, in = *value;
 
     /* without both markers, in exactly this case, the value is literal */
 
@@ -260,5 +188,26 @@ ngx_mcp_rpc_header(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
 
     ngx_str_null(text);
 
-    return decode(pool, &in, text);
+    decoded.data = ngx_pnalloc(pool, ngx_base64_decoded_length(in.len));
+    again.data = ngx_pnalloc(pool, in.len + 4);
+
+    if (decoded.data == NULL || again.data == NULL) {
+        return NGX_ERROR;
+    }
+
+    if (ngx_decode_base64(&decoded, &in) != NGX_OK) {
+        return NGX_DECLINED;
+    }
+
+    /* nginx accepts wrong padding and text behind it; MCP does not */
+
+    ngx_encode_base64(&again, &decoded);
+
+    if (!ngx_mcp_str_equal(&again, &in)) {
+        return NGX_DECLINED;
+    }
+
+    *text = decoded;
+
+    return NGX_OK;
 }

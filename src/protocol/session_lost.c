@@ -8,6 +8,7 @@
 
 #include "protocol/rpc.h"
 
+#define UNINITIALIZED "bad request: server not initialized"
 #define JAVA_TRANSPORT "\"io.modelcontextprotocol.server.transport."
 
 #define is_usual(status) ((status) == 400 || (status) == 401 || (status) == 404)
@@ -173,24 +174,6 @@ ends_clause(const u_char *p, const u_char *last)
            || (*p == '\\' && p + 1 < last && is_among(p[1], "rnRN"));
 }
 
-/* A 401 about a "session" is usually about a login. */
-static ngx_flag_t
-fits_401(ngx_uint_t before, ngx_uint_t seen)
-{
-    return (before & LOGIN) && (seen & NOT) && (seen & (FOUND | ID));
-}
-
-/* A fresh transport of the TypeScript SDK says this of any session. */
-static ngx_flag_t
-is_uninitialized(ngx_uint_t status, const ngx_str_t *message)
-{
-    static const ngx_str_t text =
-        ngx_string("bad request: server not initialized");
-
-    return status == 400 && message->len >= text.len
-           && ngx_strncasecmp(message->data, text.data, text.len) == 0;
-}
-
 static verdict_e
 read_message(ngx_uint_t status, ngx_str_t message)
 {
@@ -218,9 +201,22 @@ read_message(ngx_uint_t status, ngx_str_t message)
         word = p + 1;
     }
 
-    if (is_uninitialized(status, &message)
-        || (clause_is_lost(&clause)
-            && (status != 401 || fits_401(before, clause.seen))))
+    /* a 401 about a "session" is usually about a login */
+
+    if (clause_is_lost(&clause)
+        && (status != 401
+            || ((before & LOGIN) && (clause.seen & NOT)
+                && (clause.seen & (FOUND | ID)))))
+    {
+        return SAYS_LOST;
+    }
+
+    /* a fresh transport of the TypeScript SDK says this of any session */
+
+    if (status == 400 && message.len >= sizeof(UNINITIALIZED) - 1
+        && ngx_strncasecmp(message.data, (u_char *) UNINITIALIZED,
+                           sizeof(UNINITIALIZED) - 1)
+               == 0)
     {
         return SAYS_LOST;
     }
@@ -239,32 +235,16 @@ read_value(ngx_uint_t status, ngx_str_t value)
     return read_message(status, (ngx_str_t){value.len - 2, value.data + 1});
 }
 
-/*
- * The Java SDK serialises an exception, whose stack trace usually pushes the
- * message beyond the bytes examined. Its transports send an exception with
- * a 404 only for an unknown session, so the first frame is enough.
- */
 static ngx_flag_t
-exception_is_lost(const ngx_str_t *body)
+object_is_lost(ngx_uint_t status, const ngx_str_t *body)
 {
+    static const char *const id[] = {"id", NULL};
     static const char *const trace[] = {"stackTrace", NULL};
     static const size_t      len = sizeof(JAVA_TRANSPORT) - 1;
 
-    ngx_str_t value, frames, frame = ngx_null_string;
-
-    return ngx_mcp_json_seek(body, trace, &frames) != NGX_DECLINED
-           && ngx_mcp_json_next(&frames, &frame) == NGX_OK
-           && ngx_mcp_json_member(&frame, "className", &value) == NGX_OK
-           && value.len > len
-           && ngx_memcmp(value.data, JAVA_TRANSPORT, len) == 0;
-}
-
-static verdict_e
-read_code(ngx_uint_t status, const ngx_str_t *body)
-{
-    static const char *const id[] = {"id", NULL};
-
-    ngx_str_t  code, value;
+    ngx_str_t  code, value, frames, frame = ngx_null_string;
+    ngx_uint_t i;
+    verdict_e  verdict = SAYS_NOTHING;
     ngx_flag_t has_id = ngx_mcp_json_seek(body, id, &value) != NGX_DECLINED;
 
     (void) ngx_mcp_json_find(body, "error.code", &code);
@@ -273,36 +253,44 @@ read_code(ngx_uint_t status, const ngx_str_t *body)
      * These may begin with a name or an argument that the client chose. An
      * error with no id is the transport's, which has read neither.
      */
+
     if ((ngx_mcp_str_is(&code, "-32601") && (status != 404 || has_id))
         || (ngx_mcp_str_is(&code, "-32602") && status != 404 && has_id))
     {
-        return SAYS_OTHER;
+        return 0;
     }
 
     /* the SDKs' code for it, which some servers use for other things too */
-    return status == 404 && ngx_mcp_str_is(&code, "-32001")
-                   && ngx_mcp_json_find(body, "error.message", &value) == NGX_OK
-                   && ngx_strlcasestrn(value.data, value.data + value.len,
-                                       (u_char *) "session", 6)
-               ? SAYS_LOST
-               : SAYS_NOTHING;
-}
 
-static ngx_flag_t
-object_is_lost(ngx_uint_t status, const ngx_str_t *body)
-{
-    ngx_str_t  value;
-    ngx_uint_t i;
-    verdict_e  verdict = read_code(status, body);
-
-    for (i = 0; paths[i] && verdict == SAYS_NOTHING; i++) {
-        if (ngx_mcp_json_find(body, paths[i], &value) == NGX_OK) {
-            verdict = read_value(status, value);
-        }
+    if (status == 404 && ngx_mcp_str_is(&code, "-32001")
+        && ngx_mcp_json_find(body, "error.message", &value) == NGX_OK
+        && ngx_strlcasestrn(value.data, value.data + value.len,
+                            (u_char *) "session", 6))
+    {
+        return 1;
     }
 
-    return verdict == SAYS_NOTHING ? status == 404 && exception_is_lost(body)
-                                   : verdict == SAYS_LOST;
+    for (i = 0; paths[i] && verdict == SAYS_NOTHING; i++) {
+        (void) ngx_mcp_json_find(body, paths[i], &value);
+        verdict = read_value(status, value);
+    }
+
+    if (verdict != SAYS_NOTHING) {
+        return verdict == SAYS_LOST;
+    }
+
+    /*
+     * The Java SDK serialises an exception, whose stack trace usually pushes
+     * the message beyond the bytes examined. Its transports send an exception
+     * with a 404 only for an unknown session, so the first frame is enough.
+     */
+
+    return status == 404
+           && ngx_mcp_json_seek(body, trace, &frames) != NGX_DECLINED
+           && ngx_mcp_json_next(&frames, &frame) == NGX_OK
+           && ngx_mcp_json_member(&frame, "className", &value) == NGX_OK
+           && value.len > len
+           && ngx_memcmp(value.data, JAVA_TRANSPORT, len) == 0;
 }
 
 static ngx_flag_t
@@ -347,29 +335,24 @@ ngx_mcp_may_be_lost(ngx_uint_t status, ngx_array_t *patterns)
     return is_usual(status);
 }
 
-/* Whether something may have run: a result, a notification or a batch. */
-static ngx_flag_t
-shows_work(ngx_uint_t status, const ngx_str_t *body)
-{
-    static const char *const names[] = {"result", "method", "params", NULL};
-
-    ngx_str_t rest;
-
-    return status / 100 == 2
-           && (ngx_mcp_json_first(body) == '['
-               || ngx_mcp_rpc_kind(body) == NGX_MCP_RPC_RESULT
-               || ngx_mcp_json_seek(body, names, &rest) != NGX_DECLINED);
-}
-
 ngx_flag_t
 ngx_mcp_session_is_lost(ngx_uint_t status, ngx_flag_t deleting,
                         const ngx_str_t *body, ngx_array_t *patterns)
 {
+    static const char *const work[] = {"result", "method", "params", NULL};
+
     u_char    first;
+    ngx_str_t rest;
     ngx_str_t head = {ngx_min(body->len, NGX_MCP_MAX_ERROR_BODY), body->data};
     ngx_str_t element = ngx_null_string;
 
-    if (shows_work(status, body)) {
+    /* something may have run: a result, a notification or a batch */
+
+    if (status / 100 == 2
+        && (ngx_mcp_json_first(body) == '['
+            || ngx_mcp_rpc_kind(body) == NGX_MCP_RPC_RESULT
+            || ngx_mcp_json_seek(body, work, &rest) != NGX_DECLINED))
+    {
         return 0;
     }
 

@@ -203,85 +203,44 @@ ngx_mcp_sse_join(const ngx_str_t *bytes, u_char *out)
     return len ? len - 1 : 0;
 }
 
-static size_t
-data_size(ngx_str_t data)
-{
-    size_t     size = 0;
-    ngx_str_t  line;
-    ngx_flag_t more;
-
-    do {
-        more = take_line(&data, &line);
-        size += sizeof(NGX_MCP_SSE_DATA "\n") - 1 + line.len;
-    } while (more);
-
-    return size;
-}
-
-static u_char *
-write_data(u_char *p, ngx_str_t data)
-{
-    ngx_str_t  line;
-    ngx_flag_t more;
-
-    do {
-        more = take_line(&data, &line);
-
-        p = ngx_cpymem(p, NGX_MCP_SSE_DATA, sizeof(NGX_MCP_SSE_DATA) - 1);
-        p = ngx_mcp_str_append(p, &line);
-        *p++ = LF;
-    } while (more);
-
-    return p;
-}
-
-/* With "p" NULL, it only measures. */
-static size_t
-write_others(u_char *p, const ngx_str_t *bytes)
-{
-    size_t              len = 0;
-    ngx_str_t           rest = without_bom(bytes);
-    ngx_mcp_sse_field_t field;
-
-    while (take_field(&rest, &field)) {
-
-        /* a line with a stray mark is no field, but would be if moved first */
-
-        if (ngx_mcp_str_is(&field.name, "data")
-            || ngx_mcp_sse_has_bom(&field.line)) {
-            continue;
-        }
-
-        if (p != NULL) {
-            *ngx_cpymem(p + len, field.line.data, field.line.len) = LF;
-        }
-
-        len += field.line.len + 1;
-    }
-
-    return len;
-}
-
 ngx_int_t
 ngx_mcp_sse_replace(ngx_pool_t *pool, const ngx_str_t *bytes,
                     const ngx_str_t *data, ngx_str_t *out)
 {
-    size_t  others;
-    u_char *p, *start;
+    size_t              lines = 1;
+    u_char             *p, *start;
+    ngx_str_t           line, rest = *data;
+    ngx_flag_t          more;
+    ngx_mcp_sse_field_t field;
 
-    others = write_others(NULL, bytes);
+    while (take_line(&rest, &line)) {
+        lines++;
+    }
 
-    start = ngx_pnalloc(pool, others + data_size(*data) + 1);
-    if (start == NULL) {
+    p = start = ngx_pnalloc(pool, bytes->len + data->len + 2
+                                      + lines * sizeof(NGX_MCP_SSE_DATA));
+    if (p == NULL) {
         return NGX_ERROR;
     }
 
-    p = start + write_others(start, bytes);
-    p = write_data(p, *data);
-    *p++ = LF;
+    /* a line with a stray mark is no field, but would be if moved first */
 
-    out->data = start;
-    out->len = p - start;
+    for (rest = without_bom(bytes); take_field(&rest, &field); /* void */) {
+        if (!ngx_mcp_str_is(&field.name, "data")
+            && !ngx_mcp_sse_has_bom(&field.line)) {
+            p = ngx_mcp_str_append(p, &field.line);
+            *p++ = LF;
+        }
+    }
+
+    for (rest = *data, more = 1; more; *p++ = LF) {
+        more = take_line(&rest, &line);
+        p = ngx_cpymem(p, NGX_MCP_SSE_DATA, sizeof(NGX_MCP_SSE_DATA) - 1);
+        p = ngx_mcp_str_append(p, &line);
+    }
+
+    *p++ = LF;
+    *out = (ngx_str_t){p - start, start};
 
     return NGX_OK;
 }

@@ -191,37 +191,30 @@ ngx_mcp_json_quote(ngx_pool_t *pool, const ngx_str_t *text, ngx_str_t *value)
     return value->len ? NGX_OK : NGX_ERROR;
 }
 
-/* Each value but the outermost follows a comma or an opening bracket. */
-static size_t
-json_count_values(u_char *p, u_char *last)
-{
-    size_t n = 0;
-
-    while (p != NULL && p < last) {
-        n += (*p == ',' || *p == '{' || *p == '[');
-        p = *p == '"' ? ngx_mcp_json_skip_string(p, last) : p + 1;
-    }
-
-    return n;
-}
-
 ngx_flag_t
 ngx_mcp_json_strict(const ngx_str_t *text)
 {
+    size_t     values = 0;
     json_t    *json;
+    u_char    *p, *last;
     ngx_str_t  rest = ngx_mcp_json_trim(text);
     ngx_flag_t valid;
 
-    if (rest.len == 0 || *rest.data != '{'
-        || json_count_values(rest.data, rest.data + rest.len)
-               > NGX_MCP_JSON_MAX_VALUES)
-    {
+    if (rest.len == 0 || *rest.data != '{') {
         return 0;
+    }
+
+    /* each value but the outermost follows a comma or an opening bracket */
+
+    for (p = rest.data, last = p + rest.len; p != NULL && p < last; /* void */)
+    {
+        values += (*p == ',' || *p == '{' || *p == '[');
+        p = *p == '"' ? ngx_mcp_json_skip_string(p, last) : p + 1;
     }
 
     /* jansson gives up at once beyond 2048 levels */
 
-    json = json_load(&rest);
+    json = values <= NGX_MCP_JSON_MAX_VALUES ? json_load(&rest) : NULL;
     valid = json != NULL;
 
     json_decref(json);

@@ -3,7 +3,6 @@
 #include "proxy/response.h"
 #include "http/internals.h"
 #include "http/local_response.h"
-#include "protocol/batch.h"
 #include "store/update.h"
 
 /* How long an event stream's header waits for its first message. */
@@ -11,6 +10,12 @@
 
 /* After which clients resume a paused call, unless they are told otherwise. */
 #define RESUME_DELAY 1000
+
+typedef struct ngx_mcp_batch_s {
+    ngx_uint_t count; /* its requests */
+    ngx_uint_t open; /* less the responses, whether their id was found or not */
+    ngx_str_t  ids[NGX_MCP_RPC_MAX_BATCH]; /* empty once it has its response */
+} ngx_mcp_batch_t;
 
 ngx_mcp_step_pt ngx_mcp_stream_starter;
 
@@ -100,6 +105,63 @@ restart_as_legacy(ngx_mcp_ctx_t *ctx)
     ngx_mcp_stream_starter(ctx);
 }
 
+/* Whether the batch awaited a response with this one's id, until now. */
+static ngx_flag_t
+take_awaited(ngx_mcp_batch_t *batch, const ngx_str_t *response)
+{
+    ngx_str_t  id;
+    ngx_uint_t i;
+
+    (void) ngx_mcp_json_member(response, "id", &id);
+
+    for (i = 0; id.len && i < batch->count; i++) {
+        if (ngx_mcp_str_equal(&batch->ids[i], &id)) {
+            batch->ids[i].len = 0;
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+/* "text" is a response, an array of them, or a part of one. */
+static ngx_int_t
+note_response(ngx_mcp_ctx_t *ctx, const ngx_str_t *text)
+{
+    ngx_str_t        one = ngx_null_string;
+    ngx_mcp_batch_t *batch = ctx->response.batch;
+
+    /* the method of any other body is known by now */
+
+    if (batch == NULL && ctx->method.len == 0
+        && ngx_mcp_json_first(ngx_mcp_request_body(ctx)) == '[')
+    {
+        batch = ctx->response.batch = ngx_palloc(ctx->r->pool, sizeof(*batch));
+        if (batch == NULL) {
+            return NGX_ERROR;
+        }
+
+        batch->count = batch->open =
+            ngx_mcp_rpc_batch_ids(&ctx->body, batch->ids);
+    }
+
+    if (batch && batch->open && ngx_mcp_json_first(text) != '[') {
+        batch->open--;
+        (void) take_awaited(batch, text);
+    }
+
+    while (batch && batch->open && ngx_mcp_json_next(text, &one) == NGX_OK) {
+        if (ngx_mcp_rpc_kind(&one) != NGX_MCP_RPC_METHOD) {
+            batch->open--;
+            (void) take_awaited(batch, &one);
+        }
+    }
+
+    ctx->response.answered = batch == NULL || batch->open == 0;
+
+    return NGX_OK;
+}
+
 /* Writes what the filters have passed, and notes what the client awaits. */
 static ngx_int_t
 pass_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *event,
@@ -125,22 +187,11 @@ pass_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *event,
             && ngx_mcp_json_seek(&fields->data, params, &value) == NGX_DECLINED;
     }
 
-    if (event->piece ? response->oversize && !event->more
-                     : message->kind > NGX_MCP_RPC_METHOD)
+    if ((event->piece ? response->oversize && !event->more
+                      : message->kind > NGX_MCP_RPC_METHOD)
+        && note_response(ctx, &fields->data) != NGX_OK)
     {
-        /* the method of any other body is known by now */
-        if (response->batch == NULL && ctx->method.len == 0
-            && ngx_mcp_json_first(ngx_mcp_request_body(ctx)) == '[')
-        {
-            response->batch = ngx_mcp_batch_create(ctx->r->pool, &ctx->body);
-            if (response->batch == NULL) {
-                return NGX_ERROR;
-            }
-        }
-
-        response->answered =
-            response->batch == NULL
-            || ngx_mcp_batch_settle(response->batch, &fields->data);
+        return NGX_ERROR;
     }
 
     /* a server that asks the client something needs it to have the id */
@@ -315,7 +366,7 @@ ngx_mcp_events_end(ngx_mcp_ctx_t *ctx)
 
         while (response->batch && ngx_mcp_json_next(&errors, &error) == NGX_OK)
         {
-            if (ngx_mcp_batch_awaits(response->batch, &error)) {
+            if (take_awaited(response->batch, &error)) {
                 ngx_mcp_writer_message(ctx->writer, &error);
             }
         }
