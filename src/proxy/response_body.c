@@ -5,10 +5,18 @@
 /* Of a larger result, this much shows whether it has a task or a state. */
 #define HEAD_LEN 4096
 
+static ngx_flag_t
+is_compressed(ngx_http_request_t *r)
+{
+    ngx_table_elt_t *h =
+        ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
+
+    return h && !ngx_mcp_str_is(&h->value, "identity");
+}
+
 size_t
 ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx)
 {
-    ngx_table_elt_t    *h;
     ngx_http_request_t *r = ctx->r;
     ngx_buf_t          *b = &r->upstream->buffer;
     ngx_str_t           body = {b->last - b->pos, b->pos};
@@ -51,9 +59,7 @@ ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx)
 
     /* compressed data cannot be read, and bears no buffering */
 
-    h = ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
-
-    if (h && !ngx_mcp_str_is(&h->value, "identity")) {
+    if (is_compressed(r)) {
         return 0;
     }
 
@@ -79,7 +85,18 @@ ngx_mcp_body_examine(ngx_mcp_ctx_t *ctx, ngx_mcp_part_e part)
         message.part = NGX_MCP_PART_HEAD;
     }
 
-    rc = body.len ? ngx_mcp_filters_run(ctx, &message) : NGX_OK;
+    if (body.len == 0) {
+        rc = NGX_OK;
+
+    } else if ((ctx->response.needs & NGX_MCP_NEED_ALL)
+               && ngx_mcp_is_success(ctx->r) && is_compressed(ctx->r))
+    {
+        ngx_mcp_debug(ctx, "cannot read a compressed response");
+        rc = NGX_DONE;
+
+    } else {
+        rc = ngx_mcp_filters_run(ctx, &message);
+    }
 
     if (rc == NGX_OK && ctx->response.creating) {
         ngx_mcp_response_create_session(ctx, part == NGX_MCP_PART_WHOLE ? &body

@@ -3,7 +3,7 @@
 
 # The sources that run without nginx. The fuzz targets link them too.
 PARSER_SRCS += src/protocol/json.c src/protocol/value.c src/protocol/splice.c \
-	src/protocol/rpc.c src/protocol/batch.c src/protocol/message.c src/protocol/session_lost.c \
+	src/protocol/rpc.c src/protocol/message.c src/protocol/session_lost.c \
 	src/format/crypto.c src/format/id.c src/protocol/endpoint.c src/protocol/sse.c
 PARSER_SRCS += src/redis/url.c src/protocol/result.c
 PARSER_SRCS += src/format/record.c src/format/kvlist.c src/format/state.c src/store/change_log.c
@@ -16,6 +16,7 @@ UNIT = $(BUILD)/unit
 UNIT_SANITIZE = -fsanitize=address,undefined
 UNIT_OBJS = $(PARSER_SRCS:%.c=$(UNIT)/%.o)
 UNIT_TESTS = $(patsubst %.c,$(UNIT)/%.o,t/unit/main.c $(wildcard t/unit/*_test.c))
+UNIT_TESTS += $(UNIT)/src/protocol/chain.o
 UNIT_PROPERTIES = $(patsubst t/fuzz/%.c,$(UNIT)/mutate-%,$(wildcard t/fuzz/*.c))
 
 .PHONY: unit unit-directory
