@@ -179,38 +179,12 @@ send_buffer(ngx_mcp_writer_t *writer, ngx_buf_t *b, ngx_str_t *bytes,
     return send_body(writer->r, &out);
 }
 
-/* send_timeout runs for as long as the client takes nothing. */
-static ngx_int_t
-watch_client(ngx_mcp_writer_t *writer)
+ngx_int_t
+ngx_mcp_writer_flush(ngx_mcp_writer_t *writer)
 {
     ngx_connection_t         *c = writer->r->connection;
     ngx_http_core_loc_conf_t *clcf;
 
-    if (!ngx_mcp_writer_blocked(writer)) {
-        ngx_mcp_buffer_free(&writer->sending);
-
-        if (c->write->timer_set && !c->write->delayed) {
-            ngx_del_timer(c->write);
-        }
-
-        return NGX_OK;
-    }
-
-    clcf = ngx_http_get_module_loc_conf(writer->r, ngx_http_core_module);
-
-    if (!c->write->delayed && (!c->write->timer_set || c->sent != writer->sent))
-    {
-        ngx_add_timer(c->write, clcf->send_timeout);
-    }
-
-    writer->sent = c->sent;
-
-    return ngx_handle_write_event(c->write, clcf->send_lowat);
-}
-
-ngx_int_t
-ngx_mcp_writer_flush(ngx_mcp_writer_t *writer)
-{
     if (writer->failed
         || (ngx_mcp_writer_blocked(writer)
             && send_body(writer->r, NULL) == NGX_ERROR))
@@ -235,7 +209,28 @@ ngx_mcp_writer_flush(ngx_mcp_writer_t *writer)
         }
     }
 
-    return watch_client(writer);
+    if (!ngx_mcp_writer_blocked(writer)) {
+        ngx_mcp_buffer_free(&writer->sending);
+
+        if (c->write->timer_set && !c->write->delayed) {
+            ngx_del_timer(c->write);
+        }
+
+        return NGX_OK;
+    }
+
+    /* send_timeout runs for as long as the client takes nothing */
+
+    clcf = ngx_http_get_module_loc_conf(writer->r, ngx_http_core_module);
+
+    if (!c->write->delayed && (!c->write->timer_set || c->sent != writer->sent))
+    {
+        ngx_add_timer(c->write, clcf->send_timeout);
+    }
+
+    writer->sent = c->sent;
+
+    return ngx_handle_write_event(c->write, clcf->send_lowat);
 }
 
 ngx_int_t

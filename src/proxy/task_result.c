@@ -54,21 +54,6 @@ read_ttl(const ngx_str_t *result, uint32_t absent)
     return (uint32_t) ngx_max(ttl, SHORTEST_TTL);
 }
 
-/* A server may give a task more time in its response to a poll. */
-static void
-extend(ngx_mcp_ctx_t *ctx, const ngx_str_t *result)
-{
-    ngx_mcp_record_header_t *header = &ctx->record.header;
-    uint32_t                 ttl = read_ttl(result, header->ttl);
-
-    if (ttl > header->ttl) {
-        header->ttl = ttl;
-        header->revision++;
-
-        (void) ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL);
-    }
-}
-
 static void
 on_stored(ngx_mcp_query_t *q)
 {
@@ -147,6 +132,9 @@ pin(ngx_mcp_ctx_t *ctx, const ngx_str_t *result)
 static ngx_int_t
 task_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
 {
+    uint32_t                 ttl;
+    ngx_mcp_record_header_t *header = &ctx->record.header;
+
     if (message->kind != NGX_MCP_RPC_RESULT || ctx->response.creating
         || !ngx_mcp_is_success(ctx->r))
     {
@@ -154,7 +142,14 @@ task_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
     }
 
     if (ctx->kind == NGX_MCP_KIND_TASK) {
-        extend(ctx, &message->value);
+        /* a server may give a task more time in its response to a poll */
+        ttl = read_ttl(&message->value, header->ttl);
+
+        if (ttl > header->ttl) {
+            header->ttl = ttl;
+            header->revision++;
+            (void) ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL);
+        }
 
     } else if (!ctx->response.storing) {
         pin(ctx, &message->value);

@@ -12,60 +12,47 @@ ngx_mcp_stream_finalize(ngx_mcp_stream_t *stream, ngx_int_t rc)
     stream->ctx->r->write_event_handler = ngx_http_request_empty_handler;
 }
 
-static ngx_int_t
-add_own_headers(ngx_http_request_t *r)
-{
-    static const ngx_str_t name = ngx_string("Cache-Control");
-    static const ngx_str_t value = ngx_string("no-cache");
-
-    ngx_str_set(&r->headers_out.content_type, "text/event-stream");
-    r->headers_out.content_type_len = r->headers_out.content_type.len;
-
-    return ngx_mcp_header_add(&r->headers_out.headers, &name, &value)
-               ? NGX_OK
-               : NGX_ERROR;
-}
-
-static ngx_int_t
-send_header(ngx_mcp_stream_t *stream)
-{
-    static const ngx_str_t name = ngx_string("X-Accel-Buffering");
-    static const ngx_str_t no = ngx_string("no");
-
-    ngx_http_request_t       *r = stream->ctx->r;
-    ngx_http_core_loc_conf_t *clcf;
-
-    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
-
-    if ((stream->upstream && stream->upstream->events
-             ? ngx_mcp_detached_relay_headers(stream->upstream, r)
-             : add_own_headers(r))
-            != NGX_OK
-        || !ngx_mcp_header_add(&r->headers_out.headers, &name, &no)
-        || (clcf->tcp_nodelay && ngx_tcp_nodelay(r->connection) != NGX_OK))
-    {
-        return NGX_ERROR;
-    }
-
-    r->headers_out.status = NGX_HTTP_OK;
-    r->disable_not_modified = 1;
-
-    ngx_mcp_writer_stream(stream->ctx->writer, stream->ctx->conf->heartbeat);
-
-    return ngx_http_send_header(r);
-}
-
 void
 ngx_mcp_stream_open(ngx_mcp_stream_t *stream)
 {
-    ngx_int_t rc;
+    static const ngx_keyval_t cache = {ngx_string("Cache-Control"),
+                                       ngx_string("no-cache")};
+    static const ngx_keyval_t accel = {ngx_string("X-Accel-Buffering"),
+                                       ngx_string("no")};
+
+    ngx_int_t                 rc = NGX_ERROR;
+    ngx_http_request_t       *r = stream->ctx->r;
+    ngx_list_t               *headers = &r->headers_out.headers;
+    ngx_http_core_loc_conf_t *clcf;
 
     if (stream->opened || stream->state == NGX_MCP_STREAM_IS_CLOSED) {
         return;
     }
 
     stream->opened = 1;
-    rc = send_header(stream);
+    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    if (stream->upstream && stream->upstream->events) {
+        rc = ngx_mcp_detached_relay_headers(stream->upstream, r);
+
+    } else if (ngx_mcp_header_add(headers, &cache.key, &cache.value)) {
+        ngx_str_set(&r->headers_out.content_type, "text/event-stream");
+        r->headers_out.content_type_len = r->headers_out.content_type.len;
+        rc = NGX_OK;
+    }
+
+    if (rc != NGX_OK || !ngx_mcp_header_add(headers, &accel.key, &accel.value)
+        || (clcf->tcp_nodelay && ngx_tcp_nodelay(r->connection) != NGX_OK))
+    {
+        ngx_mcp_stream_finalize(stream, NGX_ERROR);
+        return;
+    }
+
+    r->headers_out.status = NGX_HTTP_OK;
+    r->disable_not_modified = 1;
+
+    ngx_mcp_writer_stream(stream->ctx->writer, stream->ctx->conf->heartbeat);
+    rc = ngx_http_send_header(r);
 
     if (rc == NGX_ERROR || rc > NGX_OK) {
         ngx_mcp_stream_finalize(stream, NGX_ERROR);

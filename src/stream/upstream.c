@@ -136,55 +136,6 @@ after_no_response(ngx_mcp_stream_t *stream)
     }
 }
 
-static ngx_flag_t
-is_transient(ngx_mcp_detached_t *upstream)
-{
-    return upstream->status >= NGX_HTTP_INTERNAL_SERVER_ERROR
-           || upstream->status == NGX_HTTP_TOO_MANY_REQUESTS
-           || !upstream->complete
-           || (upstream->status == NGX_HTTP_OK
-               && upstream->reader.taken.bytes.len == 0);
-}
-
-/* Whether the server says that it has no such stream, or no second one. */
-static ngx_flag_t
-is_unavailable(ngx_uint_t status)
-{
-    return status == NGX_HTTP_BAD_REQUEST || status == NGX_HTTP_NOT_FOUND
-           || status == NGX_HTTP_NOT_ALLOWED;
-}
-
-/* The server will not give this GET a stream. */
-static void
-pass_refusal(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_uint_t     status = stream->upstream->status;
-
-    if (stream->reopened && is_unavailable(status)) {
-        /* a client may take that for fatal, on any GET but its first */
-        stream->urgent = 0;
-        ngx_mcp_stream_back_off(stream, NGX_MCP_LONGEST_BACKOFF);
-
-    } else if (stream->opened) {
-        if (ctx->has_key) {
-            ngx_mcp_update_flags(ctx->up, &ctx->use.key, NGX_MCP_FLAG_PROBE, 0);
-        }
-
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED,
-                             status / 100 == 2 ? NGX_MCP_RETRY_LATE
-                                               : NGX_MCP_RETRY_SOON);
-
-    } else if (!stream->reopened
-               || ngx_mcp_since(stream->began) >= REFUSAL_PAUSE) {
-        if (status == NGX_HTTP_NOT_FOUND) {
-            ngx_mcp_set_outcome(ctx, NGX_MCP_BACKEND_404);
-        }
-
-        ngx_mcp_stream_send_response(stream);
-    }
-}
-
 /* A server with no route for GET may refuse it as it does a lost session. */
 static void
 send_ping(ngx_mcp_stream_t *stream)
@@ -238,21 +189,39 @@ await_ping(ngx_mcp_stream_t *stream)
     }
 }
 
-/* A GET has been answered with something else than a stream. */
+/* The server has answered with something else than a stream. */
 static void
-after_get_refused(ngx_mcp_stream_t *stream)
+after_refusal(ngx_mcp_stream_t *stream)
 {
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_uint_t     status = stream->upstream->status;
-    ngx_flag_t     unknown_id = stream->last_id.bytes.len
+    ngx_mcp_ctx_t      *ctx = stream->ctx;
+    ngx_mcp_detached_t *upstream = stream->upstream;
+    ngx_uint_t          status = upstream->status;
+
+    ngx_flag_t transient =
+        status >= NGX_HTTP_INTERNAL_SERVER_ERROR
+        || status == NGX_HTTP_TOO_MANY_REQUESTS || !upstream->complete
+        || (status == NGX_HTTP_OK && upstream->reader.taken.bytes.len == 0);
+
+    ngx_flag_t unknown_id = stream->last_id.bytes.len
                             && stream->catch_up != NGX_MCP_CATCH_UP_OVER
                             && (status == NGX_HTTP_BAD_REQUEST
                                 || status == NGX_HTTP_INTERNAL_SERVER_ERROR);
 
-    if (ctx->record.backend_id.len && !stream->confirmed
-        && stream->upstream->complete
-        && (status == NGX_HTTP_NOT_FOUND
-            || ngx_mcp_detached_lost(stream->upstream)))
+    if (!ngx_mcp_stream_is_get(stream)) {
+        if (stream->opened && transient) {
+            ngx_mcp_stream_back_off(stream, 0);
+
+        } else if (stream->opened || !upstream->complete) {
+            ngx_mcp_stream_send_error(stream, NGX_MCP_SERVER_FAILED);
+
+        } else {
+            ngx_mcp_stream_send_response(stream);
+        }
+
+    } else if (ctx->record.backend_id.len && !stream->confirmed
+               && upstream->complete
+               && (status == NGX_HTTP_NOT_FOUND
+                   || ngx_mcp_detached_lost(upstream)))
     {
         send_ping(stream);
 
@@ -267,30 +236,36 @@ after_get_refused(ngx_mcp_stream_t *stream)
         ngx_mcp_buffer_free(&stream->last_id);
         ngx_mcp_stream_route(stream);
 
-    } else if (!unknown_id && is_transient(stream->upstream)
+    } else if (!unknown_id && transient
                && (ctx->has_key || stream->opened || stream->reopened
-                   || !stream->upstream->complete))
+                   || !upstream->complete))
     {
         ngx_mcp_stream_back_off(stream, 0);
 
-    } else {
-        pass_refusal(stream);
-    }
-}
+    } else if (stream->reopened
+               && (status == NGX_HTTP_BAD_REQUEST
+                   || status == NGX_HTTP_NOT_FOUND
+                   || status == NGX_HTTP_NOT_ALLOWED))
+    {
+        /* a client may take "no such stream" for fatal, after its first GET */
+        stream->urgent = 0;
+        ngx_mcp_stream_back_off(stream, NGX_MCP_LONGEST_BACKOFF);
 
-static void
-after_refusal(ngx_mcp_stream_t *stream)
-{
-    if (ngx_mcp_stream_is_get(stream)) {
-        after_get_refused(stream);
+    } else if (stream->opened) {
+        if (ctx->has_key) {
+            ngx_mcp_update_flags(ctx->up, &ctx->use.key, NGX_MCP_FLAG_PROBE, 0);
+        }
 
-    } else if (stream->opened && is_transient(stream->upstream)) {
-        ngx_mcp_stream_back_off(stream, 0);
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED,
+                             status / 100 == 2 ? NGX_MCP_RETRY_LATE
+                                               : NGX_MCP_RETRY_SOON);
 
-    } else if (stream->opened || !stream->upstream->complete) {
-        ngx_mcp_stream_send_error(stream, NGX_MCP_SERVER_FAILED);
+    } else if (!stream->reopened
+               || ngx_mcp_since(stream->began) >= REFUSAL_PAUSE) {
+        if (status == NGX_HTTP_NOT_FOUND) {
+            ngx_mcp_set_outcome(ctx, NGX_MCP_BACKEND_404);
+        }
 
-    } else {
         ngx_mcp_stream_send_response(stream);
     }
 }
@@ -568,46 +543,6 @@ relay(ngx_mcp_stream_t *stream)
     return stream->state == NGX_MCP_STREAM_IS_RELAYING;
 }
 
-static void
-check_idle(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_msec_t     timeout = ctx->up->conf->stream_idle_timeout;
-
-    if (timeout == 0 || ngx_mcp_since(stream->heard) < (ngx_msec_int_t) timeout)
-    {
-        stream->session.idle_since = 0;
-
-    } else if (stream->answered) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
-
-    } else if (ctx->kind != NGX_MCP_KIND_GET) {
-        ngx_mcp_stream_back_off(stream, timeout);
-
-    } else if (ngx_mcp_stream_mark_idle(stream)) {
-        ngx_mcp_stream_detach(stream);
-        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_IDLE);
-    }
-}
-
-static void
-yield_slot(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_debug(stream->ctx, "stream is preempted");
-
-    stream->urgent = may_owe_result(stream);
-
-    if (stream->answered) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
-
-    } else if (stream->urgent) {
-        ngx_mcp_stream_back_off(stream, 0);
-
-    } else {
-        ngx_mcp_stream_route(stream);
-    }
-}
-
 /* Whether its server is being emptied, has left DNS or is unhealthy, and
  * another can take it. */
 static ngx_flag_t
@@ -640,8 +575,24 @@ must_move(ngx_mcp_stream_t *stream)
 static void
 check_slot(ngx_mcp_stream_t *stream)
 {
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+    ngx_msec_t     timeout = ctx->up->conf->stream_idle_timeout;
+
     if (stream->slot.preempted) {
-        yield_slot(stream);
+        ngx_mcp_debug(ctx, "stream is preempted");
+
+        stream->urgent = may_owe_result(stream);
+
+        if (stream->answered) {
+            ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
+
+        } else if (stream->urgent) {
+            ngx_mcp_stream_back_off(stream, 0);
+
+        } else {
+            ngx_mcp_stream_route(stream);
+        }
+
         return;
     }
 
@@ -657,7 +608,20 @@ check_slot(ngx_mcp_stream_t *stream)
         ngx_mcp_slot_preemptible(&stream->slot);
     }
 
-    check_idle(stream);
+    if (timeout == 0 || ngx_mcp_since(stream->heard) < (ngx_msec_int_t) timeout)
+    {
+        stream->session.idle_since = 0;
+
+    } else if (stream->answered) {
+        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_ENDED, 0);
+
+    } else if (ctx->kind != NGX_MCP_KIND_GET) {
+        ngx_mcp_stream_back_off(stream, timeout);
+
+    } else if (ngx_mcp_stream_mark_idle(stream)) {
+        ngx_mcp_stream_detach(stream);
+        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_IDLE);
+    }
 }
 
 void
