@@ -4,18 +4,26 @@
 
 #define TAG_BYTES ((size_t) 6)
 #define TAG_LEN (1 + 2 * TAG_BYTES)
+#define BOOT_ID_LEN 36
 
 /* The first field of a stored origin, where the Lua scripts look for it. */
 static const ngx_str_t tag_field = ngx_string("edge");
 
-/* A network namespace has a loopback of its own, and keeps the host's name. */
+/*
+ * A loopback belongs to one network namespace of one running kernel. A host
+ * name would not do: machines may share one, and containers on one network
+ * may each have their own.
+ */
 const ngx_str_t *
 ngx_mcp_host_tag(void)
 {
     static u_char    text[TAG_LEN];
     static ngx_str_t tag = {0, text};
 
+    u_char          boot_id[BOOT_ID_LEN];
     uint64_t        network = 0;
+    ngx_fd_t        fd;
+    ngx_str_t       kernel = ngx_cycle->hostname;
     ngx_mcp_hash_t  hash;
     ngx_file_info_t info;
 
@@ -23,11 +31,22 @@ ngx_mcp_host_tag(void)
         return &tag;
     }
 
+    fd = ngx_open_file("/proc/sys/kernel/random/boot_id", NGX_FILE_RDONLY,
+                       NGX_FILE_OPEN, 0);
+
+    if (fd != NGX_INVALID_FILE) {
+        if (ngx_read_fd(fd, boot_id, BOOT_ID_LEN) == BOOT_ID_LEN) {
+            kernel = (ngx_str_t){BOOT_ID_LEN, boot_id};
+        }
+
+        (void) ngx_close_file(fd);
+    }
+
     if (ngx_file_info("/proc/self/ns/net", &info) != NGX_FILE_ERROR) {
         network = ngx_file_uniq(&info);
     }
 
-    ngx_mcp_hash(&hash, 'H', (ngx_str_t *) &ngx_cycle->hostname,
+    ngx_mcp_hash(&hash, 'H', &kernel,
                  &(ngx_str_t){sizeof(network), (u_char *) &network});
     tag.len = ngx_sprintf(text, "@%*xs", TAG_BYTES, hash.bytes) - text;
 

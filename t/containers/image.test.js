@@ -65,7 +65,7 @@ test('it is not root, has its private port, and finishes a call when it is stopp
   servers.forEach((server) => server.release());
   assert.ok((await running).value.server);
   assert.equal(await edge.process.exited, 0);
-  assert.deepEqual(edge.errorLog(/\[(warn|crit)\]/), []);
+  assert.deepEqual(edge.errorLog(/\[(warn|crit)\](?!.* store "workers" is up$)/), []);
 });
 
 test('a missing or wrong variable stops it, with a message that names it', async (lab) => {

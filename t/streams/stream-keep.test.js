@@ -90,6 +90,7 @@ onBothStores('a kept GET hears, keeps its session, and is replaced', async (lab,
 
   await listener.listen();
   await ended(kept, 'stream_replaced');
+  await waitFor(() => listener.attachments === 3, 'the new stream to be attached');
   await listener.hears();
   await exited(kept.target, old);
 });
