@@ -104,4 +104,4 @@ clean:
 include scripts/builds.mk scripts/checks.mk
 
 -include $(OBJECTS:.o=.d)
--include t/unit/unit.mk t/fuzz/fuzz.mk t/chaos/chaos.mk t/bench/bench.mk
+-include t/unit/unit.mk t/unit/attempt.mk t/fuzz/fuzz.mk t/chaos/chaos.mk t/bench/bench.mk

@@ -94,9 +94,6 @@ typedef struct {
     void (*send)(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
     void (*fail)(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
 
-    /* The server has sent a JSON-RPC result. */
-    void (*result)(ngx_mcp_ctx_t *ctx, const ngx_str_t *message);
-
     /*
      * Its session is about to be replayed. True if it takes the request over,
      * to fail over again later; otherwise it may name a server. May be NULL.

@@ -1,10 +1,8 @@
 #include "proxy/call.h"
+#include "proxy/filters.h"
 #include "proxy/meter.h"
 #include "proxy/queue.h"
-#include "proxy/response.h"
-#include "proxy/task_result.h"
 #include "session/lifecycle.h"
-#include "session/restore.h"
 
 static void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
@@ -26,7 +24,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     }
 
     if ((id && ngx_mcp_request_set_id(ctx, id) != NGX_OK)
-        || ((routed || ctx->meter || ngx_mcp_response_may_pin(ctx))
+        || ((routed || ngx_mcp_filters_needs(ctx))
             && ngx_mcp_request_uncompressed(r) != NGX_OK))
     {
         ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
@@ -63,22 +61,6 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ngx_http_finalize_request(r, rc);
 }
 
-/* Keeps what a result means for a later replay, or the task that it names. */
-static void
-on_result(ngx_mcp_ctx_t *ctx, const ngx_str_t *message)
-{
-    if (ctx->response.creating || !ngx_mcp_is_success(ctx->r)) {
-        return;
-    }
-
-    if (ngx_mcp_restore_wants(ctx)) {
-        ngx_mcp_restore_note(ctx);
-
-    } else if (ngx_mcp_task_may_begin(ctx)) {
-        ngx_mcp_task_on_call(ctx, message);
-    }
-}
-
 static void
 stop(ngx_mcp_ctx_t *ctx)
 {
@@ -90,7 +72,5 @@ stop(ngx_mcp_ctx_t *ctx)
     }
 }
 
-const ngx_mcp_ops_t ngx_mcp_call_ops = {.send = proxy,
-                                        .fail = ngx_mcp_queue_or_fail,
-                                        .result = on_result,
-                                        .stop = stop};
+const ngx_mcp_ops_t ngx_mcp_call_ops = {
+    .send = proxy, .fail = ngx_mcp_queue_or_fail, .stop = stop};

@@ -12,7 +12,7 @@
 #include "proxy/route.h"
 #include "shm/worker.h"
 #include "store/waiting.h"
-#include "upstream/dial.h"
+#include "http/health.h"
 
 #define POLL 25
 

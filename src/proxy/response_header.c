@@ -80,7 +80,7 @@ ngx_mcp_response_lost(ngx_mcp_ctx_t *ctx, const ngx_str_t *body)
                                    ctx->up->conf->lost))
     {
         ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_DISCARDING);
-        ctx->failover = NGX_MCP_FAILOVER_LOST;
+        ctx->lost = 1;
         return 1;
     }
 

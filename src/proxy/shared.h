@@ -21,11 +21,6 @@ typedef struct ngx_mcp_shared_s {
 void ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed);
 void ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx);
 
-/* Gives the client its own id or token back. NGX_DECLINED if the message has
- * neither. */
-ngx_int_t ngx_mcp_shared_restore_id(ngx_mcp_shared_t *shared, ngx_pool_t *pool,
-                                    const ngx_str_t *message, ngx_str_t *out);
-
 ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
 
 #endif

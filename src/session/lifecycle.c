@@ -534,7 +534,7 @@ ngx_mcp_session_deny(ngx_mcp_ctx_t *ctx)
                 "accepted; where tokens rotate, set \"mcp_owner\"",
                 &ctx->record.server);
 
-    ngx_mcp_fail(ctx, ctx->failover == NGX_MCP_FAILOVER_UNREACHABLE
+    ngx_mcp_fail(ctx, ctx->attempt.failover == NGX_MCP_FAILOVER_UNREACHABLE
                           ? NGX_MCP_SERVER_UNREACHABLE
                           : NGX_MCP_CREDENTIALS_DIFFER);
 }
@@ -576,7 +576,7 @@ ngx_mcp_session_delete(ngx_mcp_ctx_t *ctx)
     }
 
     ngx_mcp_session_end(ctx, NGX_MCP_REASON_DELETED,
-                        ctx->failover != NGX_MCP_FAILOVER_LOST);
+                        ctx->attempt.failover != NGX_MCP_FAILOVER_LOST);
 
     ngx_mcp_set_outcome(ctx, NGX_MCP_DELETED);
     ngx_mcp_finalize_response(ctx, NGX_HTTP_OK, NULL);

@@ -166,6 +166,8 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
     ngx_queue_init(&worker->replays);
     ngx_queue_init(&worker->stream_replays);
     ngx_queue_init(&worker->backends);
+    ngx_rbtree_init(&worker->names, &worker->nameless,
+                    ngx_str_rbtree_insert_value);
     ngx_rbtree_init(&worker->watches, &worker->sentinel,
                     ngx_rbtree_insert_value);
 

@@ -19,10 +19,12 @@ struct ngx_mcp_worker_s {
     ngx_uint_t        noticed;  /* the zone's notices seen so far */
     ngx_mcp_reaper_t *reaper;   /* DELETEs under way */
     ngx_queue_t       replays;  /* calls' recoveries that wait for their turn */
-    ngx_queue_t stream_replays; /* those of streams, which come after them */
-    ngx_uint_t  replaying;      /* recoveries that have it */
-    ngx_queue_t backends;       /* ngx_mcp_backend_t */
-    ngx_msec_t  listed; /* when those were last compared with the upstream */
+    ngx_queue_t  stream_replays; /* those of streams, which come after them */
+    ngx_uint_t   replaying;      /* recoveries that have it */
+    ngx_queue_t  backends;       /* ngx_mcp_backend_t */
+    ngx_rbtree_t names;          /* the same, by name */
+    ngx_rbtree_node_t nameless;  /* that tree's sentinel */
+    ngx_msec_t listed; /* when those were last compared with the upstream */
 
     ngx_msec_t   paced; /* when the next stream may try its server again */
     ngx_msec_t   keys_warned; /* when it last logged that a key is not kept */

@@ -221,7 +221,7 @@ ngx_mcp_stream_defer(ngx_mcp_ctx_t *ctx, ngx_str_t *server)
         return 0;
     }
 
-    if (ctx->failover == NGX_MCP_FAILOVER_UNREACHABLE) {
+    if (ctx->attempt.failover == NGX_MCP_FAILOVER_UNREACHABLE) {
         ngx_mcp_route_avoid(&ctx->route, &ctx->record.server);
     }
 
@@ -252,7 +252,7 @@ ngx_mcp_stream_wait_for_slot(ngx_mcp_stream_t *stream)
     if (stream->deferred && stream->slot.state == NGX_MCP_SLOT_HELD) {
         ngx_mcp_stream_cancel_check(stream);
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-        ngx_mcp_failover(ctx, ctx->failover);
+        ngx_mcp_failover(ctx, ctx->attempt.failover);
 
     } else if (!ctx->route.pinned || stream->slot.state == NGX_MCP_SLOT_HELD) {
         ngx_mcp_stream_attach(stream);

@@ -4,7 +4,7 @@
 #include "http/local_response.h"
 #include "proxy/next.h"
 #include "proxy/route.h"
-#include "proxy/task_result.h"
+#include "proxy/sessionless.h"
 #include "session/lifecycle.h"
 
 /* Between two streams of a worker that try again, and from first to last. */
@@ -409,7 +409,6 @@ free_stream(ngx_mcp_ctx_t *ctx)
 
 static const ngx_mcp_ops_t stream_ops = {.send = ngx_mcp_stream_enqueue,
                                          .fail = fail,
-                                         .result = ngx_mcp_task_on_stream,
                                          .defer = ngx_mcp_stream_defer,
                                          .wait = wait_for_call,
                                          .stop = ngx_mcp_stream_stop,
