@@ -1,6 +1,6 @@
 #include "proxy/attempt.h"
 #include "proxy/classify.h"
-#include "proxy/failover.h"
+#include "proxy/attempt.h"
 #include "proxy/next.h"
 #include "proxy/pin.h"
 #include "proxy/route.h"

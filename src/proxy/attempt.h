@@ -11,4 +11,7 @@ void ngx_mcp_attempt_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 /* The same if it is the opening of a shared session that has failed. */
 void ngx_mcp_handshake_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 
+/* Takes over a request whose session is not where it was. */
+void ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover);
+
 #endif

@@ -1,6 +1,6 @@
 #include "proxy/route.h"
 #include "protocol/rpc.h"
-#include "proxy/failover.h"
+#include "proxy/attempt.h"
 #include "proxy/next.h"
 #include "proxy/pin.h"
 #include "proxy/sessionless.h"

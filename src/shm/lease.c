@@ -17,6 +17,18 @@ free_dead_holder(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
     ngx_mcp_holder_free(zone, holder);
 }
 
+void
+ngx_mcp_worker_token(ngx_mcp_upstream_t *up, ngx_mcp_hash_t *token)
+{
+    uint64_t n;
+
+    *token = up->worker->holder->id;
+
+    ngx_memcpy(&n, token, sizeof(n));
+    n += ++up->worker->tokens;
+    ngx_memcpy(token, &n, sizeof(n));
+}
+
 ngx_mcp_holder_t *
 ngx_mcp_holder_create(ngx_mcp_zone_t *zone)
 {

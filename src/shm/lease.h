@@ -58,6 +58,10 @@ typedef struct {
     ngx_mcp_lease_t *server; /* on its server, or NULL */
 } ngx_mcp_reservation_t;
 
+/* A name that no other has, and whose last 8 bytes name this worker. No lock.
+ */
+void ngx_mcp_worker_token(ngx_mcp_upstream_t *up, ngx_mcp_hash_t *token);
+
 ngx_mcp_holder_t *ngx_mcp_holder_create(ngx_mcp_zone_t *zone);
 void ngx_mcp_holder_free(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder);
 

@@ -3,18 +3,6 @@
 
 #define SWEEP_PERIOD 1000
 
-void
-ngx_mcp_worker_token(ngx_mcp_upstream_t *up, ngx_mcp_hash_t *token)
-{
-    uint64_t n;
-
-    *token = up->worker->holder->id;
-
-    ngx_memcpy(&n, token, sizeof(n));
-    n += ++up->worker->tokens;
-    ngx_memcpy(token, &n, sizeof(n));
-}
-
 static ngx_rbtree_key_t
 watch_key(const ngx_mcp_hash_t *key)
 {
@@ -103,12 +91,6 @@ ngx_mcp_worker_tick(ngx_mcp_upstream_t *up)
     ngx_mcp_zone_unlock(up->zone);
 
     return more;
-}
-
-void
-ngx_mcp_worker_wake(ngx_mcp_upstream_t *up)
-{
-    ngx_post_event(&up->worker->tick, &ngx_posted_events);
 }
 
 /* A reload may have taken mcp_redis away. */

@@ -47,10 +47,10 @@ void      ngx_mcp_worker_stop(ngx_mcp_upstream_t *up);
 ngx_flag_t ngx_mcp_worker_tick(ngx_mcp_upstream_t *up);
 
 /* Has the timer run at once, because the zone has changed. */
-void ngx_mcp_worker_wake(ngx_mcp_upstream_t *up);
-
-/* A name that no other has, and whose last 8 bytes name this worker. */
-void ngx_mcp_worker_token(ngx_mcp_upstream_t *up, ngx_mcp_hash_t *token);
+#define ngx_mcp_worker_wake(up)                                                \
+    do {                                                                       \
+        ngx_post_event(&(up)->worker->tick, &ngx_posted_events);               \
+    } while (0)
 
 void ngx_mcp_watch(ngx_mcp_upstream_t *up, ngx_mcp_watch_t *watch,
                    const ngx_mcp_hash_t *key, ngx_event_t *event);

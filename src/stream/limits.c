@@ -2,7 +2,7 @@
 
 #include "stream/stream.h"
 #include "http/quirks.h"
-#include "proxy/failover.h"
+#include "proxy/attempt.h"
 #include "session/lifecycle.h"
 
 #define REBALANCE_PERIOD 900
@@ -80,58 +80,6 @@ rebalance(ngx_mcp_stream_t *stream)
     }
 }
 
-static const ngx_str_t parking = ngx_string(NGX_MCP_PARKING);
-
-/* This worker's, of all upstreams. */
-static ngx_uint_t parked_streams;
-
-void
-ngx_mcp_stream_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked)
-{
-    if (parked != stream->parked) {
-        ngx_mcp_debug(stream->ctx, "stream is parked: %i", parked);
-    }
-
-    parked_streams += parked - stream->parked;
-    stream->parked = parked != 0;
-
-    if (!parked) {
-        ngx_mcp_slot_release(&stream->parked_slot);
-        return;
-    }
-
-    stream->gap.open = 1;
-    ngx_mcp_set_outcome(stream->ctx, NGX_MCP_STREAM_PARKED);
-
-    if (stream->parked_slot.state != NGX_MCP_SLOT_HELD) {
-        (void) ngx_mcp_slot_take(stream->ctx->up, &stream->parked_slot,
-                                 &parking);
-    }
-}
-
-/* NGX_OK if a new stream may be parked, NGX_AGAIN or NGX_DECLINED. */
-static ngx_int_t
-find_parked_slot(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_upstream_t *up = stream->ctx->up;
-
-    if (up->conf->parked == NGX_MCP_UNLIMITED) {
-        return stream->parked || parked_streams < ngx_cycle->connection_n / 2
-                   ? NGX_OK
-                   : NGX_DECLINED;
-    }
-
-    if (stream->parked_slot.state == NGX_MCP_SLOT_NONE
-        && ngx_mcp_slot_ask(up, &stream->parked_slot, &parking, 0) != NGX_OK)
-    {
-        return NGX_DECLINED;
-    }
-
-    return stream->parked_slot.state == NGX_MCP_SLOT_HELD    ? NGX_OK
-           : stream->parked_slot.state == NGX_MCP_SLOT_ASKED ? NGX_AGAIN
-                                                             : NGX_DECLINED;
-}
-
 static void
 try_another_server(ngx_mcp_stream_t *stream)
 {
@@ -182,7 +130,7 @@ overflow(ngx_mcp_stream_t *stream)
 
     if (stream->slot.urgent && waited < URGENT_TIME) {
         if (ctx->kind == NGX_MCP_KIND_LISTEN
-            && find_parked_slot(stream) == NGX_DECLINED)
+            && ngx_mcp_stream_may_park(stream) == NGX_DECLINED)
         {
             ngx_mcp_stream_send_error(stream, NGX_MCP_STREAM_REFUSED);
         }
@@ -195,7 +143,7 @@ overflow(ngx_mcp_stream_t *stream)
             refuse(stream);
         }
 
-    } else if ((rc = find_parked_slot(stream)) == NGX_OK) {
+    } else if ((rc = ngx_mcp_stream_may_park(stream)) == NGX_OK) {
         ngx_mcp_stream_open(stream);
 
     } else if (rc == NGX_DECLINED && !is_replacing(stream)) {

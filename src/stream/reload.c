@@ -91,21 +91,3 @@ ngx_mcp_stream_check_exit(ngx_mcp_stream_t *stream)
         stream->kept = 1;
     }
 }
-
-ngx_flag_t
-ngx_mcp_stream_is_cut(ngx_mcp_stream_t *stream)
-{
-    ngx_http_request_t *r = stream->ctx->r;
-    ngx_msec_int_t      timeout =
-        (ngx_msec_int_t) ngx_mcp_core_conf()->shutdown_timeout;
-
-    if (!ngx_exiting || timeout == 0) {
-        return 0;
-    }
-
-    /* HTTP/2 and HTTP/3 report the cut as they do a client that has left */
-
-    return r->connection->close
-           || (r->http_version >= NGX_HTTP_VERSION_20 && r->connection->error
-               && ngx_mcp_since(stream->served) >= timeout);
-}

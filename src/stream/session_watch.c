@@ -331,22 +331,3 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
         load(stream);
     }
 }
-
-void
-ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_session_watch_t *session = &stream->session;
-
-    if (session->pool) {
-        ngx_mcp_store_cancel(stream->ctx->query);
-        ngx_destroy_pool(session->pool);
-        session->pool = NULL;
-    }
-
-    ngx_memzero(&session->loaded, sizeof(ngx_mcp_record_header_t));
-
-    if (session->update && stream->state == NGX_MCP_STREAM_IS_CLOSED) {
-        session->update->handler = NULL;
-        session->update = NULL;
-    }
-}

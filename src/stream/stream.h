@@ -133,11 +133,14 @@ struct ngx_mcp_stream_s {
     unsigned kept:1;      /* it stays with a worker that is exiting */
 };
 
-/* stream.c: the stream's own course. */
+/* parking.c: the streams that have a 200 and no upstream. */
 
-/* Two of its operations: it queues for a slot; its request is over. */
-void ngx_mcp_stream_enqueue(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
-void ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx);
+void ngx_mcp_stream_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked);
+
+/* NGX_OK if a new stream may be parked, NGX_AGAIN or NGX_DECLINED. */
+ngx_int_t ngx_mcp_stream_may_park(ngx_mcp_stream_t *stream);
+
+/* state.c: its state, and what it holds. */
 
 void ngx_mcp_stream_set_state(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state);
 
@@ -149,6 +152,17 @@ void ngx_mcp_stream_hang_up(ngx_mcp_stream_t *stream);
 
 /* Detaches, and looks for its server anew. */
 void ngx_mcp_stream_route(ngx_mcp_stream_t *stream);
+
+/* Stops what a check or an update is waiting for. */
+void ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream);
+
+/* An operation: its request is over. */
+void ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx);
+
+/* wait.c: how it begins to wait. */
+
+/* An operation: it queues for a slot. */
+void ngx_mcp_stream_enqueue(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
 
 /* Detaches, and is routed after "delay" or, with 0, a growing back-off. */
 void ngx_mcp_stream_back_off(ngx_mcp_stream_t *stream, ngx_msec_t delay);
@@ -171,7 +185,7 @@ void ngx_mcp_stream_send_response(ngx_mcp_stream_t *stream);
 
 void ngx_mcp_stream_finalize(ngx_mcp_stream_t *stream, ngx_int_t rc);
 
-/* limits.c: the limits on its server, its client and the parked streams. */
+/* limits.c: the limits on its server and its client. */
 
 /* Attaches a queued stream once it has its slot; or parks or refuses it. */
 void ngx_mcp_stream_wait_for_slot(ngx_mcp_stream_t *stream);
@@ -180,7 +194,6 @@ void ngx_mcp_stream_wait_for_slot(ngx_mcp_stream_t *stream);
 ngx_flag_t ngx_mcp_stream_defer(ngx_mcp_ctx_t *ctx, ngx_str_t *server);
 
 void ngx_mcp_stream_limit_client(ngx_mcp_stream_t *stream);
-void ngx_mcp_stream_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked);
 
 /* upstream.c: its request to the server, and the events that follow. */
 
@@ -225,9 +238,6 @@ ngx_flag_t ngx_mcp_stream_is_stranded(ngx_mcp_stream_t *stream);
 /* Ends it as a reload does. */
 void ngx_mcp_stream_send_away(ngx_mcp_stream_t *stream);
 
-/* Whether it is worker_shutdown_timeout that ends its request. */
-ngx_flag_t ngx_mcp_stream_is_cut(ngx_mcp_stream_t *stream);
-
 /* session_watch.c: a stream's session. */
 
 /* Takes note of ctx->record, once the stream's server is found. */
@@ -244,8 +254,5 @@ void ngx_mcp_stream_claim_early(ngx_mcp_stream_t *stream);
 
 /* Returns whether the session's next call will wake the stream from now on. */
 ngx_flag_t ngx_mcp_stream_mark_idle(ngx_mcp_stream_t *stream);
-
-/* Stops what a check or an update is waiting for. */
-void ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream);
 
 #endif

@@ -3,7 +3,7 @@
 #include "stream/stream.h"
 #include "http/internals.h"
 #include "protocol/session_lost.h"
-#include "proxy/failover.h"
+#include "proxy/attempt.h"
 #include "proxy/filters.h"
 #include "proxy/legacy.h"
 #include "proxy/route.h"

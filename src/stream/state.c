@@ -1,0 +1,153 @@
+/* A stream's state, and what it lets go of when it leaves one. */
+
+#include "stream/stream.h"
+#include "proxy/next.h"
+#include "proxy/route.h"
+#include "session/lifecycle.h"
+
+#if (NGX_DEBUG)
+static const char *const state_names[] = {
+    "routing",  "failing",     "queued", "attaching", "confirming",
+    "relaying", "backing off", "idle",   "closed"};
+#endif
+
+void
+ngx_mcp_stream_set_state(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state)
+{
+    if (stream->state != NGX_MCP_STREAM_IS_CLOSED) {
+        ngx_mcp_debug(stream->ctx, "stream state: %s", state_names[state]);
+        stream->state = state;
+        stream->since = ngx_current_msec;
+    }
+}
+
+void
+ngx_mcp_stream_hang_up(ngx_mcp_stream_t *stream)
+{
+    if (stream->upstream) {
+        ngx_mcp_detached_stop(stream->upstream);
+        stream->upstream = NULL;
+    }
+
+    if (stream->refusal) {
+        ngx_mcp_detached_stop(stream->refusal);
+        stream->refusal = NULL;
+    }
+
+    if (stream->catch_up != NGX_MCP_CATCH_UP_OVER) {
+        stream->catch_up = NGX_MCP_CATCH_UP_NONE;
+    }
+}
+
+void
+ngx_mcp_stream_detach(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_stream_hang_up(stream);
+    ngx_mcp_slot_release(&stream->slot);
+    ngx_mcp_slot_release(&stream->rebalance);
+    stream->deferred = 0;
+}
+
+void
+ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_session_watch_t *session = &stream->session;
+
+    if (session->pool) {
+        ngx_mcp_store_cancel(stream->ctx->query);
+        ngx_destroy_pool(session->pool);
+        session->pool = NULL;
+    }
+
+    ngx_memzero(&session->loaded, sizeof(ngx_mcp_record_header_t));
+
+    if (session->update && stream->state == NGX_MCP_STREAM_IS_CLOSED) {
+        session->update->handler = NULL;
+        session->update = NULL;
+    }
+}
+
+void
+ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
+{
+    ngx_pool_t    *pool;
+    ngx_mcp_ctx_t *ctx = stream->ctx;
+
+    ngx_mcp_stream_detach(stream);
+    ngx_mcp_stream_cancel_check(stream);
+    ngx_mcp_ctx_cancel(ctx);
+    ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
+
+    /* all that one search and one attachment allocate goes with this pool */
+
+    pool = ngx_create_pool(512, ctx->r->connection->log);
+    if (pool == NULL) {
+        ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
+        return;
+    }
+
+    if (stream->pool) {
+        ngx_destroy_pool(stream->pool);
+    }
+
+    stream->pool = pool;
+    stream->failure = 0;
+
+    ctx->pool = pool;
+    ctx->route.pool = pool;
+    ngx_str_null(&ctx->route.server);
+    ngx_memzero(&ctx->record, sizeof(ngx_mcp_record_t));
+
+    ngx_mcp_attempt_reset(ctx);
+    ngx_mcp_route(ctx);
+}
+
+/* Whether it is worker_shutdown_timeout that ends its request. */
+static ngx_flag_t
+is_cut(ngx_mcp_stream_t *stream)
+{
+    ngx_http_request_t *r = stream->ctx->r;
+    ngx_msec_int_t      timeout =
+        (ngx_msec_int_t) ngx_mcp_core_conf()->shutdown_timeout;
+
+    if (!ngx_exiting || timeout == 0) {
+        return 0;
+    }
+
+    /* HTTP/2 and HTTP/3 report the cut as they do a client that has left */
+
+    return r->connection->close
+           || (r->http_version >= NGX_HTTP_VERSION_20 && r->connection->error
+               && ngx_mcp_since(stream->served) >= timeout);
+}
+
+void
+ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_stream_t *stream = ctx->stream;
+
+    if (stream->state == NGX_MCP_STREAM_IS_CLOSED) {
+        return;
+    }
+
+    if (is_cut(stream)) {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_SHUTDOWN);
+    }
+
+    ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_CLOSED);
+
+    if (ctx->legacy && ctx->has_key) {
+        ngx_mcp_session_end(ctx, NGX_MCP_REASON_CLOSED, 0);
+    }
+
+    ngx_mcp_stream_detach(stream);
+    ngx_mcp_stream_cancel_check(stream);
+    ngx_mcp_ctx_cancel(ctx);
+    ngx_mcp_stream_set_parked(stream, 0);
+
+    ngx_mcp_unwatch(ctx->up, &stream->session.watch);
+    ngx_mcp_unwatch(ctx->up, &stream->revoked);
+    ngx_mcp_store_leave(ctx->up, &stream->lease);
+    ngx_mcp_use_end(ctx->up, &ctx->use);
+    ngx_mcp_event_cancel(&stream->event);
+}
