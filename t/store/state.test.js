@@ -319,7 +319,10 @@ test('unprivileged workers save a shared session, and hand a zone over', asRoot,
   const daemon = await lab.typescript({ daemon: true });
   fs.chmodSync(lab.dir, 0o755);
   const edge = await lab.edge(withAdmin({ servers: [daemon], affinity: 'shared', user: 'daemon' }));
-  assert.notEqual(fs.statSync(`/proc/${edge.workers()[0]}`).uid, 0);
+  await waitFor(
+    () => !/^Uid:\s+0\s/m.test(fs.readFileSync(`/proc/${edge.workers()[0]}/status`, 'utf8')),
+    'a worker to give up root',
+  );
   const session = await initialize(edge);
   const before = await session.whoami();
 

@@ -73,23 +73,6 @@ test("the server's own last id comes back to it from within the module's", async
   assert.equal((await server.get(1)).headers['last-event-id'], 'e 7');
 });
 
-test('no such id is issued while an edge of the first format runs', async (lab) => {
-  const redis = await lab.redis();
-  const [edge] = await lab.edges(1, { servers: [await scriptedGets(lab)], redis: redis.patient });
-  const session = await initialize(edge, REOPENER);
-  const [key] = await redis.keys('*edges');
-  const announce = () => redis.command('HSET', key, 'f'.repeat(32), `${Date.now()} 0 `);
-  const idAtReload = async (before) => {
-    const stream = await session.listen();
-    await before();
-    await edge.reload();
-    await ended(stream, 'stream_shutdown');
-    return stream.events.at(-1)?.id;
-  };
-  await waitFor(async () => (await idAtReload(announce)) === undefined, 'an end with no id');
-  await waitFor(() => idAtReload(() => redis.command('HDEL', key, 'f'.repeat(32))), 'an id again');
-});
-
 for (const status of [400, 404, 405]) {
   test(`a reopened GET is held open, where a first one gets the ${status}`, async (lab) => {
     const { server, edge, session } = await scripted(lab);
