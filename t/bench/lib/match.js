@@ -7,16 +7,24 @@ export const AFFINITY = {
   location: 'mcp_key $http_x_conversation;',
 };
 
-/** Plain nginx and the module with its Redis, each with `sessions` open and `both` in its location. */
+/**
+ * Plain nginx and the module with its Redis, each with `sessions` open and `both` in its location.
+ * $BASE_MODULE, with the same settings, takes the place of plain nginx.
+ */
 export async function startPair(
   lab,
   { sessions = 10_000, memory, token, both = '', ...options } = {},
 ) {
   const backend = await startBackend(lab, options);
-  const redis = memory ? undefined : await startRedis(lab);
   const { workers, cores, wrapper, location = '' } = options;
-  const plain = await startProxy(lab, backend, { workers, cores, wrapper, location: both });
-  const edge = await startModule(lab, backend, { ...options, redis, location: both + location });
+  const withModule = async (module) => {
+    const redis = memory ? undefined : await startRedis(lab);
+    return startModule(lab, backend, { ...options, module, redis, location: both + location });
+  };
+  const plain = process.env.BASE_MODULE
+    ? await withModule(process.env.BASE_MODULE)
+    : await startProxy(lab, backend, { workers, cores, wrapper, location: both });
+  const edge = await withModule();
   plain.token = edge.token = token;
   if (sessions) await Promise.all([plain, edge].map((proxy) => openSessions(proxy, sessions)));
   return [plain, edge];

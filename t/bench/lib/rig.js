@@ -133,13 +133,13 @@ export async function startRedis(lab, core = MEASURED_CORE) {
   return redis;
 }
 
-/** The module. options: those of startProxy, redis, its timeout, size and directives (upstream). */
+/** The module. options: those of startProxy, module, redis, its timeout, size and directives (upstream). */
 export async function startModule(lab, backend, options = {}) {
-  const { redis, timeout, size = '16m', directives = '' } = options;
+  const { module = modulePath, redis, timeout, size = '16m', directives = '' } = options;
   const patience = timeout ? ` timeout=${timeout}` : '';
   const edge = await startProxy(lab, backend, {
     ...options,
-    main: `load_module ${modulePath};`,
+    main: `load_module ${path.resolve(module)};`,
     top: redis ? `mcp_redis ${redis.url}${patience}; mcp_secret_file ${lab.secret()};` : '',
     upstream: `mcp_affinity size=${size}; ${directives}`,
     location: `mcp workers; ${options.location ?? ''}`,
