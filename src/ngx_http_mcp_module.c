@@ -1,7 +1,6 @@
 /* Where the module meets nginx: its hooks, its phase handler and its timer. */
 
 #include "conf/directives.h"
-#include "conf/variables.h"
 #include "http/health.h"
 #include "http/internals.h"
 #include "proxy/call.h"

@@ -3,7 +3,7 @@
  * that the page and the API work at any path and in any kind of location.
  */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/request.h"
 #include "protocol/json.h"
 

@@ -1,4 +1,4 @@
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/local_response.h"
 #include "protocol/json.h"
 

@@ -1,6 +1,6 @@
 /* What the API says about one session. */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/local_response.h"
 #include "format/kvlist.h"
 #include "format/id.h"

@@ -3,7 +3,7 @@
  * those of every upstream, in Prometheus's text format.
  */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/local_response.h"
 #include "protocol/json.h"
 

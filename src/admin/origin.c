@@ -1,6 +1,6 @@
 /* Tells the status page's requests from those that another site provokes. */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/request.h"
 
 static ngx_flag_t

@@ -1,6 +1,6 @@
 /* Serves the status page, under a policy that lets only its own code run. */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "http/local_response.h"
 #include "http/request.h"
 #include "protocol/splice.h"

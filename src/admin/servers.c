@@ -1,6 +1,6 @@
 /* The API's view of upstreams and their servers, and drain marks. */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 
 static const char *const mode_names[] = {"stateful", "stateless", "shared"};
 static const char *const drain_names[] = {"serving", "draining", "moving"};

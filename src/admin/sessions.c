@@ -1,6 +1,6 @@
 /* The API's actions on sessions: list, look up and end. */
 
-#include "admin/private.h"
+#include "admin/admin.h"
 #include "store/change_log.h"
 
 #define DEFAULT_LIMIT 100

@@ -1,4 +1,4 @@
-#include "conf/params.h"
+#include "conf/directives.h"
 
 #define field_of(conf, param) ((void *) ((u_char *) (conf) + (param)->offset))
 #define number_of(conf, param) (*(ngx_uint_t *) field_of(conf, param))

@@ -1,4 +1,4 @@
-#include "conf/variables.h"
+#include "conf/directives.h"
 #include "http/request.h"
 #include "protocol/message.h"
 #include "format/kvlist.h"
