@@ -85,7 +85,7 @@ upstream_uses(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
     return module && *(uintptr_t *) uscf->srv_conf[module->ctx_index] != 0;
 }
 
-static ngx_int_t
+static char *
 affinity_space(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_str_t *space)
 {
     ngx_uint_t           i;
@@ -94,27 +94,27 @@ affinity_space(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_str_t *space)
     if (space->len == 0 || space->len > NGX_MCP_MAX_SPACE
         || strspn((char *) space->data, NGX_MCP_SPACE_CHARS) != space->len)
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid namespace \"%V\"; set \"name=\" to at most "
-                           "%d letters, digits, \".\", \"_\" and \"-\"",
-                           space, NGX_MCP_MAX_SPACE);
-        return NGX_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "invalid namespace \"%V\"; set \"name=\" to at most "
+            "%d letters, digits, \".\", \"_\" and \"-\"",
+            space, NGX_MCP_MAX_SPACE);
     }
 
     for (i = 0; i < mmcf->upstreams.nelts; i++) {
         if (ngx_mcp_str_equal(&others[i]->space, space)) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                               "upstream \"%V\" already has the namespace "
-                               "\"%V\"; give each upstream its own \"name=\"",
-                               &others[i]->name, space);
-            return NGX_ERROR;
+            return ngx_mcp_conf_error(
+                cf,
+                "upstream \"%V\" already has the namespace "
+                "\"%V\"; give each upstream its own \"name=\"",
+                &others[i]->name, space);
         }
     }
 
-    return NGX_OK;
+    return NGX_CONF_OK;
 }
 
-static ngx_int_t
+static char *
 zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
 {
     ssize_t   size = NGX_MCP_DEFAULT_ZONE;
@@ -125,28 +125,28 @@ zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
     }
 
     if (size < (ssize_t) NGX_MCP_MIN_ZONE) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid \"size=%V\" of \"mcp_affinity\", it must "
-                           "be %uzk or more",
-                           value, NGX_MCP_MIN_ZONE / 1024);
-        return NGX_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "invalid \"size=%V\" of \"mcp_affinity\", it must "
+            "be %uzk or more",
+            value, NGX_MCP_MIN_ZONE / 1024);
     }
 
     name.data = ngx_pnalloc(cf->pool, sizeof("mcp:") + up->name.len);
     if (name.data == NULL) {
-        return NGX_ERROR;
+        return NGX_CONF_ERROR;
     }
 
     name.len = ngx_sprintf(name.data, "mcp:%V%Z", &up->name) - name.data - 1;
 
     up->shm = ngx_shared_memory_add(cf, &name, size, &ngx_http_mcp_module);
     if (up->shm == NULL) {
-        return NGX_ERROR;
+        return NGX_CONF_ERROR;
     }
 
     up->shm->data = up;
 
-    return NGX_OK;
+    return NGX_CONF_OK;
 }
 
 char *
@@ -195,8 +195,8 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (ngx_mcp_str_copy(cf->pool, &up->space, &given.name) != NGX_OK
-        || affinity_space(cf, mmcf, &up->space) != NGX_OK
-        || zone(cf, up, &given.size) != NGX_OK)
+        || affinity_space(cf, mmcf, &up->space) != NGX_CONF_OK
+        || zone(cf, up, &given.size) != NGX_CONF_OK)
     {
         return NGX_CONF_ERROR;
     }

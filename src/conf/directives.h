@@ -5,6 +5,10 @@
 
 #include "core/conf.h"
 
+/* Logs why a directive is refused, and gives what its handler returns. */
+#define ngx_mcp_conf_error(cf, ...)                                            \
+    (ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, __VA_ARGS__), NGX_CONF_ERROR)
+
 /* params.c: settings as tables */
 
 #define NGX_MCP_SECOND ((ngx_msec_t) 1000)

@@ -174,9 +174,8 @@ ngx_mcp_set_remember_headers(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
         fault = header_fault(mlcf->remember, &args[i]);
         if (fault) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "\"%V\" of \"%V\" %s",
-                               &args[i], &cmd->name, fault);
-            return NGX_CONF_ERROR;
+            return ngx_mcp_conf_error(cf, "\"%V\" of \"%V\" %s", &args[i],
+                                      &cmd->name, fault);
         }
 
         name = ngx_array_push(mlcf->remember);

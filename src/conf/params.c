@@ -34,12 +34,12 @@ ngx_mcp_read_number(ngx_conf_t *cf, const ngx_mcp_param_t *param,
     ngx_int_t n = ngx_atoi(value->data, value->len);
 
     if (n < (ngx_int_t) param->min || (ngx_uint_t) n >= NGX_MCP_UNLIMITED) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid \"%s%V\" of \"%s\", it must be a number "
-                           "from %ui to %ui",
-                           param->name, value, param->directive, param->min,
-                           NGX_MCP_UNLIMITED - 1);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "invalid \"%s%V\" of \"%s\", it must be a number "
+            "from %ui to %ui",
+            param->name, value, param->directive, param->min,
+            NGX_MCP_UNLIMITED - 1);
     }
 
     *(ngx_uint_t *) field = n;
@@ -54,10 +54,9 @@ ngx_mcp_read_time(ngx_conf_t *cf, const ngx_mcp_param_t *param,
     ngx_int_t n = ngx_parse_time(value, 0);
 
     if (n < (ngx_int_t) param->min || (ngx_msec_t) n > param->max) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid time \"%V\" of \"%s\", it must be from %s",
-                           value, param->directive, param->text[0]);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf, "invalid time \"%V\" of \"%s\", it must be from %s", value,
+            param->directive, param->text[0]);
     }
 
     *(ngx_msec_t *) field = n;
@@ -70,12 +69,11 @@ ngx_mcp_read_choice(ngx_conf_t *cf, const ngx_mcp_param_t *param,
                     ngx_str_t *value, void *field)
 {
     if (!word_is(value, param->text[0]) && !word_is(value, param->text[1])) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid value \"%V\" of \"%s\", it must be \"%s\" "
-                           "or \"%s\"",
-                           value, param->directive, param->text[0],
-                           param->text[1]);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "invalid value \"%V\" of \"%s\", it must be \"%s\" "
+            "or \"%s\"",
+            value, param->directive, param->text[0], param->text[1]);
     }
 
     *(ngx_uint_t *) field = word_is(value, param->text[1]) ? param->max : 0;
@@ -114,11 +112,9 @@ refuse_param(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *arg)
                          p == known ? "" : ", ", param->name);
     }
 
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                       "invalid parameter \"%V\" of \"%V\", which takes %*s",
-                       arg, directive, (size_t) (p - known), known);
-
-    return NGX_CONF_ERROR;
+    return ngx_mcp_conf_error(
+        cf, "invalid parameter \"%V\" of \"%V\", which takes %*s", arg,
+        directive, (size_t) (p - known), known);
 }
 
 char *
@@ -163,10 +159,9 @@ ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows, void *conf,
         }
 
         if (seen & bit) {
-            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                               "duplicate parameter \"%s\" of \"%V\"",
-                               param->name, &args[0]);
-            return NGX_CONF_ERROR;
+            return ngx_mcp_conf_error(cf,
+                                      "duplicate parameter \"%s\" of \"%V\"",
+                                      param->name, &args[0]);
         }
 
         seen |= bit;

@@ -8,22 +8,15 @@
 #define REDIS(field) offsetof(ngx_mcp_redis_conf_t, field)
 
 static char *
-conf_error(ngx_conf_t *cf, const char *text)
-{
-    ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "invalid \"mcp_redis\": %s", text);
-
-    return NGX_CONF_ERROR;
-}
-
-static char *
 read_timeout(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
              void *field)
 {
     ngx_int_t timeout = ngx_parse_time(value, 0);
 
     if (timeout < 1) {
-        return conf_error(
-            cf, "\"timeout=\" must be a time above zero, such as 200ms");
+        return ngx_mcp_conf_error(cf,
+                                  "invalid \"mcp_redis\": \"timeout=\" must be "
+                                  "a time above zero, such as 200ms");
     }
 
     *(ngx_msec_t *) field = timeout;
@@ -53,14 +46,13 @@ read_url(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
     ngx_mcp_redis_conf_t *conf = field;
 
     if (value->data[len] == '=') {
-        ngx_conf_log_error(
-            NGX_LOG_EMERG, cf, 0,
+        return ngx_mcp_conf_error(
+            cf,
             "unknown, empty or repeated parameter \"%*s=\" in "
             "\"mcp_redis\", which takes \"sentinel=\", "
             "\"password_file=\", \"timeout=\", \"sentinel_user=\" "
             "and \"sentinel_password_file=\"",
             len, value->data);
-        return NGX_CONF_ERROR;
     }
 
     url = ngx_array_push(&conf->urls);
@@ -79,51 +71,9 @@ read_url(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
     }
 
     if (error) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "invalid URL %ui of \"mcp_redis\": %s",
-                           conf->urls.nelts, error);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(cf, "invalid URL %ui of \"mcp_redis\": %s",
+                                  conf->urls.nelts, error);
     }
-
-    return NGX_CONF_OK;
-}
-
-/* Takes over what all URLs have in common. */
-static char *
-finish_conf(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf)
-{
-    u_char              *from, *to;
-    ngx_mcp_redis_url_t *url = conf->urls.elts;
-
-    if (conf->urls.nelts == 0) {
-        return conf_error(cf,
-                          "a URL is needed, such as redis://127.0.0.1:6379");
-    }
-
-    if (url->user.len && conf->password.len == 0) {
-        return conf_error(cf, "a user in the URL needs \"password_file=\"");
-    }
-
-    if (conf->sentinel_user.len && conf->sentinel_password.len == 0) {
-        return conf_error(
-            cf, "\"sentinel_user=\" needs \"sentinel_password_file=\"");
-    }
-
-    if (conf->sentinel_password.len && conf->sentinel.len == 0) {
-        return conf_error(cf,
-                          "\"sentinel_password_file=\" needs \"sentinel=\"");
-    }
-
-    conf->tls = url->tls;
-    conf->db = url->db;
-
-    if (ngx_mcp_str_copy(cf->pool, &conf->user, &url->user) != NGX_OK) {
-        return NGX_CONF_ERROR;
-    }
-
-    from = to = conf->user.data;
-    ngx_unescape_uri(&to, &from, conf->user.len, 0);
-    conf->user.len = to - conf->user.data;
 
     return NGX_CONF_OK;
 }
@@ -131,7 +81,10 @@ finish_conf(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf)
 char *
 ngx_mcp_set_redis(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
+    u_char               *from, *to;
+    const char           *fault = NULL;
     ngx_mcp_srv_conf_t   *mscf = conf;
+    ngx_mcp_redis_url_t  *url;
     ngx_mcp_redis_conf_t *redis;
 
     if (mscf->redis) {
@@ -154,5 +107,37 @@ ngx_mcp_set_redis(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         return NGX_CONF_ERROR;
     }
 
-    return finish_conf(cf, redis);
+    url = redis->urls.elts;
+
+    if (redis->urls.nelts == 0) {
+        fault = "a URL is needed, such as redis://127.0.0.1:6379";
+
+    } else if (url->user.len && redis->password.len == 0) {
+        fault = "a user in the URL needs \"password_file=\"";
+
+    } else if (redis->sentinel_user.len && redis->sentinel_password.len == 0) {
+        fault = "\"sentinel_user=\" needs \"sentinel_password_file=\"";
+
+    } else if (redis->sentinel_password.len && redis->sentinel.len == 0) {
+        fault = "\"sentinel_password_file=\" needs \"sentinel=\"";
+    }
+
+    if (fault) {
+        return ngx_mcp_conf_error(cf, "invalid \"mcp_redis\": %s", fault);
+    }
+
+    /* all URLs have these in common */
+
+    redis->tls = url->tls;
+    redis->db = url->db;
+
+    if (ngx_mcp_str_copy(cf->pool, &redis->user, &url->user) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
+
+    from = to = redis->user.data;
+    ngx_unescape_uri(&to, &from, redis->user.len, 0);
+    redis->user.len = to - redis->user.data;
+
+    return NGX_CONF_OK;
 }

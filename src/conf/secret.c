@@ -76,11 +76,11 @@ ngx_mcp_read_password_file(ngx_conf_t *cf, const ngx_mcp_param_t *param,
     if (line->len == 0 || line->len > NGX_MCP_MAX_SECRET
         || memchr(line->data, LF, line->len))
     {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "password_file \"%V\" must hold one line of 1 to "
-                           "%d bytes",
-                           value, NGX_MCP_MAX_SECRET);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "password_file \"%V\" must hold one line of 1 to "
+            "%d bytes",
+            value, NGX_MCP_MAX_SECRET);
     }
 
     return NGX_CONF_OK;
@@ -109,18 +109,17 @@ ngx_mcp_set_secret_file(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     if (n > NGX_MCP_MAX_SECRET) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "the secret file \"%V\" is larger than %d bytes",
-                           path, NGX_MCP_MAX_SECRET);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf, "the secret file \"%V\" is larger than %d bytes", path,
+            NGX_MCP_MAX_SECRET);
     }
 
     if (secret->len < NGX_MCP_MIN_SECRET) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
-                           "the secret file \"%V\" holds %uz bytes and needs "
-                           "%d or more; make one with \"openssl rand -hex 32\"",
-                           path, secret->len, NGX_MCP_MIN_SECRET);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(
+            cf,
+            "the secret file \"%V\" holds %uz bytes and needs "
+            "%d or more; make one with \"openssl rand -hex 32\"",
+            path, secret->len, NGX_MCP_MIN_SECRET);
     }
 
     return NGX_CONF_OK;

@@ -131,31 +131,11 @@ ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *mscf, ngx_mcp_srv_conf_t *prev)
     ngx_mcp_params_merge(ngx_mcp_srv_params, mscf, prev);
 }
 
-/* The "status=" before the expression, 0 without one, or NGX_ERROR. */
-static ngx_int_t
-read_lost_status(ngx_conf_t *cf)
-{
-    static const ngx_str_t name = ngx_string("status=");
-
-    ngx_int_t  status = NGX_ERROR;
-    ngx_str_t *arg = (ngx_str_t *) cf->args->elts + 1;
-
-    if (ngx_strncmp(arg->data, name.data, name.len) == 0) {
-        status = ngx_atoi(arg->data + name.len, arg->len - name.len);
-    }
-
-    if (cf->args->nelts == 2) {
-        return status == NGX_ERROR ? 0 : NGX_ERROR;
-    }
-
-    return status >= 200 && status <= 599 ? status : NGX_ERROR;
-}
-
 char *
 ngx_mcp_set_lost_session(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     u_char                  error[NGX_MAX_CONF_ERRSTR];
-    ngx_int_t               status = read_lost_status(cf);
+    ngx_int_t               status = NGX_ERROR;
     ngx_str_t              *args = cf->args->elts;
     ngx_mcp_srv_conf_t     *mscf = conf;
     ngx_mcp_lost_pattern_t *pattern;
@@ -167,14 +147,18 @@ ngx_mcp_set_lost_session(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         .err = {sizeof(error), error},
     };
 
-    if (status == NGX_ERROR) {
+    if (ngx_strncmp(args[1].data, "status=", 7) == 0) {
+        status = ngx_atoi(args[1].data + 7, args[1].len - 7);
+    }
+
+    if (cf->args->nelts == 2 ? status != NGX_ERROR
+                             : status < 200 || status > 599) {
         return "takes \"status=\" from 200 to 599, if any, and then one "
                "expression; put one that has spaces in quotes";
     }
 
     if (ngx_regex_compile(&rc) != NGX_OK) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "%V", &rc.err);
-        return NGX_CONF_ERROR;
+        return ngx_mcp_conf_error(cf, "%V", &rc.err);
     }
 
     if (mscf->lost == NULL) {
@@ -187,7 +171,7 @@ ngx_mcp_set_lost_session(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     }
 
     pattern->regex = rc.regex;
-    pattern->status = (ngx_uint_t) status;
+    pattern->status = status == NGX_ERROR ? 0 : (ngx_uint_t) status;
 
     return NGX_CONF_OK;
 }
