@@ -24,13 +24,13 @@ typedef struct {
     ngx_flag_t shared;    /* likewise */
 } given_t;
 
-#define GIVEN(field) offsetof(given_t, field)
+#define GIVEN(field) .offset = offsetof(given_t, field)
 
 static const ngx_mcp_param_t params[] = {
-    {"mcp_affinity", "size=", GIVEN(size), .read = ngx_mcp_read_text},
-    {"mcp_affinity", "name=", GIVEN(name), .read = ngx_mcp_read_text},
-    {"mcp_affinity", "stateless", GIVEN(stateless), .read = ngx_mcp_read_word},
-    {"mcp_affinity", "shared", GIVEN(shared), .read = ngx_mcp_read_word},
+    {"mcp_affinity", "size=", GIVEN(size)},
+    {"mcp_affinity", "name=", GIVEN(name)},
+    {"mcp_affinity", "stateless", GIVEN(stateless)},
+    {"mcp_affinity", "shared", GIVEN(shared)},
     {.directive = NULL}};
 
 /* The peer data of each of these begins with round robin's, as peer.c needs. */

@@ -29,14 +29,12 @@ struct ngx_mcp_param_s {
     const char     *name;    /* "key=", "word", or "" for the first argument */
     size_t          offset;  /* of its field */
     ngx_uint_t      preset;  /* the default */
-    ngx_mcp_read_t *read;    /* NULL where nginx reads the directive */
+    ngx_mcp_read_t *read;    /* NULL keeps a text, or sets a word's flag */
     ngx_uint_t      min;     /* the least that is accepted */
     ngx_uint_t      max;     /* the most; what a choice's second word sets */
     const char     *text[2]; /* a range of times, or the words of a choice */
 };
 
-ngx_mcp_read_t ngx_mcp_read_word;
-ngx_mcp_read_t ngx_mcp_read_text;
 ngx_mcp_read_t ngx_mcp_read_number;
 ngx_mcp_read_t ngx_mcp_read_time;
 ngx_mcp_read_t ngx_mcp_read_choice;

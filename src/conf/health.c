@@ -15,7 +15,9 @@ read_uri(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
                "fragment or variable";
     }
 
-    return ngx_mcp_read_text(cf, param, value, field);
+    *(ngx_str_t *) field = *value;
+
+    return NGX_CONF_OK;
 }
 
 static char *

@@ -23,7 +23,7 @@ static const char *const transient_headers[] = {
     "trailer",          "transfer-encoding",
     "upgrade",          NULL};
 
-#define LOC(field) offsetof(ngx_mcp_loc_conf_t, field)
+#define LOC(field) .offset = offsetof(ngx_mcp_loc_conf_t, field)
 
 ngx_mcp_param_t ngx_mcp_loc_params[] = {
     {"mcp_heartbeat", "", LOC(heartbeat), NGX_MCP_DEFAULT_HEARTBEAT,
@@ -34,8 +34,7 @@ ngx_mcp_param_t ngx_mcp_loc_params[] = {
     {.directive = NULL}};
 
 static const ngx_mcp_param_t admin_params[] = {
-    {"mcp_admin", "write", LOC(admin_write), .read = ngx_mcp_read_word},
-    {.directive = NULL}};
+    {"mcp_admin", "write", LOC(admin_write)}, {.directive = NULL}};
 
 void *
 ngx_mcp_create_loc_conf(ngx_conf_t *cf)

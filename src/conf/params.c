@@ -10,24 +10,6 @@
     (ngx_strcasecmp((value)->data, (u_char *) (word)) == 0)
 
 char *
-ngx_mcp_read_word(ngx_conf_t *cf, const ngx_mcp_param_t *param,
-                  ngx_str_t *value, void *field)
-{
-    *(ngx_flag_t *) field = 1;
-
-    return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_read_text(ngx_conf_t *cf, const ngx_mcp_param_t *param,
-                  ngx_str_t *value, void *field)
-{
-    *(ngx_str_t *) field = *value;
-
-    return NGX_CONF_OK;
-}
-
-char *
 ngx_mcp_read_number(ngx_conf_t *cf, const ngx_mcp_param_t *param,
                     ngx_str_t *value, void *field)
 {
@@ -165,7 +147,16 @@ ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows, void *conf,
         }
 
         seen |= bit;
-        rv = param->read(cf, param, &value, field_of(conf, param));
+
+        if (param->read) {
+            rv = param->read(cf, param, &value, field_of(conf, param));
+
+        } else if (ngx_strchr(param->name, '=')) {
+            *(ngx_str_t *) field_of(conf, param) = value;
+
+        } else {
+            number_of(conf, param) = 1;
+        }
     }
 
     return rv;

@@ -5,7 +5,7 @@
 
 #define NGX_MCP_REDIS_TIMEOUT 200
 
-#define REDIS(field) offsetof(ngx_mcp_redis_conf_t, field)
+#define REDIS(field) .offset = offsetof(ngx_mcp_redis_conf_t, field)
 
 static char *
 read_timeout(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
@@ -25,12 +25,11 @@ read_timeout(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
 }
 
 static const ngx_mcp_param_t params[] = {
-    {"mcp_redis", "sentinel=", REDIS(sentinel), .read = ngx_mcp_read_text},
+    {"mcp_redis", "sentinel=", REDIS(sentinel)},
     {"mcp_redis", "password_file=", REDIS(password),
      .read = ngx_mcp_read_password_file},
     {"mcp_redis", "timeout=", REDIS(timeout), .read = read_timeout},
-    {"mcp_redis", "sentinel_user=", REDIS(sentinel_user),
-     .read = ngx_mcp_read_text},
+    {"mcp_redis", "sentinel_user=", REDIS(sentinel_user)},
     {"mcp_redis", "sentinel_password_file=", REDIS(sentinel_password),
      .read = ngx_mcp_read_password_file},
     {.directive = NULL}};

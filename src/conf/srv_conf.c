@@ -10,7 +10,7 @@
 #define NGX_MCP_DEFAULT_NAMES 200
 #define NGX_MCP_MOST_NAMES 2000
 
-#define SRV(field) offsetof(ngx_mcp_srv_conf_t, field)
+#define SRV(field) .offset = offsetof(ngx_mcp_srv_conf_t, field)
 
 #define LIFETIME NGX_MCP_TIME(NGX_MCP_SECOND, 30 * NGX_MCP_DAY, "1s to 30d")
 
@@ -18,11 +18,10 @@ static char *
 read_evict(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
            void *field)
 {
-    if (cf->args->nelts == 2) {
-        return "needs \"per_server=\" or \"per_client=\"";
-    }
+    *(ngx_flag_t *) field = 1;
 
-    return ngx_mcp_read_word(cf, param, value, field);
+    return cf->args->nelts == 2 ? "needs \"per_server=\" or \"per_client=\""
+                                : NGX_CONF_OK;
 }
 
 static char *
@@ -44,8 +43,7 @@ ngx_mcp_param_t ngx_mcp_srv_params[] = {
 
     {"mcp_idle_timeout", "", SRV(idle_timeout), NGX_MCP_DEFAULT_IDLE_TIMEOUT,
      LIFETIME},
-    {"mcp_idle_timeout", "ignore_streams", SRV(ignore_streams),
-     .read = ngx_mcp_read_word},
+    {"mcp_idle_timeout", "ignore_streams", SRV(ignore_streams)},
 
     {"mcp_recover", "", SRV(recover), 0, NGX_MCP_CHOICE("off", "on", 1)},
     {"mcp_recover", "keep=", SRV(keep), NGX_MCP_DEFAULT_KEEP, LIFETIME},
@@ -76,6 +74,7 @@ ngx_mcp_param_t ngx_mcp_srv_params[] = {
     {"mcp_call_metrics", "names=", SRV(call_names), .read = read_names,
      .min = 1},
 
+    /* nginx reads these; their rows give the defaults */
     {"mcp_tasks", "", SRV(tasks), .preset = NGX_MCP_TASKS_IMPLIED},
     {"mcp_request_state", "", SRV(request_state), .preset = 1},
     {"mcp_foreign_ids", "", SRV(ignore_foreign), .preset = 0},
