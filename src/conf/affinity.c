@@ -343,7 +343,7 @@ ngx_mcp_init_main_conf(ngx_conf_t *cf, void *conf)
         }
     }
 
-    if (mmcf->upstreams.nelts && ngx_mcp_learn_passes(cf, mmcf) != NGX_OK) {
+    if (mmcf->upstreams.nelts && ngx_mcp_learn_passes(cf) != NGX_OK) {
         return NGX_CONF_ERROR;
     }
 

@@ -122,7 +122,7 @@ ngx_mcp_directive_t ngx_mcp_set_health_check;
 ngx_int_t ngx_mcp_bind_health_check(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf);
 
 /* pass_location.c */
-ngx_int_t ngx_mcp_learn_passes(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf);
+ngx_int_t ngx_mcp_learn_passes(ngx_conf_t *cf);
 
 /* Sets the "upstream" and "location" of the block that is being merged. */
 ngx_int_t ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,

@@ -3,54 +3,39 @@
 #include "conf/directives.h"
 #include "http/internals.h"
 
-/* A module whose location settings begin with ngx_http_upstream_conf_t. */
-typedef struct {
-    ngx_http_handler_pt handler; /* its content handler */
-    ngx_uint_t          index;   /* where its settings are in loc_conf */
-} ngx_mcp_pass_t;
-
-static const struct {
-    const char *module;    /* its name in nginx */
-    const char *directive; /* installs its handler */
-} pass_modules[] = {
-    {"ngx_http_proxy_module", "proxy_pass"},
-    {"ngx_http_fastcgi_module", "fastcgi_pass"},
-    {"ngx_http_uwsgi_module", "uwsgi_pass"},
-    {NULL, NULL},
+/* The modules whose location settings begin with ngx_http_upstream_conf_t. */
+static struct {
+    const char         *module;    /* its name in nginx */
+    const char         *directive; /* installs its handler */
+    ngx_http_handler_pt handler;   /* that one; NULL without the module */
+    ngx_uint_t          index;     /* where its settings are in loc_conf */
+} passes[] = {
+    {"ngx_http_proxy_module", "proxy_pass", NULL, 0},
+    {"ngx_http_fastcgi_module", "fastcgi_pass", NULL, 0},
+    {"ngx_http_uwsgi_module", "uwsgi_pass", NULL, 0},
+    {NULL, NULL, NULL, 0},
 };
 
 ngx_int_t
-ngx_mcp_learn_passes(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf)
+ngx_mcp_learn_passes(ngx_conf_t *cf)
 {
-    ngx_uint_t      i;
-    ngx_module_t   *module;
-    ngx_command_t  *cmd;
-    ngx_mcp_pass_t *pass;
+    ngx_uint_t     i;
+    ngx_module_t  *module;
+    ngx_command_t *cmd;
 
-    if (ngx_array_init(&mmcf->passes, cf->pool, 3, sizeof(ngx_mcp_pass_t))
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    for (i = 0; pass_modules[i].module; i++) {
-        module = ngx_mcp_find_module(cf, pass_modules[i].module);
+    for (i = 0; passes[i].module; i++) {
+        module = ngx_mcp_find_module(cf, passes[i].module);
 
         for (cmd = module ? module->commands : NULL; cmd && cmd->name.len;
              cmd++) {
-            if (ngx_strcmp(cmd->name.data, pass_modules[i].directive) != 0) {
+            if (ngx_strcmp(cmd->name.data, passes[i].directive) != 0) {
                 continue;
             }
 
-            pass = ngx_array_push(&mmcf->passes);
-            if (pass == NULL) {
-                return NGX_ERROR;
-            }
+            passes[i].index = module->ctx_index;
+            passes[i].handler = ngx_mcp_pass_handler(cf, module, cmd);
 
-            pass->index = module->ctx_index;
-            pass->handler = ngx_mcp_pass_handler(cf, module, cmd);
-
-            if (pass->handler == NULL) {
+            if (passes[i].handler == NULL) {
                 return NGX_ERROR;
             }
         }
@@ -61,17 +46,12 @@ ngx_mcp_learn_passes(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf)
 
 /* The settings of a location's pass directive, or NULL if it has none. */
 static ngx_http_upstream_conf_t *
-pass_conf(ngx_conf_t *cf, void **loc_conf)
+pass_conf(void **loc_conf)
 {
     ngx_uint_t                i;
-    ngx_mcp_pass_t           *passes;
-    ngx_mcp_main_conf_t      *mmcf;
     ngx_http_core_loc_conf_t *clcf = loc_conf[ngx_http_core_module.ctx_index];
 
-    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
-    passes = mmcf->passes.elts;
-
-    for (i = 0; i < mmcf->passes.nelts; i++) {
+    for (i = 0; clcf->handler && passes[i].module; i++) {
         if (passes[i].handler == clcf->handler) {
             return loc_conf[passes[i].index];
         }
@@ -81,7 +61,7 @@ pass_conf(ngx_conf_t *cf, void **loc_conf)
 }
 
 static ngx_flag_t
-inner_block_passes(ngx_conf_t *cf, ngx_queue_t *blocks)
+inner_block_passes(ngx_queue_t *blocks)
 {
     ngx_queue_t               *q;
     ngx_http_core_loc_conf_t  *inner;
@@ -95,7 +75,7 @@ inner_block_passes(ngx_conf_t *cf, ngx_queue_t *blocks)
         lq = (ngx_http_location_queue_t *) q;
         inner = lq->exact ? lq->exact : lq->inclusive;
 
-        if (pass_conf(cf, inner->loc_conf)) {
+        if (pass_conf(inner->loc_conf)) {
             return 1;
         }
     }
@@ -327,16 +307,15 @@ location_add(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up)
 
 /* nginx copies the enclosing location's pass into a limit_except block. */
 static ngx_flag_t
-uses_outer_pass(ngx_conf_t *cf, ngx_http_core_loc_conf_t *clcf,
-                ngx_mcp_location_t *outer)
+uses_outer_pass(ngx_http_core_loc_conf_t *clcf, ngx_mcp_location_t *outer)
 {
     if (!clcf->noname || outer == NULL) {
         return 0;
     }
 
     if (clcf->lmt_excpt && clcf->handler == outer->handler) {
-        return pass_conf(cf, clcf->loc_conf)->upstream
-               == pass_conf(cf, outer->conf.loc_conf)->upstream;
+        return pass_conf(clcf->loc_conf)->upstream
+               == pass_conf(outer->conf.loc_conf)->upstream;
     }
 
     return clcf->handler == NULL;
@@ -360,7 +339,7 @@ check_bystander(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
         return NGX_ERROR;
     }
 
-    if (inner_block_passes(cf, clcf->locations)) {
+    if (inner_block_passes(clcf->locations)) {
         return NGX_OK;
     }
 
@@ -392,11 +371,11 @@ ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
 
     clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
 
-    if (uses_outer_pass(cf, clcf, prev->location)) {
+    if (uses_outer_pass(clcf, prev->location)) {
         return act_in(cf, conf, prev->upstream, prev->location);
     }
 
-    pass = pass_conf(cf, ctx->loc_conf);
+    pass = pass_conf(ctx->loc_conf);
 
     /* a pass with variables has no upstream until a request comes */
     if (pass && (pass->upstream == NULL || pass->upstream == up->uscf)) {
