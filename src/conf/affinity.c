@@ -289,56 +289,51 @@ upstream_fault(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
     return NULL;
 }
 
-static ngx_int_t
-upstream_finish(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf)
-{
-    const char               *fault;
-    ngx_mcp_srv_conf_t       *mscf;
-    ngx_http_core_loc_conf_t *clcf;
-
-    mscf = ngx_http_conf_upstream_srv_conf(uscf, ngx_http_mcp_module);
-    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
-
-    if (mscf->upstream) {
-        ngx_mcp_inherit_srv_conf(
-            mscf, ngx_http_conf_get_module_srv_conf(cf, ngx_http_mcp_module));
-        mscf->upstream->log =
-            clcf->error_log ? clcf->error_log : &cf->cycle->new_log;
-    }
-
-    fault = upstream_fault(cf, uscf, mscf);
-
-    if (fault) {
-        ngx_log_error(NGX_LOG_EMERG, cf->log, 0, "upstream \"%V\" %s in %s:%ui",
-                      &uscf->host, fault, uscf->file_name, uscf->line);
-        return NGX_ERROR;
-    }
-
-    if (mscf->upstream && mscf->call_names
-        && ngx_mcp_calls_configure(cf, mscf->upstream) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    return mscf->upstream ? ngx_mcp_store_configure(cf, mscf->upstream)
-                          : NGX_OK;
-}
-
 char *
 ngx_mcp_init_main_conf(ngx_conf_t *cf, void *conf)
 {
+    const char                    *fault;
     ngx_uint_t                     i;
+    ngx_mcp_upstream_t            *up;
+    ngx_mcp_srv_conf_t            *mscf, *outer;
     ngx_mcp_main_conf_t           *mmcf = conf;
-    ngx_http_upstream_srv_conf_t **uscfp;
+    ngx_http_core_loc_conf_t      *clcf;
+    ngx_http_upstream_srv_conf_t  *uscf;
     ngx_http_upstream_main_conf_t *umcf;
 
     umcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_upstream_module);
-    uscfp = umcf->upstreams.elts;
+    clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
+    outer = ngx_http_conf_get_module_srv_conf(cf, ngx_http_mcp_module);
 
     for (i = 0; i < umcf->upstreams.nelts; i++) {
+        uscf = ((ngx_http_upstream_srv_conf_t **) umcf->upstreams.elts)[i];
 
         /* the upstream implied by "proxy_pass http://host" has no settings */
-        if (uscfp[i]->srv_conf && upstream_finish(cf, uscfp[i]) != NGX_OK) {
+        if (uscf->srv_conf == NULL) {
+            continue;
+        }
+
+        mscf = ngx_http_conf_upstream_srv_conf(uscf, ngx_http_mcp_module);
+        up = mscf->upstream;
+
+        if (up) {
+            ngx_mcp_inherit_srv_conf(mscf, outer);
+            up->log = clcf->error_log ? clcf->error_log : &cf->cycle->new_log;
+        }
+
+        fault = upstream_fault(cf, uscf, mscf);
+
+        if (fault) {
+            ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
+                          "upstream \"%V\" %s in %s:%ui", &uscf->host, fault,
+                          uscf->file_name, uscf->line);
+            return NGX_CONF_ERROR;
+        }
+
+        if (up
+            && ((mscf->call_names && ngx_mcp_calls_configure(cf, up) != NGX_OK)
+                || ngx_mcp_store_configure(cf, up) != NGX_OK))
+        {
             return NGX_CONF_ERROR;
         }
     }

@@ -1,6 +1,8 @@
 /* The table of directives. */
 
 #include "conf/directives.h"
+#include "admin/admin.h"
+#include "http/local_response.h"
 
 #define NGX_MCP_HTTP_OR_UPS (NGX_HTTP_MAIN_CONF | NGX_HTTP_UPS_CONF)
 #define NGX_MCP_ANY_LEVEL                                                      \
@@ -284,24 +286,24 @@ ngx_command_t ngx_mcp_commands[] = {
 
     { ngx_string("mcp_metrics"),
       NGX_HTTP_LOC_CONF|NGX_CONF_NOARGS,
-      ngx_mcp_set_metrics,
+      ngx_mcp_set_handler,
       NGX_HTTP_LOC_CONF_OFFSET,
       0,
-      NULL },
+      (void *) ngx_mcp_metrics_handler },
 
     { ngx_string("mcp_admin"),
       NGX_HTTP_LOC_CONF|NGX_CONF_NOARGS|NGX_CONF_TAKE1,
       ngx_mcp_set_admin,
       NGX_HTTP_LOC_CONF_OFFSET,
       0,
-      NULL },
+      (void *) ngx_mcp_admin_handler },
 
     { ngx_string("mcp_error"),
       NGX_HTTP_LOC_CONF|NGX_CONF_TAKE1,
       ngx_mcp_set_error,
       NGX_HTTP_LOC_CONF_OFFSET,
       0,
-      NULL },
+      (void *) ngx_mcp_error_handler },
 
       ngx_null_command
 };

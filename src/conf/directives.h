@@ -110,7 +110,7 @@ extern ngx_mcp_param_t ngx_mcp_loc_params[];
 ngx_mcp_directive_t ngx_mcp_set_upstream;
 ngx_mcp_directive_t ngx_mcp_set_remember_headers;
 ngx_mcp_directive_t ngx_mcp_set_endpoint_rewrite;
-ngx_mcp_directive_t ngx_mcp_set_metrics;
+ngx_mcp_directive_t ngx_mcp_set_handler; /* the one that is its "post" */
 ngx_mcp_directive_t ngx_mcp_set_admin;
 ngx_mcp_directive_t ngx_mcp_set_error;
 

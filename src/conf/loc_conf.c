@@ -2,8 +2,6 @@
 
 #include "conf/directives.h"
 
-#include "admin/admin.h"
-#include "http/local_response.h"
 #include "protocol/json.h"
 
 #define NGX_MCP_DEFAULT_HEARTBEAT (15 * NGX_MCP_SECOND)
@@ -213,8 +211,8 @@ ngx_mcp_set_endpoint_rewrite(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return NGX_CONF_OK;
 }
 
-static char *
-set_handler(ngx_conf_t *cf, ngx_http_handler_pt handler)
+char *
+ngx_mcp_set_handler(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     ngx_http_core_loc_conf_t *clcf;
 
@@ -224,15 +222,9 @@ set_handler(ngx_conf_t *cf, ngx_http_handler_pt handler)
         return "needs a location of its own, and this one has a handler";
     }
 
-    clcf->handler = handler;
+    clcf->handler = (ngx_http_handler_pt) cmd->post;
 
     return NGX_CONF_OK;
-}
-
-char *
-ngx_mcp_set_metrics(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
-{
-    return set_handler(cf, ngx_mcp_metrics_handler);
 }
 
 char *
@@ -250,7 +242,7 @@ ngx_mcp_set_admin(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     clcf->auto_redirect =
         clcf->name.len && clcf->name.data[clcf->name.len - 1] == '/';
 
-    return set_handler(cf, ngx_mcp_admin_handler);
+    return ngx_mcp_set_handler(cf, cmd, conf);
 }
 
 char *
@@ -269,5 +261,5 @@ ngx_mcp_set_error(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     mlcf->error_message = args[1];
 
-    return set_handler(cf, ngx_mcp_error_handler);
+    return ngx_mcp_set_handler(cf, cmd, conf);
 }

@@ -321,36 +321,6 @@ uses_outer_pass(ngx_http_core_loc_conf_t *clcf, ngx_mcp_location_t *outer)
     return clcf->handler == NULL;
 }
 
-/* A location that does not pass to the upstream may only inherit "mcp". */
-static ngx_int_t
-check_bystander(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
-                ngx_http_core_loc_conf_t *clcf, ngx_http_upstream_conf_t *pass)
-{
-    if (!conf->in_location) {
-        return NGX_OK;
-    }
-
-    if (pass) {
-        ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
-                      "location \"%V\" has \"mcp %V\" but passes to \"%V\"; "
-                      "name the same upstream in both in %s:%ui",
-                      &clcf->name, &conf->name, &pass->upstream->host,
-                      conf->file, conf->line);
-        return NGX_ERROR;
-    }
-
-    if (inner_block_passes(clcf->locations)) {
-        return NGX_OK;
-    }
-
-    ngx_log_error(
-        NGX_LOG_EMERG, cf->log, 0,
-        "location \"%V\" has \"mcp %V\" but does not pass to it; add "
-        "\"proxy_pass\", \"fastcgi_pass\" or \"uwsgi_pass\" in %s:%ui",
-        &clcf->name, &conf->name, conf->file, conf->line);
-    return NGX_ERROR;
-}
-
 ngx_int_t
 ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
                       ngx_mcp_loc_conf_t *prev)
@@ -383,5 +353,25 @@ ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
         return location_add(cf, conf, up);
     }
 
-    return check_bystander(cf, conf, clcf, pass);
+    /* a location that does not pass to the upstream may only inherit "mcp" */
+
+    if (!conf->in_location || (!pass && inner_block_passes(clcf->locations))) {
+        return NGX_OK;
+    }
+
+    if (pass) {
+        ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
+                      "location \"%V\" has \"mcp %V\" but passes to \"%V\"; "
+                      "name the same upstream in both in %s:%ui",
+                      &clcf->name, &conf->name, &pass->upstream->host,
+                      conf->file, conf->line);
+        return NGX_ERROR;
+    }
+
+    ngx_log_error(
+        NGX_LOG_EMERG, cf->log, 0,
+        "location \"%V\" has \"mcp %V\" but does not pass to it; add "
+        "\"proxy_pass\", \"fastcgi_pass\" or \"uwsgi_pass\" in %s:%ui",
+        &clcf->name, &conf->name, conf->file, conf->line);
+    return NGX_ERROR;
 }
