@@ -7,29 +7,33 @@
 /* Of a value that a client chooses. */
 #define MAX_TEXT 1024
 
-typedef ngx_str_t (*getter_pt)(ngx_mcp_ctx_t *ctx);
+#define MAX_PRINT 32
+
+static const ngx_str_t none = ngx_null_string;
 
 static ngx_str_t
 get_outcome(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t none = ngx_null_string;
-
     return !ctx->outcome && (ctx->state <= NGX_MCP_REQUEST_READING || !ctx->up)
                ? none
                : ngx_mcp_outcomes[ctx->outcome].name;
 }
 
+/* A number or a label; empty if memory is short. */
 static ngx_str_t
-label_of(ngx_pool_t *pool, ngx_mcp_hash_t *key)
+print(ngx_http_request_t *r, const char *format, ...)
 {
-    ngx_str_t label = {0, ngx_pnalloc(pool, 2 * NGX_MCP_LABEL_LEN)};
+    va_list   args;
+    ngx_str_t text = {0, ngx_pnalloc(r->pool, MAX_PRINT)};
 
-    if (label.data) {
-        label.len = 2 * NGX_MCP_LABEL_LEN;
-        ngx_hex_dump(label.data, key->bytes, NGX_MCP_LABEL_LEN);
+    if (text.data) {
+        va_start(args, format);
+        text.len =
+            ngx_vsnprintf(text.data, MAX_PRINT, format, args) - text.data;
+        va_end(args);
     }
 
-    return label;
+    return text;
 }
 
 static ngx_str_t
@@ -44,14 +48,15 @@ label_of_header(ngx_http_request_t *r)
 
     ngx_mcp_session_key(&key, &id);
 
-    return label_of(r->pool, &key);
+    return print(r, "%*xs", NGX_MCP_LABEL_LEN, key.bytes);
 }
 
 static ngx_str_t
 get_session(ngx_mcp_ctx_t *ctx)
 {
-    return ctx->has_key ? label_of(ctx->r->pool, &ctx->use.key)
-                        : label_of_header(ctx->r);
+    return ctx->has_key
+               ? print(ctx->r, "%*xs", NGX_MCP_LABEL_LEN, ctx->use.key.bytes)
+               : label_of_header(ctx->r);
 }
 
 static ngx_str_t
@@ -63,15 +68,9 @@ get_server(ngx_mcp_ctx_t *ctx)
 static ngx_str_t
 get_queue_time(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t text = {0, ngx_pnalloc(ctx->r->pool, NGX_INT_T_LEN + 4)};
+    ngx_msec_t ms = ctx->queue_time;
 
-    if (text.data && ctx->up) {
-        text.len = ngx_sprintf(text.data, "%M.%03M", ctx->queue_time / 1000,
-                               ctx->queue_time % 1000)
-                   - text.data;
-    }
-
-    return text;
+    return ctx->up ? print(ctx->r, "%M.%03M", ms / 1000, ms % 1000) : none;
 }
 
 static ngx_str_t
@@ -176,23 +175,18 @@ get_result(ngx_mcp_ctx_t *ctx)
 static ngx_str_t
 get_error_code(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t                 text = ngx_null_string;
-    ngx_mcp_result_scanner_t *scanner =
-        ctx->meter ? &ctx->meter->scanner : NULL;
-
-    if (scanner && scanner->result == NGX_MCP_CALL_ERROR && scanner->has_code) {
-        text.data = ngx_pnalloc(ctx->r->pool, NGX_INT64_LEN);
-        text.len = text.data
-                       ? ngx_sprintf(text.data, "%L", scanner->code) - text.data
-                       : 0;
+    if (ctx->meter && ctx->meter->scanner.result == NGX_MCP_CALL_ERROR
+        && ctx->meter->scanner.has_code)
+    {
+        return print(ctx->r, "%L", ctx->meter->scanner.code);
     }
 
-    return text;
+    return none;
 }
 
 static const struct {
-    ngx_str_t name; /* without the "$" */
-    getter_pt get;  /* gives an empty string for "not found" */
+    ngx_str_t name;                       /* without the "$" */
+    ngx_str_t (*get)(ngx_mcp_ctx_t *ctx); /* empty for "not found" */
 } variables[] = {{ngx_string("mcp_outcome"), get_outcome},
                  {ngx_string("mcp_session"), get_session},
                  {ngx_string("mcp_server"), get_server},
@@ -205,25 +199,6 @@ static const struct {
                  {ngx_string("mcp_result"), get_result},
                  {ngx_string("mcp_error_code"), get_error_code}};
 
-/* A log that names a refused request, whose body is never read, is no mistake.
- */
-static void
-warn_if_unread(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf,
-               const ngx_str_t *name)
-{
-    if (conf->upstream && !conf->warned && r->method == NGX_HTTP_POST
-        && r->headers_out.status == 0 && r->err_status == 0
-        && !r->connection->error && !r->done)
-    {
-        conf->warned = 1;
-
-        ngx_log_error(NGX_LOG_WARN, r->connection->log, 0,
-                      "\"$%V\" is empty, since it is used before the body is "
-                      "read; set \"mcp_inspect on\" in this location",
-                      name);
-    }
-}
-
 /* A copy in UTF-8 with no control characters, for a header or a JSON log. */
 static ngx_int_t
 get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
@@ -234,19 +209,30 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
     ngx_mcp_ctx_t      *ctx = ngx_mcp_ctx_find(r);
     ngx_mcp_loc_conf_t *conf;
 
-    conf = ngx_http_get_module_loc_conf(r->main, ngx_http_mcp_module);
+    r = r->main;
+    conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
+
+    /* a log may name a refused request, whose body is never read */
 
     if ((variables[data].get == get_method || variables[data].get == get_name)
-        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW)))
+        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW))
+        && conf->upstream && !conf->warned && r->method == NGX_HTTP_POST
+        && r->headers_out.status == 0 && r->err_status == 0
+        && !r->connection->error && !r->done)
     {
-        warn_if_unread(r->main, conf, &variables[data].name);
+        conf->warned = 1;
+
+        ngx_log_error(NGX_LOG_WARN, r->connection->log, 0,
+                      "\"$%V\" is empty, since it is used before the body is "
+                      "read; set \"mcp_inspect on\" in this location",
+                      &variables[data].name);
     }
 
     if (ctx) {
         text = variables[data].get(ctx);
 
     } else if (variables[data].get == get_session && conf->upstream) {
-        text = label_of_header(r->main); /* for limit_req, which runs earlier */
+        text = label_of_header(r); /* for limit_req, which runs earlier */
     }
 
     text.len = ngx_min(text.len, MAX_TEXT);
