@@ -243,22 +243,22 @@ postconfigure(ngx_conf_t *cf)
                                                 : NGX_ERROR;
 }
 
-/* NULL in a process that serves no requests, or without an http block. */
-static ngx_array_t *
-served_upstreams(ngx_cycle_t *cycle)
+/* NULL after the last, and in a process that serves no requests. */
+static ngx_mcp_upstream_t *
+served_upstream(ngx_cycle_t *cycle, ngx_uint_t i)
 {
     ngx_mcp_main_conf_t *mcf;
 
     mcf = ngx_http_cycle_get_module_main_conf(cycle, ngx_http_mcp_module);
 
-    if (mcf == NULL || mcf->upstreams.nelts == 0
+    if (mcf == NULL || i >= mcf->upstreams.nelts
         || (ngx_process != NGX_PROCESS_WORKER
             && ngx_process != NGX_PROCESS_SINGLE))
     {
         return NULL;
     }
 
-    return &mcf->upstreams;
+    return ((ngx_mcp_upstream_t **) mcf->upstreams.elts)[i];
 }
 
 static void
@@ -296,12 +296,9 @@ static ngx_int_t
 init_worker(ngx_cycle_t *cycle)
 {
     ngx_uint_t          i;
-    ngx_array_t        *upstreams = served_upstreams(cycle);
     ngx_mcp_upstream_t *up;
 
-    for (i = 0; upstreams && i < upstreams->nelts; i++) {
-        up = ((ngx_mcp_upstream_t **) upstreams->elts)[i];
-
+    for (i = 0; (up = served_upstream(cycle, i)) != NULL; i++) {
         if (ngx_mcp_worker_start(cycle, up, on_timer) != NGX_OK
             || ngx_mcp_reaper_start(cycle, up) != NGX_OK
             || ngx_mcp_queue_start(cycle, up) != NGX_OK
@@ -313,19 +310,16 @@ init_worker(ngx_cycle_t *cycle)
         ngx_mcp_state_start(up);
     }
 
-    return upstreams ? ngx_mcp_fake_init_worker(cycle) : NGX_OK;
+    return i ? ngx_mcp_fake_init_worker(cycle) : NGX_OK;
 }
 
 static void
 exit_worker(ngx_cycle_t *cycle)
 {
     ngx_uint_t          i;
-    ngx_array_t        *upstreams = served_upstreams(cycle);
     ngx_mcp_upstream_t *up;
 
-    for (i = 0; upstreams && i < upstreams->nelts; i++) {
-        up = ((ngx_mcp_upstream_t **) upstreams->elts)[i];
-
+    for (i = 0; (up = served_upstream(cycle, i)) != NULL; i++) {
         if (up->worker) {
             ngx_mcp_store_close(up);
             ngx_mcp_backend_close(up);
