@@ -20,21 +20,24 @@ typedef enum {
 typedef struct {
     ngx_str_t      name;    /* the value of "api" */
     ngx_uint_t     methods; /* those allowed */
+    ngx_str_t      allow;   /* their names */
     scope_e        scope;   /* what it needs */
     ngx_mcp_api_pt run;     /* answers it */
 } action_t;
 
+#define GET READ, ngx_string("GET, HEAD")
+#define POST NGX_HTTP_POST, ngx_string("POST")
+#define BOTH READ | NGX_HTTP_POST, ngx_string("GET, HEAD, POST")
+
 static const action_t actions[] = {
-    {ngx_string("status"), READ, SCOPE_ALL, ngx_mcp_api_status},
-    {ngx_string("sessions"), READ | NGX_HTTP_POST, SCOPE_READ,
-     ngx_mcp_api_sessions},
-    {ngx_string("lookup"), NGX_HTTP_POST, SCOPE_READ, ngx_mcp_api_lookup},
-    {ngx_string("end"), NGX_HTTP_POST, SCOPE_WRITE, ngx_mcp_api_end},
-    {ngx_string("end_owner"), NGX_HTTP_POST, SCOPE_WRITE,
-     ngx_mcp_api_end_owner},
-    {ngx_string("drain"), NGX_HTTP_POST, SCOPE_WRITE, ngx_mcp_api_drain},
-    {ngx_string("undrain"), NGX_HTTP_POST, SCOPE_WRITE, ngx_mcp_api_undrain},
-    {ngx_null_string, 0, SCOPE_ALL, NULL}};
+    {ngx_string("status"), GET, SCOPE_ALL, ngx_mcp_api_status},
+    {ngx_string("sessions"), BOTH, SCOPE_READ, ngx_mcp_api_sessions},
+    {ngx_string("lookup"), POST, SCOPE_READ, ngx_mcp_api_lookup},
+    {ngx_string("end"), POST, SCOPE_WRITE, ngx_mcp_api_end},
+    {ngx_string("end_owner"), POST, SCOPE_WRITE, ngx_mcp_api_end_owner},
+    {ngx_string("drain"), POST, SCOPE_WRITE, ngx_mcp_api_drain},
+    {ngx_string("undrain"), POST, SCOPE_WRITE, ngx_mcp_api_undrain},
+    {.run = NULL}};
 
 static const ngx_keyval_t common_headers[] = {
     {ngx_string("Cache-Control"), ngx_string("no-store")},
@@ -43,40 +46,6 @@ static const ngx_keyval_t common_headers[] = {
     {ngx_null_string, ngx_null_string}};
 
 #define action_name(r, name) ngx_http_arg(r, (u_char *) "api", 3, name)
-
-static const action_t *
-find_action(ngx_http_request_t *r)
-{
-    ngx_str_t       name = ngx_null_string;
-    const action_t *action;
-
-    (void) action_name(r, &name);
-
-    for (action = actions; action->run; action++) {
-        if (ngx_mcp_str_equal(&action->name, &name)) {
-            return action;
-        }
-    }
-
-    return NULL;
-}
-
-static void
-refuse_method(ngx_mcp_api_t *api, ngx_uint_t methods)
-{
-    static const ngx_str_t allow = ngx_string("Allow");
-    static const ngx_str_t read = ngx_string("GET, HEAD");
-    static const ngx_str_t post = ngx_string("POST");
-    static const ngx_str_t both = ngx_string("GET, HEAD, POST");
-
-    (void) ngx_mcp_header_add(&api->r->headers_out.headers, &allow,
-                              methods == READ            ? &read
-                              : methods == NGX_HTTP_POST ? &post
-                                                         : &both);
-
-    ngx_mcp_api_fail(api, NGX_HTTP_NOT_ALLOWED, "method_not_allowed",
-                     methods & READ ? "Use GET" : "Use POST, with a JSON body");
-}
 
 /* NGX_DECLINED if it is too large. nginx may have put it in a file. */
 static ngx_int_t
@@ -114,18 +83,86 @@ read_body(ngx_http_request_t *r, ngx_str_t *body)
     return NGX_OK;
 }
 
-/* No form can send this type, nor a foreign script without a preflight. */
 static ngx_flag_t
-is_json(ngx_http_request_t *r)
+same_text(const ngx_str_t *a, const ngx_str_t *b)
 {
-    size_t    len = sizeof("application/json") - 1;
-    ngx_str_t type = ngx_mcp_header_value(r, "content-type");
+    return a->len == b->len && ngx_strncasecmp(a->data, b->data, a->len) == 0;
+}
 
-    return type.len >= len
-           && ngx_strncasecmp(type.data, (u_char *) "application/json", len)
-                  == 0
-           && (type.len == len || type.data[len] == ';'
-               || type.data[len] == ' ');
+/* Takes "prefix" off the front of "text", if it is there. */
+static ngx_flag_t
+take_prefix(ngx_str_t *text, const char *prefix)
+{
+    size_t len = ngx_strlen(prefix);
+
+    if (text->len < len
+        || ngx_strncasecmp(text->data, (u_char *) prefix, len) != 0) {
+        return 0;
+    }
+
+    text->data += len;
+    text->len -= len;
+
+    return 1;
+}
+
+/*
+ * Without TLS, a site can point its own name at this server, and the browser
+ * then takes both for one origin. It cannot do that with these names.
+ */
+static ngx_flag_t
+is_own_name(ngx_http_request_t *r)
+{
+    ngx_str_t                *name = &r->headers_in.server;
+    ngx_http_core_srv_conf_t *cscf;
+
+    cscf = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
+
+    return name->len
+           && (name->data[0] == '[' || ngx_mcp_str_is(name, "localhost")
+               || ngx_inet_addr(name->data, name->len) != INADDR_NONE
+               || same_text(name, &cscf->server_name));
+}
+
+/* Why a POST may have been sent by another site, or NULL. */
+static const char *
+cross_site(ngx_http_request_t *r)
+{
+    static const char other[] = "The request comes from another site";
+
+    ngx_str_t  site = ngx_mcp_header_value(r, "sec-fetch-site");
+    ngx_str_t  origin = ngx_mcp_header_value(r, "origin");
+    ngx_str_t  host = ngx_mcp_header_value(r, "host");
+    ngx_flag_t secure;
+
+    if (site.len && !ngx_mcp_str_is(&site, "same-origin")) {
+        return other;
+    }
+
+    /* browsers send it with every POST */
+
+    if (origin.len == 0) {
+        return NULL;
+    }
+
+    secure = take_prefix(&origin, "https://");
+
+    if ((!secure && !take_prefix(&origin, "http://")) || origin.len == 0) {
+        return other;
+    }
+
+    /* a proxy in front may change Host, so the browser's word goes first */
+
+    if (site.len == 0 && !same_text(&origin, &host)) {
+        return other;
+    }
+
+    if (!secure && !(same_text(&origin, &host) && is_own_name(r))) {
+        return "Without HTTPS, open the page by IP address, as localhost or by "
+               "the first server_name";
+    }
+
+    return NULL;
 }
 
 /* Fails the call unless it returns true. */
@@ -133,12 +170,17 @@ static ngx_flag_t
 accept_post(ngx_mcp_api_t *api)
 {
     ngx_int_t   rc = read_body(api->r, &api->body);
-    const char *foreign = ngx_mcp_admin_cross_site(api->r);
+    ngx_str_t   type = ngx_mcp_header_value(api->r, "content-type");
+    const char *foreign = cross_site(api->r);
+
+    /* no form can send that type, nor a foreign script without a preflight */
 
     if (foreign) {
         ngx_mcp_api_fail(api, NGX_HTTP_FORBIDDEN, "cross_site", foreign);
 
-    } else if (!is_json(api->r)) {
+    } else if (!take_prefix(&type, "application/json")
+               || (type.len && type.data[0] != ';' && type.data[0] != ' '))
+    {
         ngx_mcp_api_fail(api, NGX_HTTP_UNSUPPORTED_MEDIA_TYPE, "not_json",
                          "Send the header \"Content-Type: application/json\"");
 
@@ -188,22 +230,35 @@ choose_upstream(ngx_mcp_api_t *api)
 static void
 on_body(ngx_http_request_t *r)
 {
-    const action_t     *action = find_action(r);
+    static const ngx_str_t allow = ngx_string("Allow");
+
+    ngx_str_t           name = ngx_null_string;
+    const action_t     *action = actions;
     ngx_mcp_api_t      *api = ngx_mcp_api_create(r);
     ngx_mcp_loc_conf_t *mlcf;
 
     mlcf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
 
+    (void) action_name(r, &name);
+
+    while (action->run && !ngx_mcp_str_equal(&action->name, &name)) {
+        action++;
+    }
+
     if (api == NULL) {
         ngx_http_finalize_request(r, NGX_HTTP_INTERNAL_SERVER_ERROR);
 
-    } else if (action == NULL) {
+    } else if (action->run == NULL) {
         ngx_mcp_api_fail(api, NGX_HTTP_NOT_FOUND, "unknown_action",
                          "The query must have api=status, sessions, lookup, "
                          "end, end_owner, drain or undrain");
 
     } else if (!(r->method & action->methods)) {
-        refuse_method(api, action->methods);
+        (void) ngx_mcp_header_add(&r->headers_out.headers, &allow,
+                                  &action->allow);
+        ngx_mcp_api_fail(api, NGX_HTTP_NOT_ALLOWED, "method_not_allowed",
+                         action->methods & READ ? "Use GET"
+                                                : "Use POST, with a JSON body");
 
     } else if (action->scope == SCOPE_WRITE && !mlcf->admin_write) {
         ngx_mcp_api_fail(api, NGX_HTTP_FORBIDDEN, "read_only",

@@ -96,10 +96,7 @@ json_t *ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
 /* "from" is an ngx_mcp_row_t for a server, and else an ngx_mcp_figures_t. */
 json_t *ngx_mcp_add_figures(json_t *object, ngx_mcp_object_e kind, void *from);
 
-/* origin.c, page.c, servers.c and sessions.c */
-
-/* Why a POST may have been sent by another site, or NULL. */
-const char *ngx_mcp_admin_cross_site(ngx_http_request_t *r);
+/* page.c, servers.c and sessions.c */
 
 ngx_int_t ngx_mcp_admin_page(ngx_http_request_t *r);
 
