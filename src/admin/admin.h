@@ -31,6 +31,7 @@ struct ngx_mcp_api_s {
     ngx_uint_t       limit;  /* how many sessions to list */
     ngx_uint_t       count;  /* sessions listed or ended so far */
     ngx_flag_t       ended;  /* the ended ones are listed */
+    ngx_flag_t       revoke; /* the listed ones are to be ended */
     ngx_mcp_query_pt loaded; /* hears of the session that a label stands for */
 };
 
@@ -55,13 +56,14 @@ ngx_str_t ngx_mcp_api_param(ngx_mcp_api_t *api, const char *name);
 /* Goes on in the event loop's next round, so that other work gets its turn. */
 void ngx_mcp_api_defer(ngx_mcp_api_t *api, ngx_mcp_api_pt next);
 
-void ngx_mcp_api_finish(ngx_mcp_api_t *api, json_t *doc);
+void ngx_mcp_api_send(ngx_mcp_api_t *api, ngx_uint_t status, json_t *doc);
 void ngx_mcp_api_fail(ngx_mcp_api_t *api, ngx_uint_t status, const char *error,
                       const char *message);
 
 /* Fails the call as a result other than OK deserves. */
 void ngx_mcp_api_fail_store(ngx_mcp_api_t *api, ngx_mcp_result_e result);
 
+#define ngx_mcp_api_finish(api, doc) ngx_mcp_api_send(api, NGX_HTTP_OK, doc)
 #define ngx_mcp_api_reject(api, message)                                       \
     ngx_mcp_api_fail(api, NGX_HTTP_BAD_REQUEST, "bad_request", message)
 

@@ -50,39 +50,28 @@ ngx_mcp_api_create(ngx_http_request_t *r)
     return api->query.pool ? api : NULL;
 }
 
-static ngx_str_t
-query_param(ngx_http_request_t *r, const char *name)
-{
-    u_char   *from, *to;
-    ngx_str_t value, none = ngx_null_string;
-
-    if (ngx_http_arg(r, (u_char *) name, ngx_strlen(name), &value) != NGX_OK
-        || ngx_mcp_str_copy(r->pool, &value, &value) != NGX_OK)
-    {
-        return none;
-    }
-
-    from = to = value.data;
-    ngx_unescape_uri(&to, &from, value.len, 0);
-    value.len = to - value.data;
-
-    return value;
-}
-
 ngx_str_t
 ngx_mcp_api_param(ngx_mcp_api_t *api, const char *name)
 {
-    ngx_str_t value, text = ngx_null_string;
+    u_char             *from, *to;
+    ngx_str_t           value, text = ngx_null_string;
+    ngx_http_request_t *r = api->r;
 
-    if (api->body.len == 0) {
-        return query_param(api->r, name);
-    }
+    if (api->body.len) {
+        if (ngx_mcp_json_member(&api->body, name, &value) == NGX_OK
+            && !ngx_mcp_str_is(&value, "null")
+            && ngx_mcp_json_string(r->pool, &value, &text) == NGX_DECLINED)
+        {
+            return value;
+        }
 
-    if (ngx_mcp_json_member(&api->body, name, &value) == NGX_OK
-        && !ngx_mcp_str_is(&value, "null")
-        && ngx_mcp_json_string(api->r->pool, &value, &text) == NGX_DECLINED)
+    } else if (ngx_http_arg(r, (u_char *) name, ngx_strlen(name), &value)
+                   == NGX_OK
+               && ngx_mcp_str_copy(r->pool, &text, &value) == NGX_OK)
     {
-        return value;
+        from = to = text.data;
+        ngx_unescape_uri(&to, &from, text.len, 0);
+        text.len = to - text.data;
     }
 
     return text;
@@ -98,8 +87,8 @@ ngx_mcp_api_defer(ngx_mcp_api_t *api, ngx_mcp_api_pt next)
     ngx_post_event(ev, &ngx_posted_next_events);
 }
 
-static void
-send_document(ngx_mcp_api_t *api, ngx_uint_t status, json_t *doc)
+void
+ngx_mcp_api_send(ngx_mcp_api_t *api, ngx_uint_t status, json_t *doc)
 {
     size_t    len = doc ? json_dumpb(doc, NULL, 0, JSON_COMPACT) : 0;
     u_char   *p = len ? ngx_pnalloc(api->r->pool, len + 1) : NULL;
@@ -116,17 +105,11 @@ send_document(ngx_mcp_api_t *api, ngx_uint_t status, json_t *doc)
 }
 
 void
-ngx_mcp_api_finish(ngx_mcp_api_t *api, json_t *doc)
-{
-    send_document(api, NGX_HTTP_OK, doc);
-}
-
-void
 ngx_mcp_api_fail(ngx_mcp_api_t *api, ngx_uint_t status, const char *error,
                  const char *message)
 {
-    send_document(api, status,
-                  json_pack("{ss ss}", "error", error, "message", message));
+    ngx_mcp_api_send(api, status,
+                     json_pack("{ss ss}", "error", error, "message", message));
 }
 
 void

@@ -139,38 +139,14 @@ load_session(ngx_mcp_api_t *api, ngx_mcp_query_pt handler)
     ngx_mcp_store_load(q, NGX_MCP_LOAD_BODY);
 }
 
-static void
-ask_for_page(ngx_mcp_api_t *api, ngx_uint_t size, ngx_mcp_query_pt handler)
-{
-    ngx_reset_pool(api->query.pool);
-
-    api->query.handler = handler;
-
-    ngx_mcp_store_list(&api->query, api->cursor,
-                       ngx_mcp_hash_empty(&api->client) ? NULL : &api->client,
-                       ngx_min(size, PAGE_SIZE_MAX), api->ended);
-}
-
-static void list_more(ngx_mcp_api_t *api);
-
-static json_t *
-describe_item(ngx_mcp_api_t *api, const ngx_mcp_item_t *item)
-{
-    json_t    *doc = ngx_mcp_describe(&item->record);
-    json_int_t idle = (time_t) item->idle / 1000;
-
-    if (api->ended) {
-        return ngx_mcp_api_add(doc, "{sI}", "ended", ngx_time() - idle);
-    }
-
-    return ngx_mcp_api_add(
-        doc, "{sI sI}", "idle", idle, "idle_at_most",
-        (json_int_t) ngx_mcp_figures_idle_at_most(api->query.up, item));
-}
+static void next_page(ngx_mcp_api_t *api);
+static void end_next(ngx_mcp_api_t *api);
 
 static void
-on_listed(ngx_mcp_query_t *q)
+on_page(ngx_mcp_query_t *q)
 {
+    json_t         *doc;
+    json_int_t      idle;
     ngx_uint_t      i;
     ngx_mcp_api_t  *api = q->data;
     ngx_mcp_item_t *item;
@@ -180,15 +156,33 @@ on_listed(ngx_mcp_query_t *q)
         return;
     }
 
+    api->cursor = q->cursor;
+
+    if (api->revoke) {
+        ngx_mcp_api_defer(api, end_next);
+        return;
+    }
+
     for (i = 0, item = q->items->elts; i < q->items->nelts; i++, item++) {
-        api->doc = ngx_mcp_api_push(api->doc, describe_item(api, item));
+        doc = ngx_mcp_describe(&item->record);
+        idle = (time_t) item->idle / 1000;
+
+        if (api->ended) {
+            doc = ngx_mcp_api_add(doc, "{sI}", "ended", ngx_time() - idle);
+
+        } else {
+            doc = ngx_mcp_api_add(
+                doc, "{sI sI}", "idle", idle, "idle_at_most",
+                (json_int_t) ngx_mcp_figures_idle_at_most(q->up, item));
+        }
+
+        api->doc = ngx_mcp_api_push(api->doc, doc);
     }
 
     api->count += q->items->nelts;
-    api->cursor = q->cursor;
 
     if (api->cursor && api->count < api->limit) {
-        ngx_mcp_api_defer(api, list_more);
+        ngx_mcp_api_defer(api, next_page);
         return;
     }
 
@@ -199,9 +193,16 @@ on_listed(ngx_mcp_query_t *q)
 }
 
 static void
-list_more(ngx_mcp_api_t *api)
+next_page(ngx_mcp_api_t *api)
 {
-    ask_for_page(api, api->limit - api->count, on_listed);
+    ngx_reset_pool(api->query.pool);
+
+    api->query.handler = on_page;
+
+    ngx_mcp_store_list(&api->query, api->cursor,
+                       ngx_mcp_hash_empty(&api->client) ? NULL : &api->client,
+                       ngx_min(api->limit - api->count, PAGE_SIZE_MAX),
+                       api->ended);
 }
 
 /* Negative if it is not a whole number. */
@@ -242,7 +243,7 @@ ngx_mcp_api_sessions(ngx_mcp_api_t *api)
         api->limit = limit;
         api->doc = json_array();
 
-        list_more(api);
+        next_page(api);
     }
 }
 
@@ -283,8 +284,6 @@ ngx_mcp_api_lookup(ngx_mcp_api_t *api)
     load_session(api, on_looked_up);
 }
 
-static void end_next(ngx_mcp_api_t *api);
-
 static void
 on_ended(ngx_mcp_query_t *q)
 {
@@ -323,21 +322,6 @@ revoke_session(ngx_mcp_api_t *api)
     ngx_mcp_store_swap(q, 1);
 }
 
-static void
-on_owned(ngx_mcp_query_t *q)
-{
-    ngx_mcp_api_t *api = q->data;
-
-    if (q->result != NGX_MCP_RESULT_OK) {
-        ngx_mcp_api_fail_store(api, q->result);
-        return;
-    }
-
-    api->cursor = q->cursor;
-
-    ngx_mcp_api_defer(api, end_next);
-}
-
 /* One at a time, so that a large owner cannot fill the queue to Redis. */
 static void
 end_next(ngx_mcp_api_t *api)
@@ -351,7 +335,7 @@ end_next(ngx_mcp_api_t *api)
         revoke_session(api);
 
     } else if (api->cursor) {
-        ask_for_page(api, PAGE_SIZE_MAX, on_owned);
+        next_page(api);
 
     } else {
         ngx_mcp_api_finish(api,
@@ -392,7 +376,9 @@ void
 ngx_mcp_api_end_owner(ngx_mcp_api_t *api)
 {
     if (read_owner(api)) {
-        ask_for_page(api, PAGE_SIZE_MAX, on_owned);
+        api->revoke = 1;
+        api->limit = NGX_MCP_UNLIMITED;
+        next_page(api);
 
     } else {
         ngx_mcp_api_reject(api, "Give \"owner\", a value of mcp_owner");
