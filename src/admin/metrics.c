@@ -401,45 +401,15 @@ ngx_mcp_add_figures(json_t *object, ngx_mcp_object_e kind, void *from)
     return object;
 }
 
-static ngx_int_t
-write_metrics(scrape_t *scrape, ngx_array_t *upstreams, ngx_pool_t *pool)
-{
-    ngx_uint_t           i, n = upstreams->nelts;
-    const metric_t      *m;
-    ngx_mcp_upstream_t **up = upstreams->elts;
-    ngx_mcp_figures_t   *all = ngx_palloc(pool, n * sizeof(ngx_mcp_figures_t));
-
-    if (all == NULL || ngx_array_init(&scrape->text, pool, 16384, 1) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    for (i = 0; i < n; i++) {
-        if (ngx_mcp_figures_take(&all[i], up[i], pool) != NGX_OK) {
-            return NGX_ERROR;
-        }
-    }
-
-    for (m = metrics; m->name; m++) {
-        print(scrape, "# HELP nginx_mcp_%s %s\n", m->name, m->help);
-        print(scrape, "# TYPE nginx_mcp_%s %s\n", m->name, m->type);
-
-        for (i = 0; i < n; i++) {
-            scrape->metric = m;
-            scrape->figures = &all[i];
-            m->write(scrape);
-        }
-    }
-
-    return scrape->failed ? NGX_ERROR : NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_metrics_handler(ngx_http_request_t *r)
 {
     scrape_t             scrape = {.failed = 0};
     ngx_int_t            rc;
-    ngx_str_t            body;
+    ngx_uint_t           i, n;
+    const metric_t      *m;
+    ngx_mcp_figures_t   *all;
+    ngx_mcp_upstream_t **up;
     ngx_mcp_main_conf_t *mmcf;
 
     if (!(r->method & (NGX_HTTP_GET | NGX_HTTP_HEAD))) {
@@ -452,17 +422,40 @@ ngx_mcp_metrics_handler(ngx_http_request_t *r)
     }
 
     mmcf = ngx_http_get_module_main_conf(r, ngx_http_mcp_module);
+    up = mmcf->upstreams.elts;
+    n = mmcf->upstreams.nelts;
+    all = ngx_palloc(r->pool, n * sizeof(ngx_mcp_figures_t));
 
-    if (write_metrics(&scrape, &mmcf->upstreams, r->pool) != NGX_OK) {
+    if (all == NULL
+        || ngx_array_init(&scrape.text, r->pool, 16384, 1) != NGX_OK) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 
-    body.len = scrape.text.nelts;
-    body.data = scrape.text.elts;
+    for (i = 0; i < n; i++) {
+        if (ngx_mcp_figures_take(&all[i], up[i], r->pool) != NGX_OK) {
+            return NGX_HTTP_INTERNAL_SERVER_ERROR;
+        }
+    }
+
+    for (m = metrics; m->name; m++) {
+        print(&scrape, "# HELP nginx_mcp_%s %s\n", m->name, m->help);
+        print(&scrape, "# TYPE nginx_mcp_%s %s\n", m->name, m->type);
+
+        for (i = 0; i < n; i++) {
+            scrape.metric = m;
+            scrape.figures = &all[i];
+            m->write(&scrape);
+        }
+    }
+
+    if (scrape.failed) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
 
     ngx_str_set(&r->headers_out.content_type,
                 "text/plain; version=0.0.4; charset=utf-8");
     r->headers_out.content_type_len = sizeof("text/plain") - 1;
 
-    return ngx_mcp_send_response(r, NGX_HTTP_OK, &body);
+    return ngx_mcp_send_response(
+        r, NGX_HTTP_OK, &(ngx_str_t){scrape.text.nelts, scrape.text.elts});
 }
