@@ -199,6 +199,25 @@ static const struct {
                  {ngx_string("mcp_result"), get_result},
                  {ngx_string("mcp_error_code"), get_error_code}};
 
+/* A log that names a refused request, whose body is never read, is no mistake.
+ */
+static void
+warn_if_unread(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf,
+               const ngx_str_t *name)
+{
+    if (conf->upstream && !conf->warned && r->method == NGX_HTTP_POST
+        && r->headers_out.status == 0 && r->err_status == 0
+        && !r->connection->error && !r->done)
+    {
+        conf->warned = 1;
+
+        ngx_log_error(NGX_LOG_WARN, r->connection->log, 0,
+                      "\"$%V\" is empty, since it is used before the body is "
+                      "read; set \"mcp_inspect on\" in this location",
+                      name);
+    }
+}
+
 /* A copy in UTF-8 with no control characters, for a header or a JSON log. */
 static ngx_int_t
 get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
@@ -209,30 +228,19 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
     ngx_mcp_ctx_t      *ctx = ngx_mcp_ctx_find(r);
     ngx_mcp_loc_conf_t *conf;
 
-    r = r->main;
-    conf = ngx_http_get_module_loc_conf(r, ngx_http_mcp_module);
-
-    /* a log may name a refused request, whose body is never read */
+    conf = ngx_http_get_module_loc_conf(r->main, ngx_http_mcp_module);
 
     if ((variables[data].get == get_method || variables[data].get == get_name)
-        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW))
-        && conf->upstream && !conf->warned && r->method == NGX_HTTP_POST
-        && r->headers_out.status == 0 && r->err_status == 0
-        && !r->connection->error && !r->done)
+        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW)))
     {
-        conf->warned = 1;
-
-        ngx_log_error(NGX_LOG_WARN, r->connection->log, 0,
-                      "\"$%V\" is empty, since it is used before the body is "
-                      "read; set \"mcp_inspect on\" in this location",
-                      &variables[data].name);
+        warn_if_unread(r->main, conf, &variables[data].name);
     }
 
     if (ctx) {
         text = variables[data].get(ctx);
 
     } else if (variables[data].get == get_session && conf->upstream) {
-        text = label_of_header(r); /* for limit_req, which runs earlier */
+        text = label_of_header(r->main); /* for limit_req, which runs earlier */
     }
 
     text.len = ngx_min(text.len, MAX_TEXT);
