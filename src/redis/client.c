@@ -2,24 +2,35 @@
 
 #include "redis/private.h"
 
+#include <ngx_sha1.h>
+
+#define NGX_MCP_REDIS_MAX_COMMANDS 16384
+#define NGX_MCP_REDIS_MAX_QUEUED ((size_t) 32 * 1024 * 1024)
+
 #define NGX_MCP_REDIS_RETRY_MIGRATING 10
 
 /* With the timeout, the step in which an exiting worker waits for replies. */
 #define NGX_MCP_REDIS_HOLD 1000
 
+/* One allocation: this, then "args", then their bytes. */
+typedef struct {
+    ngx_queue_t              queue;   /* in one of the client's three queues */
+    ngx_mcp_redis_script_t  *script;  /* what to run */
+    ngx_mcp_redis_handler_pt handler; /* who hears of the result */
+    void                    *data;    /* the handler's argument */
+    size_t                   size;    /* of the allocation */
+    ngx_flag_t               by_sha;  /* last sent as EVALSHA */
+    ngx_uint_t               nargs;   /* number of "args" */
+    ngx_str_t               *args;    /* the whole Redis command */
+} ngx_mcp_redis_command_t;
+
+#define ngx_mcp_redis_first(q)                                                 \
+    (ngx_queue_data(ngx_queue_head(q), ngx_mcp_redis_command_t, queue))
+
 /* Errors that every other command would get too. */
 static const char *outages[] = {
     "READONLY", "LOADING", "MASTERDOWN", "CLUSTERDOWN", "BUSY",
     "NOAUTH",   "MOVED",   "ASK",        "TRYAGAIN",    NULL};
-
-static void
-client_splice(ngx_queue_t *to, ngx_queue_t *from)
-{
-    if (!ngx_queue_empty(from)) {
-        ngx_queue_add(to, from);
-        ngx_queue_init(from);
-    }
-}
 
 /* Handlers that always run something more must not keep a worker for ever. */
 static void
@@ -47,10 +58,23 @@ client_hold(ngx_mcp_redis_t *redis)
 }
 
 static void
+finish(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command,
+       ngx_mcp_redis_reply_t *result)
+{
+    ngx_queue_remove(&command->queue);
+    redis->commands--;
+    redis->bytes -= command->size;
+
+    command->handler(command->data, result);
+    ngx_free(command);
+}
+
+static void
 fail_all(ngx_mcp_redis_t *redis, ngx_queue_t *queue, ngx_str_t *error)
 {
     while (!ngx_queue_empty(queue)) {
-        ngx_mcp_redis_command_fail(redis, ngx_mcp_redis_first(queue), error);
+        finish(redis, ngx_mcp_redis_first(queue),
+               &(ngx_mcp_redis_reply_t){.error = *error});
     }
 
     client_hold(redis);
@@ -59,18 +83,56 @@ fail_all(ngx_mcp_redis_t *redis, ngx_queue_t *queue, ngx_str_t *error)
 static void
 enter(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state)
 {
+    ngx_queue_t *q;
+
     redis->state = state;
     redis->pause = NGX_MCP_REDIS_RESEND;
     ngx_mcp_event_cancel(&redis->resume);
 
     /* what was turned away is older than what waits */
-    client_splice(&redis->returned, &redis->waiting);
-    client_splice(&redis->waiting, &redis->returned);
+    while (!ngx_queue_empty(&redis->returned)) {
+        q = ngx_queue_last(&redis->returned);
+        ngx_queue_remove(q);
+        ngx_queue_insert_head(&redis->waiting, q);
+    }
 }
 
+/* Whether the server has the script; if not, it is about to get it. */
+static ngx_flag_t
+script_known(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script)
+{
+    u_char     digest[sizeof(script->sha) / 2];
+    ngx_uint_t i;
+    ngx_sha1_t sha1;
+
+    for (i = 0; i < redis->nscripts; i++) {
+        if (redis->scripts[i] == script) {
+            return 1;
+        }
+    }
+
+    if (script->sha[0] == '\0') {
+        ngx_sha1_init(&sha1);
+        ngx_sha1_update(&sha1, script->source.data, script->source.len);
+        ngx_sha1_final(digest, &sha1);
+        (void) ngx_hex_dump(script->sha, digest, sizeof(digest));
+    }
+
+    if (redis->nscripts < NGX_MCP_REDIS_MAX_SCRIPTS) {
+        redis->scripts[redis->nscripts++] = script;
+    }
+
+    return 0;
+}
+
+/*
+ * A script goes out whole the first time on each connection: trying its hash
+ * first would let the commands behind it overtake it.
+ */
 static void
 send_waiting(ngx_mcp_redis_t *redis)
 {
+    ngx_mcp_redis_script_t  *script;
     ngx_mcp_redis_command_t *command;
 
     while (!ngx_queue_empty(&redis->waiting)) {
@@ -78,7 +140,20 @@ send_waiting(ngx_mcp_redis_t *redis)
 
         ngx_queue_remove(&command->queue);
         ngx_queue_insert_tail(&redis->sent, &command->queue);
-        ngx_mcp_redis_command_send(redis, command);
+
+        script = command->script;
+        command->by_sha = script_known(redis, script);
+
+        if (command->by_sha) {
+            ngx_str_set(&command->args[0], "EVALSHA");
+            command->args[1] = (ngx_str_t){sizeof(script->sha), script->sha};
+
+        } else {
+            ngx_str_set(&command->args[0], "EVAL");
+            command->args[1] = script->source;
+        }
+
+        ngx_mcp_redis_conn_send(&redis->data, command->args, command->nargs);
     }
 }
 
@@ -150,10 +225,68 @@ take_back(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command,
     return NGX_OK;
 }
 
+/* Returns NULL, or why there are no values. Lua's false becomes "". */
+static const char *
+flatten(redisReply *reply, ngx_mcp_redis_reply_t *result)
+{
+    u_char      *digits;
+    ngx_str_t   *value;
+    ngx_uint_t   i;
+    redisReply **items = &reply;
+
+    if (reply->type == REDIS_REPLY_ARRAY) {
+        items = reply->element;
+        result->count = reply->elements;
+
+    } else if (reply->type != REDIS_REPLY_NIL) {
+        result->count = 1;
+    }
+
+    result->values =
+        ngx_alloc(result->count * (sizeof(ngx_str_t) + NGX_INT64_LEN) + 1,
+                  ngx_cycle->log);
+    if (result->values == NULL) {
+        return "no memory for a reply";
+    }
+
+    digits = (u_char *) (result->values + result->count);
+
+    for (i = 0; i < result->count; i++) {
+        value = &result->values[i];
+        value->data = digits;
+
+        switch (items[i]->type) {
+
+        case REDIS_REPLY_STRING:
+        case REDIS_REPLY_STATUS:
+            *value = ngx_mcp_redis_text(items[i]);
+            break;
+
+        case REDIS_REPLY_INTEGER:
+            digits = ngx_sprintf(digits, "%L", (int64_t) items[i]->integer);
+            value->len = digits - value->data;
+            break;
+
+        case REDIS_REPLY_NIL:
+            value->len = 0;
+            break;
+
+        case REDIS_REPLY_ERROR:
+            return items[i]->str;
+
+        default:
+            return "a script's result is not a flat array";
+        }
+    }
+
+    return NULL;
+}
+
 static void
 replied(ngx_mcp_redis_t *redis, redisReply *reply)
 {
-    const char             **code;
+    const char             **code, *refusal;
+    ngx_mcp_redis_reply_t    result = {0};
     ngx_flag_t               error = reply->type == REDIS_REPLY_ERROR;
     ngx_mcp_redis_command_t *command = ngx_mcp_redis_first(&redis->sent);
 
@@ -174,7 +307,18 @@ replied(ngx_mcp_redis_t *redis, redisReply *reply)
     redis->stuck = 0;
     redis->discover.rounds = 0;
 
-    ngx_mcp_redis_command_answer(redis, command, reply);
+    refusal = flatten(reply, &result);
+
+    if (refusal) {
+        ngx_mcp_redis_conn_blame(&redis->data, "%s", refusal);
+        result.error = redis->data.error;
+        result.count = 0;
+        result.refused = 1;
+    }
+
+    finish(redis, command, &result);
+    ngx_free(result.values);
+
     client_hold(redis);
     settle(redis);
 }
@@ -244,14 +388,28 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
                   ngx_str_t *args, ngx_uint_t nargs,
                   ngx_mcp_redis_handler_pt handler, void *data)
 {
-    ngx_mcp_redis_command_t *command;
+    size_t                   size;
+    u_char                  *p;
+    ngx_uint_t               i;
+    ngx_mcp_redis_command_t *command = NULL;
 
     if (redis->state == NGX_MCP_REDIS_DOWN
         || redis->state == NGX_MCP_REDIS_CLOSED) {
         return NGX_DECLINED;
     }
 
-    command = ngx_mcp_redis_command_create(redis, args, nargs);
+    size = sizeof(*command) + (redis->neval + nargs) * sizeof(ngx_str_t);
+
+    for (i = 0; i < nargs; i++) {
+        size += args[i].len;
+    }
+
+    if (redis->commands < NGX_MCP_REDIS_MAX_COMMANDS
+        && size <= NGX_MCP_REDIS_MAX_QUEUED - redis->bytes)
+    {
+        command = ngx_alloc(size, ngx_cycle->log);
+    }
+
     if (command == NULL) {
         queue_full(redis);
         return NGX_DECLINED;
@@ -260,6 +418,20 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     command->script = script;
     command->handler = handler;
     command->data = data;
+    command->size = size;
+    command->nargs = redis->neval + nargs;
+    command->args = (ngx_str_t *) (command + 1);
+
+    ngx_memcpy(command->args, redis->eval, redis->neval * sizeof(ngx_str_t));
+    p = (u_char *) (command->args + command->nargs);
+
+    for (i = 0; i < nargs; i++) {
+        command->args[redis->neval + i] = (ngx_str_t){args[i].len, p};
+        p = ngx_mcp_str_append(p, &args[i]);
+    }
+
+    redis->commands++;
+    redis->bytes += size;
     ngx_queue_insert_tail(&redis->waiting, &command->queue);
     client_hold(redis);
 
