@@ -537,20 +537,20 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
     redis->discover.nodes = nodes;
     redis->discover.nseeds = nseeds;
     redis->discover.nnodes = nseeds;
+    redis->data.redis = redis;
+    redis->control.redis = redis;
     redis->error.data = redis->error_text;
 
     ngx_queue_init(&redis->sent);
     ngx_queue_init(&redis->returned);
     ngx_queue_init(&redis->waiting);
 
-    ngx_mcp_redis_event_init(&redis->resume, client_resume, redis);
-    ngx_mcp_redis_event_init(&redis->hold, hold_expired, redis);
-    redis->hold.cancelable = 0;
-
-    ngx_mcp_redis_event_init(&redis->discover.timer,
-                             ngx_mcp_redis_discover_step, redis);
-    ngx_mcp_redis_conn_init(&redis->data, redis);
-    ngx_mcp_redis_conn_init(&redis->control, redis);
+    ngx_mcp_event_init(&redis->hold, hold_expired, redis, NULL);
+    ngx_mcp_event_init(&redis->resume, client_resume, redis, NULL);
+    ngx_mcp_event_init(&redis->discover.timer, ngx_mcp_redis_discover_step,
+                       redis, NULL);
+    redis->resume.cancelable = 1;
+    redis->discover.timer.cancelable = 1;
 
     return redis;
 }

@@ -16,16 +16,6 @@
 
 static void resolve(ngx_mcp_redis_conn_t *conn);
 static void start_connecting(ngx_mcp_redis_conn_t *conn);
-static void disconnect(ngx_mcp_redis_conn_t *conn);
-
-void
-ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
-                         void *data)
-{
-    ev->handler = handler;
-    ev->data = data;
-    ev->cancelable = 1;
-}
 
 void
 ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay)
@@ -46,6 +36,36 @@ conn_wake(ngx_mcp_redis_conn_t *conn)
     /* an event posted outside the loop, as at start or exit, would stall */
     ngx_mcp_redis_event_after(ev, 1);
     ngx_post_event(ev, &ngx_posted_events);
+}
+
+static void
+disconnect(ngx_mcp_redis_conn_t *conn)
+{
+    ngx_pool_t       *pool;
+    ngx_connection_t *c = conn->connection;
+
+    if (conn->query) {
+        ngx_resolve_name_done(conn->query);
+        conn->query = NULL;
+    }
+
+    if (c == NULL) {
+        return;
+    }
+
+    if (c->ssl) {
+        c->ssl->no_wait_shutdown = 1;
+        c->ssl->no_send_shutdown = 1;
+        (void) ngx_ssl_shutdown(c);
+    }
+
+    pool = c->pool;
+    ngx_close_connection(c);
+    conn->connection = NULL;
+
+    if (pool) {
+        ngx_destroy_pool(pool);
+    }
 }
 
 void
@@ -318,18 +338,6 @@ conn_tick(ngx_event_t *ev)
 }
 
 void
-ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_t *redis)
-{
-    conn->redis = redis;
-    conn->log.log_level = NGX_LOG_INFO;
-    conn->log.writer = conn_log;
-    conn->log.wdata = conn;
-
-    ngx_mcp_redis_event_init(&conn->wake, step, conn);
-    ngx_mcp_redis_event_init(&conn->tick, conn_tick, conn);
-}
-
-void
 ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_node_t *node,
                         ngx_mcp_redis_reply_pt   on_reply,
                         ngx_mcp_redis_failure_pt on_failure)
@@ -342,6 +350,15 @@ ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t *conn, ngx_mcp_redis_node_t *node,
     conn->on_failure = on_failure;
     conn->tried = 0;
     conn->timed_out = 0;
+
+    conn->log.log_level = NGX_LOG_INFO;
+    conn->log.writer = conn_log;
+    conn->log.wdata = conn;
+
+    ngx_mcp_event_init(&conn->wake, step, conn, NULL);
+    ngx_mcp_event_init(&conn->tick, conn_tick, conn, NULL);
+    conn->wake.cancelable = 1;
+    conn->tick.cancelable = 1;
 
     *ngx_mcp_redis_node_name(node, conn->name,
                              conn->name + sizeof(conn->name) - 1) = '\0';
@@ -453,7 +470,7 @@ resolve(ngx_mcp_redis_conn_t *conn)
         query->timeout = conn->redis->conf->timeout / 2 + 1;
 
         conn->query = query;
-        conn->state = NGX_MCP_REDIS_CONN_RESOLVING;
+        conn->state = NGX_MCP_REDIS_CONN_CONNECTING;
 
         if (ngx_resolve_name(query) == NGX_OK) {
             return;
@@ -513,7 +530,6 @@ on_connect(ngx_event_t *ev)
         return;
     }
 
-    conn->state = NGX_MCP_REDIS_CONN_SECURING;
     c->pool = ngx_create_pool(512, &conn->log);
 
     if (c->pool == NULL
@@ -568,35 +584,5 @@ start_connecting(ngx_mcp_redis_conn_t *conn)
 
     if (rc == NGX_OK) {
         on_connect(conn->connection->write);
-    }
-}
-
-static void
-disconnect(ngx_mcp_redis_conn_t *conn)
-{
-    ngx_pool_t       *pool;
-    ngx_connection_t *c = conn->connection;
-
-    if (conn->query) {
-        ngx_resolve_name_done(conn->query);
-        conn->query = NULL;
-    }
-
-    if (c == NULL) {
-        return;
-    }
-
-    if (c->ssl) {
-        c->ssl->no_wait_shutdown = 1;
-        c->ssl->no_send_shutdown = 1;
-        (void) ngx_ssl_shutdown(c);
-    }
-
-    pool = c->pool;
-    ngx_close_connection(c);
-    conn->connection = NULL;
-
-    if (pool) {
-        ngx_destroy_pool(pool);
     }
 }

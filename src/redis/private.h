@@ -109,8 +109,6 @@ const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls,
 
 #define NGX_MCP_REDIS_MAX_ERROR 512
 
-typedef struct ngx_mcp_redis_conn_s ngx_mcp_redis_conn_t;
-
 typedef void (*ngx_mcp_redis_reply_pt)(ngx_mcp_redis_t *redis,
                                        redisReply      *reply);
 typedef void (*ngx_mcp_redis_failure_pt)(ngx_mcp_redis_t *redis);
@@ -118,15 +116,14 @@ typedef void (*ngx_mcp_redis_failure_pt)(ngx_mcp_redis_t *redis);
 typedef enum {
     NGX_MCP_REDIS_CONN_CLOSED = 0,
     NGX_MCP_REDIS_CONN_OPENING,    /* until its first step */
-    NGX_MCP_REDIS_CONN_RESOLVING,  /* the resolver is asked */
-    NGX_MCP_REDIS_CONN_RESOLVED,   /* it has answered, or failed to */
-    NGX_MCP_REDIS_CONN_CONNECTING, /* to one of the addresses */
-    NGX_MCP_REDIS_CONN_SECURING,   /* the TLS handshake */
+    NGX_MCP_REDIS_CONN_CONNECTING, /* it waits for DNS, TCP or TLS */
+    NGX_MCP_REDIS_CONN_RESOLVED,   /* DNS has answered, or failed to */
     NGX_MCP_REDIS_CONN_READY,      /* commands are written */
     NGX_MCP_REDIS_CONN_NO_MEMORY   /* a command was lost; it will fail */
 } ngx_mcp_redis_conn_state_e;
 
-struct ngx_mcp_redis_conn_s {
+/* Starts zeroed, but for the first field. */
+typedef struct {
     ngx_mcp_redis_t           *redis;      /* whose it is */
     ngx_mcp_redis_reply_pt     on_reply;   /* gets each reply in order */
     ngx_mcp_redis_failure_pt   on_failure; /* after it is closed; may be NULL */
@@ -134,8 +131,8 @@ struct ngx_mcp_redis_conn_s {
 
     ngx_mcp_redis_node_t *node;       /* must stay the same until READY */
     ngx_uint_t            tried;      /* addresses of the node tried so far */
-    ngx_resolver_ctx_t   *query;      /* while RESOLVING */
-    ngx_connection_t     *connection; /* from CONNECTING on */
+    ngx_resolver_ctx_t   *query;      /* while the resolver is asked */
+    ngx_connection_t     *connection; /* once an address is tried */
 
     ngx_mcp_buffer_t      out;      /* commands, encoded */
     size_t                written;  /* how much of them is gone */
@@ -155,10 +152,7 @@ struct ngx_mcp_redis_conn_s {
     u_char name[NGX_MCP_REDIS_MAX_HOST + sizeof("[]:65535")]; /* the node's */
     u_char cause[NGX_MCP_REDIS_MAX_ERROR];      /* nginx's last message */
     u_char error_text[NGX_MCP_REDIS_MAX_ERROR]; /* holds "error" */
-};
-
-void ngx_mcp_redis_conn_init(ngx_mcp_redis_conn_t *conn,
-                             ngx_mcp_redis_t      *redis);
+} ngx_mcp_redis_conn_t;
 
 /* Commands may be sent at once: they wait for the connection. */
 void ngx_mcp_redis_conn_open(ngx_mcp_redis_conn_t    *conn,
@@ -188,8 +182,6 @@ void ngx_mcp_redis_conn_drop(ngx_mcp_redis_conn_t *conn);
     (ngx_mcp_redis_conn_blame(conn, __VA_ARGS__), ngx_mcp_redis_conn_drop(conn))
 
 /* Events are made before the worker's log exists, and get it when timed. */
-void ngx_mcp_redis_event_init(ngx_event_t *ev, ngx_event_handler_pt handler,
-                              void *data);
 void ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay);
 
 /*
