@@ -502,11 +502,10 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
         redis->resolver = clcf->resolver;
     }
 
-    if (conf->tls) {
-        redis->tls = ngx_mcp_redis_tls_create(cf, ssl);
-        if (redis->tls == NULL) {
-            return NULL;
-        }
+    redis->ssl_conf = *ssl;
+
+    if (conf->tls && ngx_mcp_redis_tls_create(cf, redis) != NGX_OK) {
+        return NULL;
     }
 
     for (i = 0; i < nseeds; i++) {

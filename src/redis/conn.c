@@ -494,7 +494,7 @@ secured(ngx_connection_t *c)
         return;
     }
 
-    refusal = ngx_mcp_redis_tls_check(conn->redis->tls, c);
+    refusal = ngx_mcp_redis_tls_check(conn->redis, c);
 
     if (refusal) {
         ngx_mcp_redis_conn_fail(conn, "certificate refused (%s)", refusal);
@@ -525,7 +525,7 @@ on_connect(ngx_event_t *ev)
 
     conn->progress = 1;
 
-    if (conn->redis->tls == NULL) {
+    if (!conn->redis->conf->tls) {
         conn_ready(conn);
         return;
     }
@@ -533,7 +533,7 @@ on_connect(ngx_event_t *ev)
     c->pool = ngx_create_pool(512, &conn->log);
 
     if (c->pool == NULL
-        || ngx_mcp_redis_tls_start(conn->redis->tls, c, conn->node) != NGX_OK)
+        || ngx_mcp_redis_tls_start(conn->redis, c, conn->node) != NGX_OK)
     {
         broken(conn);
         return;

@@ -88,18 +88,15 @@ u_char *ngx_mcp_redis_node_name(ngx_mcp_redis_node_t *node, u_char *p,
 
 /* tls.c: the context of TLS, and the checks on each connection. */
 
-typedef struct ngx_mcp_redis_tls_s ngx_mcp_redis_tls_t;
-
-ngx_mcp_redis_tls_t *ngx_mcp_redis_tls_create(ngx_conf_t               *cf,
-                                              ngx_mcp_redis_ssl_conf_t *conf);
+ngx_int_t ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_t *redis);
 
 /* Makes "c" ready for ngx_ssl_handshake() with "node". */
-ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
+ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_t *redis, ngx_connection_t *c,
                                   ngx_mcp_redis_node_t *node);
 
 /* After the handshake: NULL, or why the certificate is refused. */
-const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls,
-                                    ngx_connection_t    *c);
+const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_t  *redis,
+                                    ngx_connection_t *c);
 
 /*
  * conn.c: one connection to one node: DNS, TCP, TLS, then commands out and
@@ -231,7 +228,8 @@ typedef struct {
 
 struct ngx_mcp_redis_s {
     ngx_mcp_redis_conf_t    *conf;     /* credentials and timeout */
-    ngx_mcp_redis_tls_t     *tls;      /* NULL for plain text */
+    ngx_ssl_t                ssl;      /* nginx's context, with conf->tls */
+    ngx_mcp_redis_ssl_conf_t ssl_conf; /* a copy: nginx rewrites file names */
     ngx_resolver_t          *resolver; /* the http block's, or NULL */
     ngx_str_t               *eval;     /* the probe: EVAL, text, count, keys */
     ngx_uint_t               neval;    /* its length */

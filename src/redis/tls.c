@@ -1,39 +1,27 @@
 #include "redis/private.h"
 
-struct ngx_mcp_redis_tls_s {
-    ngx_ssl_t                ssl;  /* nginx's context */
-    ngx_mcp_redis_ssl_conf_t conf; /* a copy: nginx rewrites the file names */
-};
-
-ngx_mcp_redis_tls_t *
-ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_ssl_conf_t *conf)
+ngx_int_t
+ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_t *redis)
 {
-    ngx_pool_cleanup_t  *cln;
-    ngx_mcp_redis_tls_t *tls;
+    ngx_ssl_t                *ssl = &redis->ssl;
+    ngx_pool_cleanup_t       *cln = ngx_pool_cleanup_add(cf->pool, 0);
+    ngx_mcp_redis_ssl_conf_t *conf = &redis->ssl_conf;
 
-    tls = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_tls_t));
-    cln = ngx_pool_cleanup_add(cf->pool, 0);
-    if (tls == NULL || cln == NULL) {
-        return NULL;
-    }
+    ssl->log = cf->log;
 
-    tls->conf = *conf;
-    conf = &tls->conf;
-    tls->ssl.log = cf->log;
-
-    if (ngx_ssl_create(&tls->ssl, conf->protocols, NULL) != NGX_OK) {
-        return NULL;
+    if (cln == NULL || ngx_ssl_create(ssl, conf->protocols, NULL) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     cln->handler = ngx_ssl_cleanup_ctx;
-    cln->data = &tls->ssl;
+    cln->data = ssl;
 
     /* the output buffer may grow, and so move, while a write is blocked */
-    SSL_CTX_set_mode(tls->ssl.ctx, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER
-                                       | SSL_MODE_ENABLE_PARTIAL_WRITE);
+    SSL_CTX_set_mode(ssl->ctx, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER
+                                   | SSL_MODE_ENABLE_PARTIAL_WRITE);
 
-    if (ngx_ssl_ciphers(cf, &tls->ssl, &conf->ciphers, 0) != NGX_OK) {
-        return NULL;
+    if (ngx_ssl_ciphers(cf, ssl, &conf->ciphers, 0) != NGX_OK) {
+        return NGX_ERROR;
     }
 
     if ((conf->certificate.len == 0) != (conf->certificate_key.len == 0)) {
@@ -41,57 +29,56 @@ ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_ssl_conf_t *conf)
                            "\"mcp_redis_ssl_certificate\" and "
                            "\"mcp_redis_ssl_certificate_key\" must be set "
                            "together");
-        return NULL;
+        return NGX_ERROR;
     }
 
     if (conf->certificate.len
-        && ngx_ssl_certificate(cf, &tls->ssl, &conf->certificate,
+        && ngx_ssl_certificate(cf, ssl, &conf->certificate,
                                &conf->certificate_key, NULL)
                != NGX_OK)
     {
-        return NULL;
+        return NGX_ERROR;
     }
 
     if (!conf->verify) {
-        return tls;
+        return NGX_OK;
     }
 
     if (conf->trusted_certificate.len == 0
-        && SSL_CTX_set_default_verify_paths(tls->ssl.ctx) == 0)
+        && SSL_CTX_set_default_verify_paths(ssl->ctx) == 0)
     {
         ngx_ssl_error(NGX_LOG_EMERG, cf->log, 0,
                       "cannot load the system's certificates; set "
                       "\"mcp_redis_ssl_trusted_certificate\"");
-        return NULL;
+        return NGX_ERROR;
     }
 
-    if (ngx_ssl_trusted_certificate(cf, &tls->ssl, &conf->trusted_certificate,
+    if (ngx_ssl_trusted_certificate(cf, ssl, &conf->trusted_certificate,
                                     conf->verify_depth)
-            != NGX_OK
-        || ngx_ssl_crl(cf, &tls->ssl, &conf->crl) != NGX_OK)
+        != NGX_OK)
     {
-        return NULL;
+        return NGX_ERROR;
     }
 
-    return tls;
+    return ngx_ssl_crl(cf, ssl, &conf->crl);
 }
 
 ngx_int_t
-ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
+ngx_mcp_redis_tls_start(ngx_mcp_redis_t *redis, ngx_connection_t *c,
                         ngx_mcp_redis_node_t *node)
 {
-    SSL   *ssl;
-    char   name[NGX_MCP_REDIS_MAX_HOST + 1];
-    size_t len;
+    SSL       *ssl;
+    char       name[NGX_MCP_REDIS_MAX_HOST + 1];
+    size_t     len;
+    ngx_str_t *given = &redis->ssl_conf.name;
 
-    if (ngx_ssl_create_connection(&tls->ssl, c, NGX_SSL_CLIENT) != NGX_OK) {
+    if (ngx_ssl_create_connection(&redis->ssl, c, NGX_SSL_CLIENT) != NGX_OK) {
         return NGX_ERROR;
     }
 
     ssl = c->ssl->connection;
 
-    (void) ngx_cpystrn((u_char *) name,
-                       tls->conf.name.len ? tls->conf.name.data : node->host,
+    (void) ngx_cpystrn((u_char *) name, given->len ? given->data : node->host,
                        sizeof(name));
 
     /* certificates spell a name without the root's dot */
@@ -107,7 +94,8 @@ ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
     }
 
     if (SSL_set1_host(ssl, name) == 0
-        || (tls->conf.server_name && SSL_set_tlsext_host_name(ssl, name) == 0))
+        || (redis->ssl_conf.server_name
+            && SSL_set_tlsext_host_name(ssl, name) == 0))
     {
         ngx_ssl_error(NGX_LOG_ERR, c->log, 0, "invalid TLS name \"%s\"", name);
         return NGX_ERROR;
@@ -117,11 +105,11 @@ ngx_mcp_redis_tls_start(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c,
 }
 
 const char *
-ngx_mcp_redis_tls_check(ngx_mcp_redis_tls_t *tls, ngx_connection_t *c)
+ngx_mcp_redis_tls_check(ngx_mcp_redis_t *redis, ngx_connection_t *c)
 {
     long rc;
 
-    if (!tls->conf.verify) {
+    if (!redis->ssl_conf.verify) {
         return NULL;
     }
 
