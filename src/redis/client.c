@@ -172,7 +172,7 @@ client_resume(ngx_event_t *ev)
 
     if (redis->pause == NGX_MCP_REDIS_MOVED) {
         enter(redis, NGX_MCP_REDIS_DISCOVERING);
-        ngx_mcp_redis_discover_follow(redis);
+        ngx_mcp_redis_greet(redis, &redis->discover.primary);
 
     } else {
         start_sending(redis);

@@ -16,9 +16,6 @@
 /* In a range of CLUSTER SLOTS, the nodes follow the first and last slot. */
 #define NGX_MCP_REDIS_FIRST_NODE 2
 
-static void sentinel_ask(ngx_mcp_redis_t *redis);
-static void cluster_survey(ngx_mcp_redis_t *redis);
-
 void
 ngx_mcp_redis_discover_later(ngx_mcp_redis_t *redis, ngx_str_t *error)
 {
@@ -118,7 +115,7 @@ greeted(ngx_mcp_redis_t *redis, redisReply *reply)
         && ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK)
     {
         discover->hops++;
-        ngx_mcp_redis_discover_follow(redis);
+        ngx_mcp_redis_greet(redis, &discover->primary);
         return;
     }
 
@@ -149,8 +146,8 @@ greeted(ngx_mcp_redis_t *redis, redisReply *reply)
 }
 
 /* HELLO tells the role as ROLE does, but no ACL can withhold it. */
-static void
-greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
+void
+ngx_mcp_redis_greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
 {
     u_char                db[NGX_INT_T_LEN];
     ngx_str_t             hello[] = {ngx_string("HELLO"), ngx_string("2")};
@@ -169,30 +166,6 @@ greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node)
 
     ngx_mcp_redis_conn_send(conn, hello, 2);
     ngx_mcp_redis_conn_send(conn, redis->eval, redis->neval);
-}
-
-void
-ngx_mcp_redis_discover_follow(ngx_mcp_redis_t *redis)
-{
-    greet(redis, &redis->discover.primary);
-}
-
-void
-ngx_mcp_redis_discover_step(ngx_event_t *ev)
-{
-    ngx_mcp_redis_t          *redis = ev->data;
-    ngx_mcp_redis_discover_t *discover = &redis->discover;
-
-    if (redis->conf->sentinel.len) {
-        sentinel_ask(redis);
-
-    } else if (!ngx_mcp_redis_connected(redis)) {
-        discover->hops = 0;
-        greet(redis, &discover->nodes[discover->cursor]);
-
-    } else if (discover->cluster) {
-        cluster_survey(redis);
-    }
 }
 
 void
@@ -264,33 +237,6 @@ sentinel_failed(ngx_mcp_redis_t *redis)
     ngx_mcp_redis_event_after(&discover->timer, NGX_MCP_REDIS_SENTINEL_POLL);
 }
 
-/*
- * A sentinel with no password of its own gets the primary's if it wants one: as
- * the URL's user, then as the default user, which "requirepass" sets up.
- */
-static ngx_int_t
-sentinel_login(ngx_mcp_redis_t *redis, redisReply *reply)
-{
-    ngx_str_t             nobody = ngx_null_string;
-    ngx_uint_t           *logins = &redis->discover.logins;
-    ngx_mcp_redis_conf_t *conf = redis->conf;
-
-    if (conf->sentinel_password.len || conf->password.len == 0
-        || *logins == (conf->user.len ? 2 : 1)
-        || !(ngx_mcp_redis_is_error(reply, "NOAUTH")
-             || ngx_mcp_redis_is_error(reply, "NOPERM")))
-    {
-        return NGX_DECLINED;
-    }
-
-    ngx_mcp_redis_conn_auth(&redis->control,
-                            (*logins)++ == 0 ? &conf->user : &nobody,
-                            &conf->password);
-    sentinel_query(redis);
-
-    return NGX_OK;
-}
-
 static ngx_int_t
 sentinel_heed(ngx_mcp_redis_t *redis, redisReply *reply)
 {
@@ -322,7 +268,7 @@ sentinel_heed(ngx_mcp_redis_t *redis, redisReply *reply)
         ngx_mcp_redis_client_move(redis);
 
     } else {
-        ngx_mcp_redis_discover_follow(redis);
+        ngx_mcp_redis_greet(redis, primary);
     }
 
     return NGX_OK;
@@ -331,10 +277,13 @@ sentinel_heed(ngx_mcp_redis_t *redis, redisReply *reply)
 static void
 sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
 {
+    ngx_str_t             nobody = ngx_null_string;
+    ngx_uint_t           *logins = &redis->discover.logins;
+    ngx_mcp_redis_conf_t *conf = redis->conf;
     ngx_mcp_redis_conn_t *conn = &redis->control;
 
     if (conn->expected && reply->type == REDIS_REPLY_ERROR
-        && redis->conf->sentinel_password.len)
+        && conf->sentinel_password.len)
     {
         ngx_mcp_redis_conn_fail(
             conn, "the sentinel refuses \"sentinel_password_file=\": %s",
@@ -343,7 +292,24 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 
     /* otherwise AUTH's own reply adds nothing to that of the query behind it */
-    if (conn->expected || sentinel_login(redis, reply) == NGX_OK) {
+    if (conn->expected) {
+        return;
+    }
+
+    /*
+     * A sentinel with no password of its own gets the primary's if it wants
+     * one: as the URL's user, then as the default user, which "requirepass"
+     * sets up.
+     */
+
+    if (conf->sentinel_password.len == 0 && conf->password.len
+        && *logins < (conf->user.len ? 2 : 1)
+        && (ngx_mcp_redis_is_error(reply, "NOAUTH")
+            || ngx_mcp_redis_is_error(reply, "NOPERM")))
+    {
+        ngx_mcp_redis_conn_auth(conn, (*logins)++ == 0 ? &conf->user : &nobody,
+                                &conf->password);
+        sentinel_query(redis);
         return;
     }
 
@@ -359,7 +325,7 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
 
     } else {
         ngx_mcp_redis_conn_fail(conn, "the sentinel knows no primary \"%V\"",
-                                &redis->conf->sentinel);
+                                &conf->sentinel);
     }
 }
 
@@ -518,4 +484,22 @@ cluster_survey(ngx_mcp_redis_t *redis)
                             NULL);
     ngx_mcp_redis_conn_auth(conn, &redis->conf->user, &redis->conf->password);
     ngx_mcp_redis_conn_send(conn, args, 2);
+}
+
+void
+ngx_mcp_redis_discover_step(ngx_event_t *ev)
+{
+    ngx_mcp_redis_t          *redis = ev->data;
+    ngx_mcp_redis_discover_t *discover = &redis->discover;
+
+    if (redis->conf->sentinel.len) {
+        sentinel_ask(redis);
+
+    } else if (!ngx_mcp_redis_connected(redis)) {
+        discover->hops = 0;
+        ngx_mcp_redis_greet(redis, &discover->nodes[discover->cursor]);
+
+    } else if (discover->cluster) {
+        cluster_survey(redis);
+    }
 }

@@ -55,31 +55,6 @@ ngx_mcp_redis_node_add(ngx_mcp_redis_node_t *node, struct sockaddr *sockaddr,
     ngx_inet_set_port(&addr->sockaddr.sockaddr, node->port);
 }
 
-static ngx_int_t
-set_unix(ngx_conf_t *cf, ngx_mcp_redis_node_t *node, ngx_str_t *path)
-{
-    ngx_url_t u;
-
-    ngx_memzero(&u, sizeof(ngx_url_t));
-
-    u.url.data = ngx_pnalloc(cf->pool, sizeof("unix:") + path->len);
-    if (u.url.data == NULL) {
-        return NGX_ERROR;
-    }
-
-    u.url.len = ngx_sprintf(u.url.data, "unix:%V%Z", path) - u.url.data - 1;
-
-    if (ngx_parse_url(cf->pool, &u) != NGX_OK) {
-        ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "%s in \"mcp_redis %V\"",
-                           u.err ? u.err : "no memory", &u.url);
-        return NGX_ERROR;
-    }
-
-    ngx_mcp_redis_node_add(node, u.addrs[0].sockaddr, u.addrs[0].socklen);
-
-    return NGX_OK;
-}
-
 ngx_int_t
 ngx_mcp_redis_node_configure(ngx_conf_t *cf, ngx_mcp_redis_node_t *node,
                              ngx_mcp_redis_url_t *url, ngx_resolver_t *resolver)
@@ -87,13 +62,30 @@ ngx_mcp_redis_node_configure(ngx_conf_t *cf, ngx_mcp_redis_node_t *node,
     ngx_url_t  u;
     ngx_uint_t i;
 
+    ngx_memzero(&u, sizeof(ngx_url_t));
+
     if (url->path.len) {
-        return set_unix(cf, node, &url->path);
+        u.url.data = ngx_pnalloc(cf->pool, sizeof("unix:") + url->path.len);
+        if (u.url.data == NULL) {
+            return NGX_ERROR;
+        }
+
+        u.url.len =
+            ngx_sprintf(u.url.data, "unix:%V%Z", &url->path) - u.url.data - 1;
+
+        if (ngx_parse_url(cf->pool, &u) != NGX_OK) {
+            ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "%s in \"mcp_redis %V\"",
+                               u.err ? u.err : "no memory", &u.url);
+            return NGX_ERROR;
+        }
+
+        ngx_mcp_redis_node_add(node, u.addrs[0].sockaddr, u.addrs[0].socklen);
+
+        return NGX_OK;
     }
 
     (void) ngx_mcp_redis_node_set(node, &url->host, url->port);
 
-    ngx_memzero(&u, sizeof(ngx_url_t));
     u.host = url->host;
     u.port = url->port;
 

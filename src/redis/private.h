@@ -283,8 +283,8 @@ void ngx_mcp_redis_discover_start(ngx_mcp_redis_t *redis);
 /* Takes the client down and starts a new round after a pause. */
 void ngx_mcp_redis_discover_later(ngx_mcp_redis_t *redis, ngx_str_t *error);
 
-/* Connects to "discover.primary". */
-void ngx_mcp_redis_discover_follow(ngx_mcp_redis_t *redis);
+/* Connects to a node, which becomes the primary if it passes as one. */
+void ngx_mcp_redis_greet(ngx_mcp_redis_t *redis, ngx_mcp_redis_node_t *node);
 
 /* Sets "discover.primary" from a MOVED error; else NGX_DECLINED. */
 ngx_int_t ngx_mcp_redis_cluster_moved(ngx_mcp_redis_t *redis,
