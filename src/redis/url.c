@@ -32,27 +32,6 @@ take(ngx_str_t *rest, const char *stop)
     return part;
 }
 
-static ngx_int_t
-number(ngx_str_t text, ngx_int_t max)
-{
-    size_t  i;
-    int64_t n = 0;
-
-    for (i = 0; i < text.len; i++) {
-        if (text.data[i] < '0' || text.data[i] > '9') {
-            return NGX_ERROR;
-        }
-
-        n = n * 10 + (text.data[i] - '0');
-
-        if (n > max) {
-            return NGX_ERROR;
-        }
-    }
-
-    return (ngx_int_t) n;
-}
-
 /* The last "@" counts, since passwords get pasted in without escaping. */
 static const char *
 url_user(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
@@ -85,32 +64,25 @@ url_user(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
 }
 
 static const char *
-ipv6(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
-{
-    char            text[INET6_ADDRSTRLEN] = "";
-    struct in6_addr addr;
-
-    url->host = take(rest, "]");
-
-    if (url->host.len < sizeof(text)) {
-        ngx_memcpy(text, url->host.data, url->host.len);
-    }
-
-    if (!skip(rest, "]") || inet_pton(AF_INET6, text, &addr) != 1) {
-        return "the IPv6 address is invalid";
-    }
-
-    return NULL;
-}
-
-static const char *
 url_host(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
 {
-    size_t i;
-    u_char c;
+    char            text[INET6_ADDRSTRLEN] = "";
+    size_t          i;
+    u_char          c;
+    struct in6_addr addr;
 
     if (skip(rest, "[")) {
-        return ipv6(rest, url);
+        url->host = take(rest, "]");
+
+        if (url->host.len < sizeof(text)) {
+            ngx_memcpy(text, url->host.data, url->host.len);
+        }
+
+        if (!skip(rest, "]") || inet_pton(AF_INET6, text, &addr) != 1) {
+            return "the IPv6 address is invalid";
+        }
+
+        return NULL;
     }
 
     url->host = take(rest, ":/");
@@ -133,56 +105,13 @@ url_host(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
     return NULL;
 }
 
-static const char *
-tail(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
-{
-    ngx_int_t n = NGX_MCP_REDIS_PORT;
-
-    if (skip(rest, ":")) {
-        n = number(take(rest, "/"), 65535);
-    }
-
-    if (n < 1 || (rest->len && !skip(rest, "/"))) {
-        return "the port must be a number from 1 to 65535";
-    }
-
-    url->port = (in_port_t) n;
-
-    n = number(*rest, NGX_MAX_INT32_VALUE);
-    if (n == NGX_ERROR) {
-        return "the database must be a number";
-    }
-
-    url->db = n;
-
-    return NULL;
-}
-
-static const char *
-network(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
-{
-    const char *error;
-
-    url->tls = skip(rest, "rediss://");
-
-    if (!url->tls && !skip(rest, "redis://")) {
-        return "a URL must begin with \"redis://\", \"rediss://\" or \"unix:\"";
-    }
-
-    error = url_user(rest, url);
-
-    if (error == NULL) {
-        error = url_host(rest, url);
-    }
-
-    return error ? error : tail(rest, url);
-}
-
 const char *
 ngx_mcp_redis_parse_url(const ngx_str_t *text, ngx_mcp_redis_url_t *url)
 {
-    size_t    i;
-    ngx_str_t rest = *text;
+    off_t       n = NGX_MCP_REDIS_PORT;
+    size_t      i;
+    ngx_str_t   port, rest = *text;
+    const char *error;
 
     ngx_memzero(url, sizeof(ngx_mcp_redis_url_t));
 
@@ -197,16 +126,51 @@ ngx_mcp_redis_parse_url(const ngx_str_t *text, ngx_mcp_redis_url_t *url)
         }
     }
 
-    if (!skip(&rest, "unix:")) {
-        return network(&rest, url);
+    if (skip(&rest, "unix:")) {
+        if (memchr(rest.data, '@', rest.len)
+            && memchr(rest.data, ':', rest.len)) {
+            return "\"unix:\" takes only a path; a password goes in a file "
+                   "named with \"password_file=\"";
+        }
+
+        url->path = rest;
+
+        return rest.len ? NULL : "the socket's path is missing";
     }
 
-    if (memchr(rest.data, '@', rest.len) && memchr(rest.data, ':', rest.len)) {
-        return "\"unix:\" takes only a path; a password goes in a file named "
-               "with \"password_file=\"";
+    url->tls = skip(&rest, "rediss://");
+
+    if (!url->tls && !skip(&rest, "redis://")) {
+        return "a URL must begin with \"redis://\", \"rediss://\" or \"unix:\"";
     }
 
-    url->path = rest;
+    error = url_user(&rest, url);
 
-    return rest.len ? NULL : "the socket's path is missing";
+    if (error == NULL) {
+        error = url_host(&rest, url);
+    }
+
+    if (error) {
+        return error;
+    }
+
+    if (skip(&rest, ":")) {
+        port = take(&rest, "/");
+        n = ngx_atoof(port.data, port.len);
+    }
+
+    if (n < 1 || n > 65535 || (rest.len && !skip(&rest, "/"))) {
+        return "the port must be a number from 1 to 65535";
+    }
+
+    url->port = (in_port_t) n;
+
+    n = rest.len ? ngx_atoof(rest.data, rest.len) : 0;
+    if (n < 0 || n > NGX_MAX_INT32_VALUE) {
+        return "the database must be a number";
+    }
+
+    url->db = n;
+
+    return NULL;
 }

@@ -68,13 +68,18 @@ ngx_hextoi(u_char *line, size_t n)
 off_t
 ngx_atoof(u_char *line, size_t n)
 {
-    char digits[20] = "";
+    off_t value = 0;
 
-    CHECK(n < sizeof(digits) - 1);
-    memcpy(digits, line, n);
+    for (size_t i = 0; i < n; i++) {
+        if (line[i] < '0' || line[i] > '9'
+            || __builtin_mul_overflow(value, 10, &value)
+            || __builtin_add_overflow(value, line[i] - '0', &value))
+        {
+            return NGX_ERROR;
+        }
+    }
 
-    return n && strspn(digits, "0123456789") == n ? strtoll(digits, NULL, 10)
-                                                  : NGX_ERROR;
+    return n ? value : NGX_ERROR;
 }
 
 /* Only %V and %i. */
