@@ -293,26 +293,21 @@ object_is_lost(ngx_uint_t status, const ngx_str_t *body)
            && ngx_memcmp(value.data, JAVA_TRANSPORT, len) == 0;
 }
 
+/* Whether one of the patterns for this status matches; with no body, any. */
 static ngx_flag_t
-applies(const ngx_mcp_lost_pattern_t *pattern, ngx_uint_t status)
-{
-    return pattern->status ? pattern->status == status : is_usual(status);
-}
-
-/* ngx_regex_exec_array() would write the body into the log on a failure. */
-static ngx_flag_t
-patterns_match(ngx_array_t *patterns, ngx_uint_t status, ngx_str_t body)
+patterns_match(ngx_array_t *patterns, ngx_uint_t status, ngx_str_t *body)
 {
     ngx_uint_t              i;
-    ngx_mcp_lost_pattern_t *pattern = patterns->elts;
+    ngx_mcp_lost_pattern_t *pattern;
 
-    if (body.len == 0) {
-        ngx_str_set(&body, "");
-    }
+    /* ngx_regex_exec_array() would write the body into the log on a failure */
 
-    for (i = 0; i < patterns->nelts; i++) {
-        if (applies(&pattern[i], status)
-            && ngx_regex_exec(pattern[i].regex, &body, NULL, 0) >= 0)
+    for (i = 0; patterns && i < patterns->nelts; i++) {
+        pattern = (ngx_mcp_lost_pattern_t *) patterns->elts + i;
+
+        if ((pattern->status ? pattern->status == status : is_usual(status))
+            && (body == NULL
+                || ngx_regex_exec(pattern->regex, body, NULL, 0) >= 0))
         {
             return 1;
         }
@@ -324,15 +319,7 @@ patterns_match(ngx_array_t *patterns, ngx_uint_t status, ngx_str_t body)
 ngx_flag_t
 ngx_mcp_may_be_lost(ngx_uint_t status, ngx_array_t *patterns)
 {
-    ngx_uint_t i;
-
-    for (i = 0; patterns && i < patterns->nelts; i++) {
-        if (applies((ngx_mcp_lost_pattern_t *) patterns->elts + i, status)) {
-            return 1;
-        }
-    }
-
-    return is_usual(status);
+    return is_usual(status) || patterns_match(patterns, status, NULL);
 }
 
 ngx_flag_t
@@ -356,7 +343,11 @@ ngx_mcp_session_is_lost(ngx_uint_t status, ngx_flag_t deleting,
         return 0;
     }
 
-    if (patterns && patterns_match(patterns, status, head)) {
+    if (head.len == 0) {
+        ngx_str_set(&head, "");
+    }
+
+    if (patterns_match(patterns, status, &head)) {
         return 1;
     }
 
