@@ -1,7 +1,5 @@
 #include "protocol/endpoint.h"
 
-#define NGX_MCP_ROUTE_QUERY "?" NGX_MCP_ROUTE_ARG "="
-
 /* The offset of the first "c" at or behind "from", or the length. */
 static size_t
 find(const ngx_str_t *text, size_t from, u_char c)
@@ -11,6 +9,19 @@ find(const ngx_str_t *text, size_t from, u_char c)
     }
 
     return from;
+}
+
+/* Takes the next piece, up to "separator", off "rest". */
+static ngx_str_t
+take(ngx_str_t *rest, u_char separator)
+{
+    ngx_str_t piece = {find(rest, 0, separator), rest->data};
+    size_t    taken = ngx_min(piece.len + 1, rest->len);
+
+    rest->data += taken;
+    rest->len -= taken;
+
+    return piece;
 }
 
 ngx_int_t
@@ -29,15 +40,8 @@ ngx_mcp_endpoint_split(const ngx_str_t *url, ngx_str_t *base, ngx_str_t *query)
         }
     }
 
-    whole.len = find(&whole, 0, '#');
-
-    base->data = whole.data;
-    base->len = find(&whole, 0, '?');
-
-    i = ngx_min(base->len + 1, whole.len);
-
-    query->data = whole.data + i;
-    query->len = whole.len - i;
+    *query = take(&whole, '#');
+    *base = take(query, '?');
 
     return NGX_OK;
 }
@@ -106,7 +110,7 @@ ngx_mcp_endpoint_build(ngx_pool_t *pool, const ngx_str_t *base,
                        const ngx_str_t *from, const ngx_str_t *to,
                        const ngx_str_t *route, ngx_str_t *url)
 {
-    return build(pool, base, from, to, NGX_MCP_ROUTE_QUERY, route, url);
+    return build(pool, base, from, to, "?" NGX_MCP_ROUTE_ARG "=", route, url);
 }
 
 ngx_flag_t
@@ -194,19 +198,6 @@ same_name(const ngx_str_t *own, const ngx_str_t *arg)
     } while (a && a == b);
 
     return a == 0 && (b == 0 || bracket);
-}
-
-/* Takes the next piece, up to "separator", off "rest". */
-static ngx_str_t
-take(ngx_str_t *rest, u_char separator)
-{
-    ngx_str_t piece = {find(rest, 0, separator), rest->data};
-    size_t    taken = ngx_min(piece.len + 1, rest->len);
-
-    rest->data += taken;
-    rest->len -= taken;
-
-    return piece;
 }
 
 /* Some servers begin a new argument at ";" too. */
