@@ -198,17 +198,13 @@ next_word(ngx_str_t *rest)
         rest->len--;
     }
 
-    word.data = rest->data;
+    word = (ngx_str_t){0, rest->data};
 
-    for (word.len = 0;
-         word.len < rest->len && !ngx_strchr(separators, word.data[word.len]);
-         word.len++)
-    {
-        /* void */
+    while (rest->len && !ngx_strchr(separators, *rest->data)) {
+        rest->data++;
+        rest->len--;
+        word.len++;
     }
-
-    rest->data += word.len;
-    rest->len -= word.len;
 
     return word;
 }
