@@ -1,4 +1,4 @@
-#include "protocol/chain.h"
+#include "protocol/protocol.h"
 
 ngx_uint_t
 ngx_mcp_chain_needs(const ngx_mcp_filter_t *const *chain, ngx_mcp_ctx_t *ctx)

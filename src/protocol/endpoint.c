@@ -1,4 +1,4 @@
-#include "protocol/endpoint.h"
+#include "protocol/protocol.h"
 
 /* The offset of the first "c" at or behind "from", or the length. */
 static size_t

@@ -1,6 +1,6 @@
 /* Finds values in JSON text, without allocating. */
 
-#include "protocol/json.h"
+#include "protocol/protocol.h"
 #include "protocol/scan.h"
 
 static ngx_inline u_char *

@@ -1,4 +1,4 @@
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 
 #define RELATED_TASK "io.modelcontextprotocol/related-task"
 

@@ -1,4 +1,4 @@
-#include "protocol/result.h"
+#include "protocol/protocol.h"
 #include "protocol/scan.h"
 
 /* result.tools[].name */

@@ -1,4 +1,4 @@
-#include "protocol/rpc.h"
+#include "protocol/protocol.h"
 
 #define NGX_MCP_RPC_ERROR_FORMAT                                               \
     "{\"jsonrpc\":\"2.0\",\"id\":%V,\"error\":{\"code\":%i,\"message\":%V,"    \

@@ -4,9 +4,7 @@
  * session, in words that are all known here, and says that it is no more.
  */
 
-#include "protocol/session_lost.h"
-
-#include "protocol/rpc.h"
+#include "protocol/protocol.h"
 
 #define UNINITIALIZED "bad request: server not initialized"
 #define JAVA_TRANSPORT "\"io.modelcontextprotocol.server.transport."

@@ -1,4 +1,4 @@
-#include "protocol/splice.h"
+#include "protocol/protocol.h"
 
 static int ngx_libc_cdecl
 json_compare_edits(const void *one, const void *two)

@@ -1,4 +1,4 @@
-#include "protocol/sse.h"
+#include "protocol/protocol.h"
 
 /*
  * How far one search looks ahead. Without a bound, each line of a stream that

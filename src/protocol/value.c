@@ -1,6 +1,6 @@
 /* Validates, decodes and encodes JSON values, through jansson. */
 
-#include "protocol/json.h"
+#include "protocol/protocol.h"
 #include "protocol/scan.h"
 
 #include <jansson.h>

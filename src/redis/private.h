@@ -5,7 +5,7 @@
 
 #include "core/buffer.h"
 #include "core/event.h"
-#include "redis/conf.h"
+#include "redis/redis.h"
 
 #include <hiredis/hiredis.h>
 

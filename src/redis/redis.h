@@ -8,6 +8,41 @@
 
 #include "core/conf.h"
 
+#define NGX_MCP_REDIS_MAX_HOST 255
+
+/*
+ * A URL of "mcp_redis": redis[s]://[user@]host[:port][/db] or unix:PATH. The
+ * strings point into the parsed text.
+ */
+typedef struct {
+    ngx_flag_t tls;  /* rediss:// */
+    ngx_str_t  user; /* still percent-encoded; may be empty */
+    ngx_str_t  host; /* without brackets; empty for a unix socket */
+    ngx_str_t  path; /* a unix socket's; otherwise empty */
+    in_port_t  port; /* 0 for a unix socket */
+    ngx_uint_t db;   /* database number */
+} ngx_mcp_redis_url_t;
+
+/*
+ * Returns NULL, or what is wrong. The message is a constant, because a URL
+ * that is refused may hold a password anywhere.
+ */
+const char *ngx_mcp_redis_parse_url(const ngx_str_t     *text,
+                                    ngx_mcp_redis_url_t *url);
+
+/* The arguments of "mcp_redis". */
+struct ngx_mcp_redis_conf_s {
+    ngx_array_t urls;     /* ngx_mcp_redis_url_t */
+    ngx_flag_t  tls;      /* the URLs are rediss:// */
+    ngx_str_t   user;     /* ACL user, decoded; empty for the default one */
+    ngx_str_t   password; /* empty: no AUTH */
+    ngx_uint_t  db;       /* database number */
+    ngx_str_t   sentinel; /* the primary's name; empty without Sentinel */
+    ngx_str_t   sentinel_user;    /* empty for the default one */
+    ngx_str_t  sentinel_password; /* empty: the primary's, if one is demanded */
+    ngx_msec_t timeout;           /* longest silence tolerated */
+};
+
 typedef struct ngx_mcp_redis_s ngx_mcp_redis_t;
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "redis/url.h"
+#include "redis/redis.h"
 
 #define NGX_MCP_REDIS_PORT 6379
 

@@ -4,7 +4,7 @@
  */
 
 #include "fuzz.h"
-#include "protocol/endpoint.h"
+#include "protocol/protocol.h"
 
 static ngx_flag_t
 has(const ngx_str_t *text, u_char c)

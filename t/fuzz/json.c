@@ -1,7 +1,7 @@
 /* The locator agrees with jansson on valid JSON, and stays inside any text. */
 
 #include "fuzz.h"
-#include "protocol/splice.h"
+#include "protocol/protocol.h"
 
 #include <jansson.h>
 

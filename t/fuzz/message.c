@@ -1,7 +1,7 @@
 /* A message that is read at all is read as a full parser reads it. */
 
 #include "fuzz.h"
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 
 #include <jansson.h>
 

@@ -1,8 +1,7 @@
 /* However a response is cut, the scanner finds the same in it. */
 
 #include "fuzz.h"
-#include "protocol/json.h"
-#include "protocol/result.h"
+#include "protocol/protocol.h"
 
 static void
 on_name(void *data, const ngx_str_t *name)

@@ -1,7 +1,7 @@
 /* Any request gets an answer that is valid JSON on one line, with its id. */
 
 #include "fuzz.h"
-#include "protocol/rpc.h"
+#include "protocol/protocol.h"
 
 #include <jansson.h>
 

@@ -1,8 +1,7 @@
 /* Only a backend's own words, with a fitting status, lose a session. */
 
 #include "fuzz.h"
-#include "protocol/json.h"
-#include "protocol/session_lost.h"
+#include "protocol/protocol.h"
 
 static ngx_flag_t
 lost(ngx_uint_t status, const ngx_str_t *body)

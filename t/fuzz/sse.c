@@ -1,7 +1,7 @@
 /* However a stream is cut, it gives what a byte-by-byte reader finds in it. */
 
 #include "fuzz.h"
-#include "protocol/sse.h"
+#include "protocol/protocol.h"
 
 /* The text with each line end as one LF. */
 static ngx_str_t *

@@ -1,7 +1,7 @@
 /* A Redis URL that is accepted holds no password, and has one meaning. */
 
 #include "fuzz.h"
-#include "redis/url.h"
+#include "redis/redis.h"
 
 static ngx_flag_t
 has(const ngx_str_t *text, u_char c)

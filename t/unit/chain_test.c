@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/chain.h"
+#include "protocol/protocol.h"
 
 #define RESULT "{\"id\":1,\"result\":{\"a\":1,\"b\":2}}"
 

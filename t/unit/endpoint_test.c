@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/endpoint.h"
+#include "protocol/protocol.h"
 
 static ngx_str_t *
 build(const char *base, const char *from, const char *to)

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/splice.h"
+#include "protocol/protocol.h"
 
 static ngx_str_t *
 find(const char *text, const char *path)

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 
 static ngx_mcp_reading_t reading;
 

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/rpc.h"
+#include "protocol/protocol.h"
 
 #define ANSWER(id)                                                             \
     "{\"jsonrpc\":\"2.0\",\"id\":" id ",\"error\":{\"code\":-32001,"           \

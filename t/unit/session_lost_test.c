@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/session_lost.h"
+#include "protocol/protocol.h"
 
 #include <regex.h>
 

@@ -1,5 +1,5 @@
 #include "support.h"
-#include "protocol/sse.h"
+#include "protocol/protocol.h"
 
 /* How many of the bytes finish an event, or 0. */
 static size_t

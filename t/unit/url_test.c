@@ -1,5 +1,5 @@
 #include "support.h"
-#include "redis/url.h"
+#include "redis/redis.h"
 
 static ngx_flag_t
 refused(const ngx_str_t *text, const char *cause)
