@@ -432,6 +432,7 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
 
     redis->commands++;
     redis->bytes += size;
+
     ngx_queue_insert_tail(&redis->waiting, &command->queue);
     client_hold(redis);
 
