@@ -95,6 +95,13 @@ ngx_mcp_str_equal(const ngx_str_t *a, const ngx_str_t *b)
            && (a->len == 0 || ngx_memcmp(a->data, b->data, a->len) == 0);
 }
 
+/* ngx_cpymem() for a string that may be null, which memcpy() does not allow. */
+static ngx_inline u_char *
+ngx_mcp_str_append(u_char *p, const ngx_str_t *text)
+{
+    return text->len ? ngx_cpymem(p, text->data, text->len) : p;
+}
+
 /* "to" and "from" may be the same string. */
 static ngx_inline ngx_int_t
 ngx_mcp_str_copy(ngx_pool_t *pool, ngx_str_t *to, const ngx_str_t *from)
@@ -106,11 +113,7 @@ ngx_mcp_str_copy(ngx_pool_t *pool, ngx_str_t *to, const ngx_str_t *from)
         return NGX_ERROR;
     }
 
-    if (from->len) {
-        ngx_memcpy(p, from->data, from->len);
-    }
-
-    p[from->len] = '\0';
+    *ngx_mcp_str_append(p, from) = '\0';
     to->len = from->len;
     to->data = p;
 
@@ -126,13 +129,6 @@ ngx_mcp_wall_time(void)
     return (uint64_t) tp->sec * 1000 + tp->msec;
 }
 
-/* ngx_cpymem() for a string that may be null, which memcpy() does not allow. */
-static ngx_inline u_char *
-ngx_mcp_str_append(u_char *p, const ngx_str_t *text)
-{
-    return text->len ? ngx_cpymem(p, text->data, text->len) : p;
-}
-
 /* Four bytes, big-endian. */
 static ngx_inline u_char *
 ngx_mcp_number_append(u_char *p, uint32_t n)
@@ -140,6 +136,19 @@ ngx_mcp_number_append(u_char *p, uint32_t n)
     n = htonl(n);
 
     return ngx_cpymem(p, &n, 4);
+}
+
+/* Up to eight bytes, big-endian. */
+static ngx_inline uint64_t
+ngx_mcp_number_read(const u_char *p, size_t len)
+{
+    uint64_t n = 0;
+
+    while (len--) {
+        n = n << 8 | *p++;
+    }
+
+    return n;
 }
 
 #define ngx_mcp_core_conf()                                                    \

@@ -7,69 +7,19 @@
             &(r)->restore                                                      \
     }
 
-static uint32_t
-read_number(u_char **p)
-{
-    uint32_t net;
+_Static_assert(1 + sizeof(ngx_mcp_record_header_t) == NGX_MCP_RECORD_HEADER_LEN,
+               "the header is stored as it is, behind the format's number");
 
-    ngx_memcpy(&net, *p, 4);
-    *p += 4;
-
-    return ntohl(net);
-}
-
+/* To the network's byte order, or back. */
 static void
-read_hash(u_char **p, ngx_mcp_hash_t *hash)
+swap_numbers(ngx_mcp_record_header_t *header)
 {
-    ngx_memcpy(hash, *p, NGX_MCP_HASH_LEN);
-    *p += NGX_MCP_HASH_LEN;
-}
-
-static u_char *
-write_header(u_char *p, const ngx_mcp_record_header_t *header)
-{
-    *p++ = NGX_MCP_RECORD_FORMAT;
-    *p++ = header->state;
-    *p++ = header->flags;
-    *p++ = header->reason;
-    *p++ = header->lists;
-
-    p = ngx_mcp_number_append(p, header->generation);
-    p = ngx_mcp_number_append(p, header->revision);
-    p = ngx_mcp_number_append(p, header->ttl);
-    p = ngx_mcp_number_append(p, header->created);
-    p = ngx_mcp_number_append(p, header->listener);
-    p = ngx_mcp_number_append(p, header->conflict);
-
-    p = ngx_cpymem(p, &header->client, NGX_MCP_HASH_LEN);
-    p = ngx_cpymem(p, &header->body, NGX_MCP_HASH_LEN);
-    p = ngx_cpymem(p, &header->credentials, NGX_MCP_HASH_LEN);
-
-    return ngx_cpymem(p, &header->remembered, NGX_MCP_HASH_LEN);
-}
-
-static u_char *
-read_header(u_char *p, ngx_mcp_record_header_t *header)
-{
-    header->state = p[1];
-    header->flags = p[2];
-    header->reason = p[3];
-    header->lists = p[4];
-    p += 5;
-
-    header->generation = read_number(&p);
-    header->revision = read_number(&p);
-    header->ttl = read_number(&p);
-    header->created = read_number(&p);
-    header->listener = read_number(&p);
-    header->conflict = read_number(&p);
-
-    read_hash(&p, &header->client);
-    read_hash(&p, &header->body);
-    read_hash(&p, &header->credentials);
-    read_hash(&p, &header->remembered);
-
-    return p;
+    header->generation = htonl(header->generation);
+    header->revision = htonl(header->revision);
+    header->ttl = htonl(header->ttl);
+    header->created = htonl(header->created);
+    header->listener = htonl(header->listener);
+    header->conflict = htonl(header->conflict);
 }
 
 static size_t
@@ -83,9 +33,10 @@ ngx_int_t
 ngx_mcp_record_encode(ngx_pool_t *pool, const ngx_mcp_record_t *record,
                       ngx_str_t *value)
 {
-    u_char          *p;
-    ngx_uint_t       i;
-    const ngx_str_t *s[] = STRINGS(record);
+    u_char                 *p;
+    ngx_uint_t              i;
+    const ngx_str_t        *s[] = STRINGS(record);
+    ngx_mcp_record_header_t header = record->header;
 
     value->len = NGX_MCP_RECORD_HEADER_LEN + 4 * NGX_MCP_RECORD_STRINGS
                  + strings_len(record);
@@ -94,7 +45,10 @@ ngx_mcp_record_encode(ngx_pool_t *pool, const ngx_mcp_record_t *record,
         return NGX_ERROR;
     }
 
-    p = write_header(value->data, &record->header);
+    swap_numbers(&header);
+
+    value->data[0] = NGX_MCP_RECORD_FORMAT;
+    p = ngx_cpymem(value->data + 1, &header, sizeof(header));
 
     for (i = 0; i < NGX_MCP_RECORD_STRINGS; i++) {
         p = ngx_mcp_number_append(p, (uint32_t) s[i]->len);
@@ -104,9 +58,8 @@ ngx_mcp_record_encode(ngx_pool_t *pool, const ngx_mcp_record_t *record,
     return NGX_OK;
 }
 
-/* These strings reach headers, logs and, for HTTP+SSE, a request line. */
-static ngx_flag_t
-is_text(const ngx_str_t *s, u_char lowest, size_t limit)
+ngx_flag_t
+ngx_mcp_is_text(const ngx_str_t *s, u_char lowest, size_t limit)
 {
     size_t i;
 
@@ -132,7 +85,10 @@ ngx_mcp_record_decode(const ngx_str_t *value, ngx_mcp_record_t *record)
         return NGX_DECLINED;
     }
 
-    p = read_header(value->data, &record->header);
+    ngx_memcpy(&record->header, value->data + 1, sizeof(record->header));
+    swap_numbers(&record->header);
+
+    p = value->data + NGX_MCP_RECORD_HEADER_LEN;
     last = value->data + value->len;
 
     for (i = 0; i < NGX_MCP_RECORD_STRINGS; i++) {
@@ -140,7 +96,8 @@ ngx_mcp_record_decode(const ngx_str_t *value, ngx_mcp_record_t *record)
             return NGX_DECLINED;
         }
 
-        s[i]->len = read_number(&p);
+        s[i]->len = (size_t) ngx_mcp_number_read(p, 4);
+        p += 4;
         s[i]->data = p;
 
         if (s[i]->len > (size_t) (last - p)) {
@@ -152,9 +109,9 @@ ngx_mcp_record_decode(const ngx_str_t *value, ngx_mcp_record_t *record)
 
     if (p != last || record->header.state < NGX_MCP_RECORD_LIVE
         || record->header.state > NGX_MCP_RECORD_PIN
-        || record->header.reason >= NGX_MCP_REASONS || record->server.len == 0
-        || !is_text(&record->server, ' ', NGX_MCP_MAX_SERVER_NAME)
-        || !is_text(&record->backend_id, '!', NGX_MCP_MAX_BACKEND_ID))
+        || record->header.reason >= NGX_MCP_REASONS
+        || !ngx_mcp_server_name_valid(&record->server)
+        || !ngx_mcp_is_text(&record->backend_id, '!', NGX_MCP_MAX_BACKEND_ID))
     {
         return NGX_DECLINED;
     }
@@ -178,10 +135,7 @@ ngx_mcp_record_copy(ngx_pool_t *pool, ngx_mcp_record_t *to,
     *to = *from;
 
     for (i = 0; i < NGX_MCP_RECORD_STRINGS; i++) {
-        if (s[i]->len) {
-            ngx_memcpy(p, s[i]->data, s[i]->len);
-        }
-
+        (void) ngx_mcp_str_append(p, s[i]);
         s[i]->data = p;
         p += s[i]->len;
         *p++ = '\0';

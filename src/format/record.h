@@ -121,6 +121,12 @@ typedef struct {
     ((record)->header.state == NGX_MCP_RECORD_LIVE && (record)->backend_id.len \
      && !((record)->header.flags & NGX_MCP_FLAG_LEGACY))
 
+/* Stored strings reach headers, logs and, for HTTP+SSE, a request line. */
+ngx_flag_t ngx_mcp_is_text(const ngx_str_t *s, u_char lowest, size_t limit);
+
+#define ngx_mcp_server_name_valid(name)                                        \
+    ((name)->len && ngx_mcp_is_text(name, ' ', NGX_MCP_MAX_SERVER_NAME))
+
 ngx_int_t ngx_mcp_record_encode(ngx_pool_t             *pool,
                                 const ngx_mcp_record_t *record,
                                 ngx_str_t              *value);

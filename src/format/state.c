@@ -34,22 +34,9 @@ ngx_mcp_item_write(u_char *p, u_char type, uint64_t time,
     return ngx_cpymem(p, &hash, CHECKSUM_LEN);
 }
 
-static uint64_t
-big_endian(const u_char *p, size_t len)
-{
-    uint64_t n = 0;
-
-    while (len--) {
-        n = n << 8 | *p++;
-    }
-
-    return n;
-}
-
 static ngx_flag_t
 read_value(ngx_mcp_state_item_t *item)
 {
-    size_t     i;
     ngx_str_t *value = &item->value;
 
     switch (item->type) {
@@ -65,13 +52,7 @@ read_value(ngx_mcp_state_item_t *item)
 
     case NGX_MCP_ITEM_DRAIN:
     case NGX_MCP_ITEM_MOVE:
-        for (i = 0; i < value->len; i++) {
-            if (value->data[i] < ' ' || value->data[i] == 0x7f) {
-                return 0;
-            }
-        }
-
-        return value->len && value->len <= NGX_MCP_MAX_SERVER_NAME;
+        return ngx_mcp_server_name_valid(value);
 
     case NGX_MCP_ITEM_RECORD:
     case NGX_MCP_ITEM_USED:
@@ -95,7 +76,7 @@ ngx_mcp_item_read(ngx_str_t *rest, ngx_mcp_state_item_t *item)
         return NGX_AGAIN;
     }
 
-    item->value.len = (size_t) big_endian(p, 4);
+    item->value.len = (size_t) ngx_mcp_number_read(p, 4);
     if (item->value.len > MAX_VALUE) {
         return NGX_DECLINED;
     }
@@ -106,7 +87,7 @@ ngx_mcp_item_read(ngx_str_t *rest, ngx_mcp_state_item_t *item)
     }
 
     item->type = p[4];
-    item->time = big_endian(p + 5, 8);
+    item->time = ngx_mcp_number_read(p + 5, 8);
     ngx_memcpy(&item->record.key, p + 13, NGX_MCP_HASH_LEN);
     item->value.data = p + 13 + NGX_MCP_HASH_LEN;
 
