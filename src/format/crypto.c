@@ -145,31 +145,49 @@ ngx_mcp_key_find(const ngx_mcp_keyring_t *ring, const u_char *id)
     return NULL;
 }
 
-/* Encrypts or decrypts "in" into "out", and leaves only the tag to do. */
-static ngx_flag_t
-cipher_run(EVP_CIPHER_CTX *cipher, int encrypt, const ngx_mcp_key_t *key,
+/* The tag lies behind the ciphertext. NGX_DECLINED if it does not match. */
+static ngx_int_t
+cipher_run(int encrypt, const ngx_mcp_key_t *key,
            const ngx_mcp_seal_head_t *head, const ngx_str_t *context,
            const ngx_str_t *in, u_char *out)
 {
-    int n;
+    int             n;
+    ngx_flag_t      ok;
+    ngx_int_t       failure = NGX_ERROR;
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
 
-    return cipher != NULL && in->len <= INT_MAX && context->len <= INT_MAX
-           && EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->seal,
-                                head->nonce, encrypt)
-           && EVP_CipherUpdate(cipher, NULL, &n, (u_char *) head, sizeof(*head))
-           && EVP_CipherUpdate(cipher, NULL, &n, context->data,
-                               (int) context->len)
-           && EVP_CipherUpdate(cipher, out, &n, in->data, (int) in->len);
+    ok =
+        cipher != NULL && in->len <= INT_MAX && context->len <= INT_MAX
+        && EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->seal,
+                             head->nonce, encrypt)
+        && EVP_CipherUpdate(cipher, NULL, &n, (u_char *) head, sizeof(*head))
+        && EVP_CipherUpdate(cipher, NULL, &n, context->data, (int) context->len)
+        && EVP_CipherUpdate(cipher, out, &n, in->data, (int) in->len);
+
+    if (ok && !encrypt) {
+        ok = EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG,
+                                 NGX_MCP_SEAL_TAG_LEN, in->data + in->len)
+             > 0;
+        failure = ok ? NGX_DECLINED : NGX_ERROR;
+    }
+
+    ok = ok && EVP_CipherFinal_ex(cipher, out + in->len, &n);
+
+    if (ok && encrypt) {
+        ok = EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG,
+                                 NGX_MCP_SEAL_TAG_LEN, out + in->len)
+             > 0;
+    }
+
+    EVP_CIPHER_CTX_free(cipher);
+
+    return result(ok) == NGX_OK ? NGX_OK : failure;
 }
 
 ngx_int_t
 ngx_mcp_seal(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
              const ngx_str_t *context, const ngx_str_t *text, ngx_str_t *sealed)
 {
-    int                  n;
-    u_char              *body, *tag;
-    ngx_flag_t           ok;
-    EVP_CIPHER_CTX      *cipher;
     ngx_mcp_seal_head_t *head;
 
     head = ngx_pnalloc(pool, NGX_MCP_SEAL_OVERHEAD + text->len);
@@ -182,49 +200,16 @@ ngx_mcp_seal(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
     head->version = NGX_MCP_SEAL_VERSION;
     ngx_memcpy(head->key, ring->keys->id, NGX_MCP_KEY_ID_LEN);
 
-    body = (u_char *) (head + 1);
-    tag = body + text->len;
-    cipher = EVP_CIPHER_CTX_new();
-
-    ok = cipher_run(cipher, 1, ring->keys, head, context, text, body)
-         && EVP_CipherFinal_ex(cipher, tag, &n)
-         && EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_GET_TAG,
-                                NGX_MCP_SEAL_TAG_LEN, tag)
-                > 0;
-
-    EVP_CIPHER_CTX_free(cipher);
-
-    if (ok) {
-        sealed->len = NGX_MCP_SEAL_OVERHEAD + text->len;
-        sealed->data = (u_char *) head;
+    if (cipher_run(1, ring->keys, head, context, text, (u_char *) (head + 1))
+        != NGX_OK)
+    {
+        return NGX_ERROR;
     }
 
-    return result(ok);
-}
+    sealed->len = NGX_MCP_SEAL_OVERHEAD + text->len;
+    sealed->data = (u_char *) head;
 
-/* The tag lies behind "body". */
-static ngx_int_t
-decrypt(const ngx_mcp_key_t *key, const ngx_mcp_seal_head_t *head,
-        const ngx_str_t *context, const ngx_str_t *body, u_char *out)
-{
-    int             n;
-    ngx_int_t       rc;
-    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-
-    rc = result(cipher_run(cipher, 0, key, head, context, body, out)
-                && EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_GCM_SET_TAG,
-                                       NGX_MCP_SEAL_TAG_LEN,
-                                       body->data + body->len)
-                       > 0);
-
-    if (rc == NGX_OK && !EVP_CipherFinal_ex(cipher, out + body->len, &n)) {
-        ERR_clear_error();
-        rc = NGX_DECLINED;
-    }
-
-    EVP_CIPHER_CTX_free(cipher);
-
-    return rc;
+    return NGX_OK;
 }
 
 ngx_int_t
@@ -257,7 +242,7 @@ ngx_mcp_unseal(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
         return NGX_ERROR;
     }
 
-    rc = decrypt(key, head, context, &body, out);
+    rc = cipher_run(0, key, head, context, &body, out);
 
     if (rc == NGX_OK) {
         text->data = out;
