@@ -24,12 +24,6 @@ typedef struct {
 #define NGX_MCP_ID_OVERHEAD (sizeof(ngx_mcp_id_head_t) + NGX_MCP_ID_MAC_LEN)
 #define NGX_MCP_MIN_ID ngx_base64_encoded_length(NGX_MCP_ID_OVERHEAD)
 
-/* One buffer, so that the MAC covers the owner and the id in one call. */
-typedef struct {
-    u_char *start; /* the owner's length (4 bytes, big-endian) and the owner */
-    ngx_str_t raw; /* behind those, the id before base64url */
-} ngx_mcp_id_buffer_t;
-
 ngx_flag_t
 ngx_mcp_backend_id_valid(const ngx_str_t *backend_id)
 {
@@ -68,32 +62,6 @@ id_host(const ngx_mcp_key_t *key, const ngx_str_t *host, u_char *field)
                NGX_MCP_ID_HOST_LEN - HOST_MARK_LEN);
 }
 
-static ngx_int_t
-alloc(ngx_pool_t *pool, const ngx_str_t *owner, size_t size,
-      ngx_mcp_id_buffer_t *buffer)
-{
-    u_char  *p;
-    uint32_t len = htonl((uint32_t) owner->len);
-
-    buffer->start = ngx_pnalloc(pool, sizeof(len) + owner->len + size);
-    if (buffer->start == NULL) {
-        return NGX_ERROR;
-    }
-
-    p = ngx_cpymem(buffer->start, &len, sizeof(len));
-
-    buffer->raw.data = ngx_mcp_str_append(p, owner);
-    buffer->raw.len = size;
-
-    return NGX_OK;
-}
-
-static ngx_inline u_char *
-mac_field(const ngx_mcp_id_buffer_t *buffer)
-{
-    return buffer->raw.data + buffer->raw.len - NGX_MCP_ID_MAC_LEN;
-}
-
 /* One for the life of the process: HMAC() looks up and allocates each time. */
 static EVP_MAC_CTX *
 id_hmac(void)
@@ -120,15 +88,20 @@ id_hmac(void)
     return hmac;
 }
 
+/* Of the owner's length (4 bytes, big-endian), the owner and the id so far. */
 static ngx_int_t
-id_mac(const ngx_mcp_key_t *key, const ngx_mcp_id_buffer_t *buffer, u_char *mac)
+id_mac(const ngx_mcp_key_t *key, const ngx_str_t *owner, const ngx_str_t *raw,
+       u_char *mac)
 {
-    size_t       len = mac_field(buffer) - buffer->start;
+    size_t       len;
     u_char       digest[EVP_MAX_MD_SIZE];
+    uint32_t     owner_len = htonl((uint32_t) owner->len);
     EVP_MAC_CTX *hmac = id_hmac();
 
     if (hmac == NULL || !EVP_MAC_init(hmac, key->sign, sizeof(key->sign), NULL)
-        || !EVP_MAC_update(hmac, buffer->start, len)
+        || !EVP_MAC_update(hmac, (u_char *) &owner_len, sizeof(owner_len))
+        || (owner->len && !EVP_MAC_update(hmac, owner->data, owner->len))
+        || !EVP_MAC_update(hmac, raw->data, raw->len - NGX_MCP_ID_MAC_LEN)
         || !EVP_MAC_final(hmac, digest, &len, sizeof(digest)))
     {
         ERR_clear_error();
@@ -156,46 +129,34 @@ encode(ngx_pool_t *pool, ngx_str_t *raw, ngx_str_t *text)
     return NGX_OK;
 }
 
-static ngx_int_t
-write_head(ngx_mcp_id_head_t *head, const ngx_mcp_key_t *key,
-           const ngx_str_t *server, uint64_t now)
-{
-    size_t i;
-
-    head->version = NGX_MCP_ID_VERSION;
-    ngx_memcpy(head->key, key->id, NGX_MCP_KEY_ID_LEN);
-    id_route(key, server, head->route);
-
-    for (i = sizeof(head->issued); i > 0; i--, now >>= 8) {
-        head->issued[i - 1] = (u_char) now;
-    }
-
-    return ngx_mcp_random(head->nonce, sizeof(head->nonce));
-}
-
 ngx_int_t
 ngx_mcp_id_issue(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
                  const ngx_str_t *server, const ngx_str_t *host,
                  const ngx_str_t *backend_id, const ngx_str_t *owner,
                  uint64_t now, ngx_str_t *text)
 {
-    u_char             *mac;
-    ngx_mcp_id_head_t  *head;
-    ngx_mcp_id_buffer_t buffer;
+    u_char            *mac;
+    ngx_str_t          raw;
+    ngx_mcp_id_head_t *head;
 
-    if (!ngx_mcp_backend_id_valid(backend_id)
-        || alloc(pool, owner, NGX_MCP_ID_OVERHEAD + backend_id->len, &buffer)
-               != NGX_OK)
-    {
+    if (!ngx_mcp_backend_id_valid(backend_id)) {
         return NGX_ERROR;
     }
 
-    head = (ngx_mcp_id_head_t *) buffer.raw.data;
-    mac = ngx_mcp_str_append((u_char *) (head + 1), backend_id);
+    raw.len = NGX_MCP_ID_OVERHEAD + backend_id->len;
+    raw.data = ngx_pnalloc(pool, raw.len);
+    head = (ngx_mcp_id_head_t *) raw.data;
 
-    if (write_head(head, ring->keys, server, now) != NGX_OK) {
+    if (head == NULL
+        || ngx_mcp_random(head->nonce, sizeof(head->nonce)) != NGX_OK) {
         return NGX_ERROR;
     }
+
+    head->version = NGX_MCP_ID_VERSION;
+    ngx_memcpy(head->key, ring->keys->id, NGX_MCP_KEY_ID_LEN);
+    id_route(ring->keys, server, head->route);
+    (void) ngx_mcp_number_append(head->issued, (uint32_t) (now >> 32));
+    (void) ngx_mcp_number_append(head->issued + 4, (uint32_t) now);
 
     /* without a backend's id, the whole nonce is needed to keep ids apart */
 
@@ -203,63 +164,13 @@ ngx_mcp_id_issue(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
         id_host(ring->keys, host, head->nonce);
     }
 
-    if (id_mac(ring->keys, &buffer, mac) != NGX_OK) {
+    mac = ngx_mcp_str_append((u_char *) (head + 1), backend_id);
+
+    if (id_mac(ring->keys, owner, &raw, mac) != NGX_OK) {
         return NGX_ERROR;
     }
 
-    return encode(pool, &buffer.raw, text);
-}
-
-static ngx_mcp_id_status_e
-decode(ngx_pool_t *pool, ngx_str_t text, const ngx_str_t *owner,
-       ngx_mcp_id_buffer_t *buffer)
-{
-    ngx_str_t again;
-
-    if (text.len < NGX_MCP_MIN_ID || text.len > NGX_MCP_MAX_ID) {
-        return NGX_MCP_ID_MALFORMED;
-    }
-
-    if (alloc(pool, owner, ngx_base64_decoded_length(text.len), buffer)
-        != NGX_OK) {
-        return NGX_MCP_ID_NO_MEMORY;
-    }
-
-    if (ngx_decode_base64url(&buffer->raw, &text) != NGX_OK) {
-        return NGX_MCP_ID_MALFORMED;
-    }
-
-    /* nginx ignores padding, what follows it, and the spare bits at the end */
-
-    if (encode(pool, &buffer->raw, &again) != NGX_OK) {
-        return NGX_MCP_ID_NO_MEMORY;
-    }
-
-    if (!ngx_mcp_str_equal(&again, &text)
-        || *buffer->raw.data != NGX_MCP_ID_VERSION)
-    {
-        return NGX_MCP_ID_MALFORMED;
-    }
-
-    return NGX_MCP_ID_VALID;
-}
-
-static void
-id_read(const ngx_str_t *raw, ngx_mcp_key_t *key, ngx_mcp_id_t *id)
-{
-    size_t             i;
-    ngx_mcp_id_head_t *head = (ngx_mcp_id_head_t *) raw->data;
-
-    id->key = key;
-    ngx_memcpy(id->route, head->route, NGX_MCP_ROUTE_LEN);
-    ngx_memcpy(id->host, head->nonce, NGX_MCP_ID_HOST_LEN);
-
-    for (id->issued = 0, i = 0; i < sizeof(head->issued); i++) {
-        id->issued = id->issued << 8 | head->issued[i];
-    }
-
-    id->backend_id.data = (u_char *) (head + 1);
-    id->backend_id.len = raw->len - NGX_MCP_ID_OVERHEAD;
+    return encode(pool, &raw, text);
 }
 
 ngx_mcp_id_status_e
@@ -267,30 +178,57 @@ ngx_mcp_id_verify(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
                   const ngx_str_t *text, const ngx_str_t *owner,
                   ngx_mcp_id_t *id)
 {
-    u_char              mac[NGX_MCP_ID_MAC_LEN];
-    ngx_mcp_key_t      *key;
-    ngx_mcp_id_buffer_t buffer;
-    ngx_mcp_id_status_e status;
+    u_char             mac[NGX_MCP_ID_MAC_LEN];
+    ngx_str_t          raw, again;
+    ngx_mcp_key_t     *key;
+    ngx_mcp_id_head_t *head;
 
-    status = decode(pool, *text, owner, &buffer);
-    if (status != NGX_MCP_ID_VALID) {
-        return status;
+    if (text->len < NGX_MCP_MIN_ID || text->len > NGX_MCP_MAX_ID) {
+        return NGX_MCP_ID_MALFORMED;
     }
 
-    key = ngx_mcp_key_find(ring, ((ngx_mcp_id_head_t *) buffer.raw.data)->key);
+    raw.data = ngx_pnalloc(pool, ngx_base64_decoded_length(text->len));
+    if (raw.data == NULL) {
+        return NGX_MCP_ID_NO_MEMORY;
+    }
+
+    if (ngx_decode_base64url(&raw, (ngx_str_t *) text) != NGX_OK) {
+        return NGX_MCP_ID_MALFORMED;
+    }
+
+    /* nginx ignores padding, what follows it, and the spare bits at the end */
+
+    if (encode(pool, &raw, &again) != NGX_OK) {
+        return NGX_MCP_ID_NO_MEMORY;
+    }
+
+    head = (ngx_mcp_id_head_t *) raw.data;
+
+    if (!ngx_mcp_str_equal(&again, text) || head->version != NGX_MCP_ID_VERSION)
+    {
+        return NGX_MCP_ID_MALFORMED;
+    }
+
+    key = ngx_mcp_key_find(ring, head->key);
     if (key == NULL) {
         return NGX_MCP_ID_UNKNOWN_KEY;
     }
 
-    if (id_mac(key, &buffer, mac) != NGX_OK) {
+    if (id_mac(key, owner, &raw, mac) != NGX_OK) {
         return NGX_MCP_ID_NO_MEMORY;
     }
 
-    if (CRYPTO_memcmp(mac, mac_field(&buffer), sizeof(mac)) != 0) {
+    if (CRYPTO_memcmp(mac, raw.data + raw.len - sizeof(mac), sizeof(mac)) != 0)
+    {
         return NGX_MCP_ID_FORGED;
     }
 
-    id_read(&buffer.raw, key, id);
+    id->key = key;
+    ngx_memcpy(id->route, head->route, NGX_MCP_ROUTE_LEN);
+    ngx_memcpy(id->host, head->nonce, NGX_MCP_ID_HOST_LEN);
+    id->issued = ngx_mcp_number_read(head->issued, sizeof(head->issued));
+    id->backend_id.data = (u_char *) (head + 1);
+    id->backend_id.len = raw.len - NGX_MCP_ID_OVERHEAD;
 
     return NGX_MCP_ID_VALID;
 }
