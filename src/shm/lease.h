@@ -62,12 +62,6 @@ typedef struct {
  */
 void ngx_mcp_worker_token(ngx_mcp_upstream_t *up, ngx_mcp_hash_t *token);
 
-ngx_mcp_holder_t *ngx_mcp_holder_create(ngx_mcp_zone_t *zone);
-void ngx_mcp_holder_free(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder);
-
-/* Releases what dead workers held. */
-void ngx_mcp_holder_sweep(ngx_mcp_zone_t *zone);
-
 ngx_mcp_lease_t *ngx_mcp_lease_client(ngx_mcp_upstream_t   *up,
                                       ngx_mcp_lease_e       kind,
                                       const ngx_mcp_hash_t *client);

@@ -70,6 +70,88 @@ deliver_notices(ngx_mcp_worker_t *worker, ngx_mcp_zone_t *zone)
     }
 }
 
+/* Live workers count their requests again within a second. */
+static void
+reset_refs(ngx_mcp_zone_t *zone)
+{
+    zone->first_refs_id = ++zone->refs_ids;
+    zone->refs_reset = ngx_current_msec;
+}
+
+static void
+free_holder(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
+{
+    ngx_queue_t     *q, *next;
+    ngx_mcp_lease_t *lease;
+
+    ngx_mcp_each_safe(q, next, &holder->leases) {
+        lease = ngx_queue_data(q, ngx_mcp_lease_t, of_holder);
+        ngx_mcp_lease_free(zone, &lease);
+    }
+
+    ngx_queue_remove(&holder->queue);
+    ngx_mcp_zone_free(zone, holder, sizeof(ngx_mcp_holder_t));
+}
+
+/*
+ * Releases what dead workers held. A worker that starts looks only for one that
+ * had its own pid, which kill() would take for alive.
+ */
+static void
+sweep_holders(ngx_mcp_zone_t *zone, ngx_flag_t starting)
+{
+    ngx_queue_t      *q, *next;
+    ngx_mcp_holder_t *holder;
+
+    /* their ids are compared by their difference, which must not wrap */
+
+    if (zone->refs_ids - zone->first_refs_id > INT32_MAX / 2) {
+        reset_refs(zone);
+    }
+
+    ngx_mcp_each_safe(q, next, &zone->holders) {
+        holder = ngx_queue_data(q, ngx_mcp_holder_t, queue);
+
+        if (starting ? holder->pid == ngx_pid
+                     : kill(holder->pid, 0) == -1 && ngx_errno == NGX_ESRCH)
+        {
+            reset_refs(zone);
+            free_holder(zone, holder);
+        }
+    }
+}
+
+ngx_flag_t
+ngx_mcp_holder_close(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
+{
+    ngx_queue_t *q;
+
+    holder->closed = 1;
+    sweep_holders(zone, 0);
+
+    ngx_mcp_each(q, &zone->holders) {
+        if (!(ngx_queue_data(q, ngx_mcp_holder_t, queue))->closed) {
+            return 0;
+        }
+    }
+
+    return 1;
+}
+
+ngx_flag_t
+ngx_mcp_holder_stays(ngx_mcp_zone_t *zone)
+{
+    ngx_queue_t *q;
+
+    ngx_mcp_each(q, &zone->holders) {
+        if (!(ngx_queue_data(q, ngx_mcp_holder_t, queue))->exiting) {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
 ngx_flag_t
 ngx_mcp_worker_tick(ngx_mcp_upstream_t *up)
 {
@@ -79,7 +161,7 @@ ngx_mcp_worker_tick(ngx_mcp_upstream_t *up)
 
     if (ngx_mcp_since(up->worker->swept) >= SWEEP_PERIOD) {
         up->worker->swept = ngx_current_msec;
-        ngx_mcp_holder_sweep(up->zone);
+        sweep_holders(up->zone, 0);
         ngx_mcp_server_sweep(up->zone);
     }
 
@@ -115,6 +197,8 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
                      ngx_event_handler_pt tick)
 {
     ngx_mcp_zone_t   *zone = up->zone;
+    ngx_mcp_hash_t    id;
+    ngx_mcp_holder_t *holder = NULL;
     ngx_mcp_worker_t *worker;
 
     worker = ngx_pcalloc(cycle->pool, sizeof(ngx_mcp_worker_t));
@@ -128,7 +212,20 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
         forget_other_edges(zone);
     }
 
-    worker->holder = ngx_mcp_holder_create(zone);
+    sweep_holders(zone, 1);
+
+    if (ngx_mcp_random(&id, sizeof(id)) == NGX_OK) {
+        holder = ngx_mcp_zone_alloc(zone, sizeof(ngx_mcp_holder_t));
+    }
+
+    if (holder) {
+        holder->id = id;
+        holder->pid = ngx_pid;
+        ngx_queue_init(&holder->leases);
+        ngx_queue_insert_tail(&zone->holders, &holder->queue);
+    }
+
+    worker->holder = holder;
     worker->noticed = zone->noticed;
     zone->sync.next_sync = 0; /* its servers may be others */
 
@@ -169,7 +266,7 @@ ngx_mcp_worker_stop(ngx_mcp_upstream_t *up)
 
     if (ngx_queue_empty(&up->worker->uses)) {
         ngx_mcp_zone_lock(zone);
-        ngx_mcp_holder_free(zone, up->worker->holder);
+        free_holder(zone, up->worker->holder);
         ngx_mcp_zone_unlock(zone);
     }
 }
