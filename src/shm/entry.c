@@ -53,7 +53,8 @@ get_blob(ngx_mcp_zone_t *zone, ngx_mcp_client_t *client,
 void
 ngx_mcp_blob_empty(ngx_mcp_zone_t *zone, ngx_mcp_blob_t *blob)
 {
-    if (!ngx_mcp_blob_has_body(blob)) {
+    /* an origin's bytes follow its node; a body's are allocated apart */
+    if (blob->bytes.len == 0 || blob->node.size != sizeof(ngx_mcp_blob_t)) {
         return;
     }
 
@@ -124,12 +125,8 @@ ngx_mcp_entry_view(ngx_mcp_entry_t *entry, ngx_mcp_record_t *record)
     record->restore.len =
         (u_char *) entry + entry->node.size - record->restore.data;
 
-    if (entry->origin) {
-        record->origin = entry->origin->bytes;
-
-    } else {
-        ngx_str_null(&record->origin);
-    }
+    record->origin =
+        entry->origin ? entry->origin->bytes : (ngx_str_t) ngx_null_string;
 }
 
 /* An origin that only pending deletes refer to is freed with them. */

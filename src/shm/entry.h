@@ -59,8 +59,6 @@ typedef struct {
 #define ngx_mcp_link_size(header, sealed_len)                                  \
     ((sealed_len) && !(header)->shed ? sizeof(ngx_queue_t) : 0)
 
-#define ngx_mcp_entry_of_link(q) ngx_queue_data(q, ngx_mcp_entry_t, tail)
-
 #define ngx_mcp_entry_size(record)                                             \
     (offsetof(ngx_mcp_entry_t, tail)                                           \
      + ngx_mcp_link_size(&(record)->header, (record)->sealed.len)              \
@@ -70,10 +68,6 @@ typedef struct {
 /* Whether it is a session whose remembered headers the zone has dropped. */
 #define ngx_mcp_record_is_shed(header)                                         \
     ((header)->state <= NGX_MCP_RECORD_DORMANT && (header)->shed)
-
-/* An origin's bytes follow its node; a body's are allocated apart. */
-#define ngx_mcp_blob_has_body(blob)                                            \
-    ((blob)->bytes.len && (blob)->node.size == sizeof(ngx_mcp_blob_t))
 
 #define ngx_mcp_hour() ((uint16_t) (ngx_time() / 3600))
 

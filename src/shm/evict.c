@@ -107,7 +107,7 @@ ngx_mcp_shed_headers(ngx_mcp_upstream_t *up)
     ngx_queue_remove(link);
     ngx_queue_init(link);
 
-    entry = ngx_mcp_entry_of_link(link);
+    entry = ngx_queue_data(link, ngx_mcp_entry_t, tail);
     was = *entry;
     ngx_mcp_entry_view(entry, &record);
     record.header.shed = 1;
@@ -180,27 +180,6 @@ is_spare(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
                      || entry->backend_id_len == 0;
 }
 
-/* The least recently used such entry in this state. */
-static ngx_mcp_entry_t *
-find_spare(ngx_mcp_zone_t *zone, ngx_mcp_record_e state)
-{
-    ngx_uint_t       n = ngx_min(zone->counts[state], MAX_SEARCH);
-    ngx_mcp_entry_t *entry;
-
-    while (n--) {
-        entry = ngx_mcp_entry_of(ngx_queue_head(&zone->entries[state]));
-
-        if (is_spare(zone, entry)) {
-            return entry;
-        }
-
-        ngx_queue_remove(&entry->queue);
-        ngx_queue_insert_tail(&zone->entries[state], &entry->queue);
-    }
-
-    return NULL;
-}
-
 static ngx_flag_t
 evict(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
 {
@@ -231,19 +210,26 @@ evict(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
     return 1;
 }
 
+/* Evicts the least recently used spare entry in this state. */
 static ngx_flag_t
 evict_entry(ngx_mcp_upstream_t *up, ngx_mcp_record_e state)
 {
-    return evict(up, find_spare(up->zone, state));
-}
+    ngx_mcp_zone_t  *zone = up->zone;
+    ngx_uint_t       n = ngx_min(zone->counts[state], MAX_SEARCH);
+    ngx_mcp_entry_t *entry;
 
-static ngx_flag_t
-evict_spare(ngx_mcp_upstream_t *up)
-{
-    return evict_entry(up, NGX_MCP_RECORD_COPY)
-           || evict_entry(up, NGX_MCP_RECORD_DORMANT) || evict_body(up->zone, 0)
-           || evict_entry(up, NGX_MCP_RECORD_PIN)
-           || (up->conf->redis && evict_entry(up, NGX_MCP_RECORD_LIVE));
+    while (n--) {
+        entry = ngx_mcp_entry_of(ngx_queue_head(&zone->entries[state]));
+
+        if (is_spare(zone, entry)) {
+            return evict(up, entry);
+        }
+
+        ngx_queue_remove(&entry->queue);
+        ngx_queue_insert_tail(&zone->entries[state], &entry->queue);
+    }
+
+    return 0;
 }
 
 /* A session that is ended keeps its memory until its DELETE has been sent. */
@@ -390,10 +376,16 @@ ngx_mcp_zone_evict(ngx_mcp_upstream_t *up, ngx_uint_t least,
             break;
         }
 
-        if (!evict_spare(up)
-            && !(full && may_end_session(up)
-                 && evict_entry(up, NGX_MCP_RECORD_LIVE)))
+        if (evict_entry(up, NGX_MCP_RECORD_COPY)
+            || evict_entry(up, NGX_MCP_RECORD_DORMANT) || evict_body(zone, 0)
+            || evict_entry(up, NGX_MCP_RECORD_PIN)
+            || (up->conf->redis && evict_entry(up, NGX_MCP_RECORD_LIVE)))
         {
+            continue;
+        }
+
+        if (!full || !may_end_session(up)
+            || !evict_entry(up, NGX_MCP_RECORD_LIVE)) {
             return NGX_DECLINED;
         }
     }
