@@ -29,36 +29,13 @@ read_string(ngx_str_t *rest, ngx_str_t *s)
     return NGX_OK;
 }
 
-ngx_int_t
-ngx_mcp_kvlist_add(ngx_pool_t *pool, ngx_str_t *fields, const ngx_str_t *name,
-                   const ngx_str_t *value)
-{
-    u_char *start, *p;
-
-    if (name->len > NGX_MCP_MAX_FIELD || value->len > NGX_MCP_MAX_FIELD) {
-        return NGX_DECLINED;
-    }
-
-    start = ngx_pnalloc(pool, fields->len + 4 + name->len + value->len);
-    if (start == NULL) {
-        return NGX_ERROR;
-    }
-
-    p = fields->len ? ngx_cpymem(start, fields->data, fields->len) : start;
-    p = write_string(write_string(p, name), value);
-
-    fields->data = start;
-    fields->len = p - start;
-
-    return NGX_OK;
-}
-
-ngx_int_t
-ngx_mcp_kvlist_build(ngx_pool_t *pool, ngx_str_t *fields,
-                     const ngx_keyval_t *list, ngx_uint_t n)
+/* Makes "fields" of those in "before", and "n" more. */
+static ngx_int_t
+extend(ngx_pool_t *pool, ngx_str_t *fields, ngx_str_t before,
+       const ngx_keyval_t *list, ngx_uint_t n)
 {
     u_char    *p;
-    size_t     len = 0;
+    size_t     len = before.len;
     ngx_uint_t i;
 
     for (i = 0; i < n; i++) {
@@ -76,12 +53,27 @@ ngx_mcp_kvlist_build(ngx_pool_t *pool, ngx_str_t *fields,
 
     fields->data = p;
     fields->len = len;
+    p = ngx_mcp_str_append(p, &before);
 
     for (i = 0; i < n; i++) {
         p = write_string(write_string(p, &list[i].key), &list[i].value);
     }
 
     return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_kvlist_add(ngx_pool_t *pool, ngx_str_t *fields, const ngx_str_t *name,
+                   const ngx_str_t *value)
+{
+    return extend(pool, fields, *fields, &(ngx_keyval_t){*name, *value}, 1);
+}
+
+ngx_int_t
+ngx_mcp_kvlist_build(ngx_pool_t *pool, ngx_str_t *fields,
+                     const ngx_keyval_t *list, ngx_uint_t n)
+{
+    return extend(pool, fields, (ngx_str_t) ngx_null_string, list, n);
 }
 
 ngx_int_t
