@@ -1,4 +1,4 @@
-#include "core/buffer.h"
+#include "core/core.h"
 
 #define SMALLEST 512
 

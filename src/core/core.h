@@ -1,10 +1,11 @@
-/* Types and limits that every part of the module shares. */
+/* Types, limits and helpers that every part of the module shares. */
 
 #ifndef NGX_MCP_CORE_CORE_H
 #define NGX_MCP_CORE_CORE_H
 
 #include <ngx_config.h>
 #include <ngx_core.h>
+#include <ngx_event.h>
 
 #include "core/timing.h"
 
@@ -153,5 +154,52 @@ ngx_mcp_number_read(const u_char *p, size_t len)
 
 #define ngx_mcp_core_conf()                                                    \
     ((ngx_core_conf_t *) ngx_get_conf(ngx_cycle->conf_ctx, ngx_core_module))
+
+/* Debug builds of nginx read "data" as a connection, for its descriptor. */
+static ngx_inline void
+ngx_mcp_event_init(ngx_event_t *ev, ngx_event_handler_pt handler, void *data,
+                   ngx_log_t *log)
+{
+    ev->handler = handler;
+    ev->data = data;
+    ev->log = log;
+}
+
+/* Unlike ngx_add_timer(), this also moves a timer by less than 300 ms. */
+static ngx_inline void
+ngx_mcp_set_timer(ngx_event_t *ev, ngx_msec_t delay)
+{
+    if (ev->timer_set) {
+        ngx_del_timer(ev);
+    }
+
+    ngx_add_timer(ev, delay);
+}
+
+static ngx_inline void
+ngx_mcp_event_cancel(ngx_event_t *ev)
+{
+    if (ev->timer_set) {
+        ngx_del_timer(ev);
+    }
+
+    if (ev->posted) {
+        ngx_delete_posted_event(ev);
+    }
+}
+
+/* On the heap, so that a long stream's pool does not grow. Starts zeroed. */
+typedef struct {
+    ngx_str_t bytes; /* what it holds */
+    size_t    size;  /* what is allocated */
+} ngx_mcp_buffer_t;
+
+/* Makes room for "more" bytes behind those that it holds. */
+ngx_int_t ngx_mcp_buffer_reserve(ngx_mcp_buffer_t *buffer, size_t more);
+
+ngx_int_t ngx_mcp_buffer_append(ngx_mcp_buffer_t *buffer, const u_char *data,
+                                size_t len);
+
+void ngx_mcp_buffer_free(ngx_mcp_buffer_t *buffer);
 
 #endif

@@ -153,4 +153,25 @@ ngx_int_t ngx_mcp_record_compare(const ngx_mcp_record_header_t *a,
 void ngx_mcp_pending_key(ngx_mcp_hash_t *pending, const ngx_mcp_hash_t *key,
                          uint32_t generation);
 
+/*
+ * What a record keeps encrypted: a request's query, in a field of this name,
+ * then some of its headers.
+ */
+#define NGX_MCP_QUERY_FIELD "?"
+
+/* "fields" is a key-value list. An empty one stays empty. */
+ngx_int_t ngx_mcp_remembered_seal(ngx_pool_t              *pool,
+                                  const ngx_mcp_keyring_t *ring,
+                                  const ngx_str_t *fields, ngx_str_t *sealed);
+
+/* NGX_DECLINED, and no fields, if no key opens them. */
+ngx_int_t ngx_mcp_remembered_open(ngx_pool_t              *pool,
+                                  const ngx_mcp_keyring_t *ring,
+                                  const ngx_str_t *sealed, ngx_str_t *fields);
+
+/* Leaves only the query in "sealed". NGX_DECLINED if it has no header. */
+ngx_int_t ngx_mcp_remembered_shed(ngx_pool_t              *pool,
+                                  const ngx_mcp_keyring_t *ring,
+                                  ngx_str_t               *sealed);
+
 #endif

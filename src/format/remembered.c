@@ -1,4 +1,4 @@
-#include "format/remembered.h"
+#include "format/record.h"
 #include "format/crypto.h"
 #include "format/kvlist.h"
 

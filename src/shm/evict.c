@@ -1,6 +1,7 @@
-#include "shm/evict.h"
+/* Takes entries out of the zone. */
+
+#include "shm/entry.h"
 #include "shm/worker.h"
-#include "format/remembered.h"
 
 /* Bounds on the work done under the lock at one time. */
 #define MAX_EVICT 64

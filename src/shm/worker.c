@@ -1,5 +1,5 @@
 #include "shm/worker.h"
-#include "shm/evict.h"
+#include "shm/entry.h"
 
 #define SWEEP_PERIOD 1000
 

@@ -8,7 +8,6 @@
 #define NGX_MCP_SHM_ZONE_H
 
 #include "core/conf.h"
-#include "core/event.h"
 #include "core/outcome.h"
 #include "format/crypto.h"
 #include "format/record.h"

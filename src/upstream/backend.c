@@ -1,6 +1,4 @@
-#include "upstream/backend.h"
-
-#include "shm/worker.h"
+#include "upstream/servers.h"
 
 /* The grace period that Kubernetes gives a pod by default. */
 #define LEAVE_TIME 30000

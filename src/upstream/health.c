@@ -1,6 +1,6 @@
-#include "upstream/health.h"
+/* What the probes of all workers share: turns, verdicts and the endpoint. */
 
-#include "shm/worker.h"
+#include "upstream/servers.h"
 
 /* The interval for an unhealthy server, while requests wait for one. */
 #define EAGER_INTERVAL 200

@@ -1,5 +1,4 @@
 #include "upstream/host.h"
-#include "format/crypto.h"
 #include "format/kvlist.h"
 
 #define TAG_BYTES ((size_t) 6)

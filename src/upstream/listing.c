@@ -1,6 +1,5 @@
 /* Which servers the upstream lists, while DNS brings and takes them. */
 
-#include "shm/worker.h"
 #include "upstream/host.h"
 #include "upstream/servers.h"
 

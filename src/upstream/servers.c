@@ -2,8 +2,6 @@
 
 #include "upstream/servers.h"
 
-#include "shm/worker.h"
-
 #define CLOSED                                                                 \
     (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_DRAIN | NGX_MCP_PEER_MARKED              \
      | NGX_MCP_PEER_UNHEALTHY)
