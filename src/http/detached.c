@@ -6,67 +6,54 @@
 /* Bytes of an event stream that are read ahead of the owner. */
 #define READ_AHEAD ((size_t) 32 * 1024)
 
-/* Adds a header of the module's, unless it is empty or the client gave it. */
-static ngx_int_t
-add_own(ngx_http_request_t *r, const char *name, const ngx_str_t *value)
-{
-    ngx_str_t key = {ngx_strlen(name), (u_char *) name};
-
-    if (value->len == 0
-        || ngx_mcp_header_find(&r->headers_in.headers, name, NULL)) {
-        return NGX_OK;
-    }
-
-    return ngx_mcp_fake_header(r, &key, value);
-}
-
 static ngx_int_t
 set_headers(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
             const ngx_mcp_detached_args_t *m)
 {
+    static const ngx_str_t host = ngx_string("Host"), none = ngx_string("");
     static const ngx_str_t json = ngx_string("application/json");
     static const ngx_str_t zero = ngx_string("0");
     static const ngx_str_t both =
         ngx_string("application/json, text/event-stream");
 
-    ngx_uint_t    i;
-    ngx_keyval_t *headers = t->headers.elts;
+    /* each is added unless it is empty or the client gave it */
+    const ngx_keyval_t own[] = {
+        {ngx_string(NGX_MCP_SESSION_HEADER), m->backend_id},
+        {ngx_string("MCP-Protocol-Version"), m->version},
+        {ngx_string("Last-Event-ID"), m->last_event_id},
+        {ngx_string("Accept"), m->method == NGX_HTTP_GET ? none : both},
+        {ngx_string("Content-Type"), m->body.len ? json : none},
+        {ngx_string("Content-Length"), m->body.len ? zero : none}};
 
-    if (ngx_list_init(&r->headers_in.headers, r->pool, t->headers.nelts + 7,
+    ngx_uint_t          i;
+    ngx_list_t         *list = &r->headers_in.headers;
+    const ngx_keyval_t *h;
+
+    if (ngx_list_init(list, r->pool, t->headers.nelts + 7,
                       sizeof(ngx_table_elt_t))
             != NGX_OK
         || ngx_mcp_str_copy(r->pool, &r->headers_in.server, &t->name) != NGX_OK
-        || add_own(r, "Host", &t->host) != NGX_OK)
+        || (t->host.len && ngx_mcp_fake_header(r, &host, &t->host) != NGX_OK))
     {
         return NGX_ERROR;
     }
 
-    for (i = 0; i < t->headers.nelts; i++) {
-        if (ngx_mcp_fake_header(r, &headers[i].key, &headers[i].value)
-            != NGX_OK) {
+    for (i = 0, h = t->headers.elts; i < t->headers.nelts; i++, h++) {
+        if (ngx_mcp_fake_header(r, &h->key, &h->value) != NGX_OK) {
             return NGX_ERROR;
         }
     }
 
-    if (add_own(r, NGX_MCP_SESSION_HEADER, &m->backend_id) != NGX_OK
-        || add_own(r, "MCP-Protocol-Version", &m->version) != NGX_OK
-        || add_own(r, "Last-Event-ID", &m->last_event_id) != NGX_OK
-        || (m->method != NGX_HTTP_GET && add_own(r, "Accept", &both) != NGX_OK))
-    {
-        return NGX_ERROR;
+    for (i = 0, h = own; i < sizeof(own) / sizeof(own[0]); i++, h++) {
+        if (h->value.len
+            && !ngx_mcp_header_find(list, (const char *) h->key.data, NULL)
+            && ngx_mcp_fake_header(r, &h->key, &h->value) != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
     }
 
-    if (m->body.len == 0) {
-        return NGX_OK;
-    }
-
-    if (add_own(r, "Content-Type", &json) != NGX_OK
-        || add_own(r, "Content-Length", &zero) != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    return ngx_mcp_request_set_body(r, &m->body);
+    return m->body.len ? ngx_mcp_request_set_body(r, &m->body) : NGX_OK;
 }
 
 static ngx_int_t
