@@ -266,13 +266,6 @@ ngx_mcp_detached_header(ngx_mcp_detached_t *dr)
     return NGX_OK;
 }
 
-static ngx_flag_t
-is_ahead(ngx_mcp_detached_t *dr)
-{
-    return dr->events
-           && dr->reader.taken.bytes.len - dr->reader.scanned >= READ_AHEAD;
-}
-
 ngx_int_t
 ngx_mcp_detached_body(ngx_mcp_detached_t *dr, ngx_chain_t *in)
 {
@@ -293,7 +286,9 @@ ngx_mcp_detached_body(ngx_mcp_detached_t *dr, ngx_chain_t *in)
         return NGX_ERROR;
     }
 
-    if (is_ahead(dr) && !ngx_mcp_upstream_over(r)) {
+    if (dr->events && !ngx_mcp_upstream_over(r)
+        && dr->reader.taken.bytes.len - dr->reader.scanned >= READ_AHEAD)
+    {
         return NGX_AGAIN;
     }
 

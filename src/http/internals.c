@@ -140,17 +140,6 @@ correct_active(void *data)
     }
 }
 
-/* stub_status is about clients. */
-static void
-uncount_request(ngx_http_request_t *r)
-{
-    if (r->stat_reading) {
-        r->stat_reading = 0;
-        ngx_atomic_fetch_add(ngx_stat_reading, -1);
-        ngx_atomic_fetch_add(ngx_stat_requests, -1);
-    }
-}
-
 ngx_http_request_t *
 ngx_mcp_fake_request(const ngx_mcp_snapshot_t *t, ngx_log_t *log)
 {
@@ -191,7 +180,12 @@ ngx_mcp_fake_request(const ngx_mcp_snapshot_t *t, ngx_log_t *log)
         return NULL;
     }
 
-    uncount_request(r);
+    /* stub_status is about clients */
+    if (r->stat_reading) {
+        r->stat_reading = 0;
+        ngx_atomic_fetch_add(ngx_stat_reading, -1);
+        ngx_atomic_fetch_add(ngx_stat_requests, -1);
+    }
 
     c->data = r;
 

@@ -19,14 +19,17 @@ static const struct {
     {ngx_string("node"), NGX_MCP_QUIRK_REOPENS},
 };
 
-static ngx_uint_t
-agent_quirks(const ngx_str_t *agent)
+ngx_uint_t
+ngx_mcp_client_quirks(ngx_http_request_t *r)
 {
-    u_char    *p, *last = agent->data + agent->len;
-    ngx_uint_t i;
+    u_char          *p, *last;
+    ngx_uint_t       i, quirks = 0;
+    ngx_table_elt_t *agent = r->headers_in.user_agent;
+    ngx_str_t        revision = ngx_mcp_header_value(r, "MCP-Protocol-Version");
 
-    for (i = 0; i < sizeof(clients) / sizeof(clients[0]); i++) {
-        p = ngx_strlcasestrn(agent->data, last, clients[i].product.data,
+    for (i = 0; agent && i < sizeof(clients) / sizeof(clients[0]); i++) {
+        last = agent->value.data + agent->value.len;
+        p = ngx_strlcasestrn(agent->value.data, last, clients[i].product.data,
                              clients[i].product.len - 1);
         if (p == NULL) {
             continue;
@@ -34,7 +37,7 @@ agent_quirks(const ngx_str_t *agent)
 
         /* with more than a version beside it, the name is another client's */
 
-        if (p == agent->data) {
+        if (p == agent->value.data) {
             p += clients[i].product.len;
 
             while (p < last && *p >= '.' && *p <= '9') {
@@ -42,21 +45,9 @@ agent_quirks(const ngx_str_t *agent)
             }
         }
 
-        return p == last ? clients[i].quirks
-                         : clients[i].quirks & ~NGX_MCP_QUIRK_REOPENS;
-    }
-
-    return 0;
-}
-
-ngx_uint_t
-ngx_mcp_client_quirks(ngx_http_request_t *r)
-{
-    ngx_uint_t quirks = 0;
-    ngx_str_t  revision = ngx_mcp_header_value(r, "MCP-Protocol-Version");
-
-    if (r->headers_in.user_agent) {
-        quirks = agent_quirks(&r->headers_in.user_agent->value);
+        quirks = p == last ? clients[i].quirks
+                           : clients[i].quirks & ~NGX_MCP_QUIRK_REOPENS;
+        break;
     }
 
     if (revision.len == sizeof(POLLING_REVISION) - 1

@@ -1,13 +1,6 @@
 #include "http/reader.h"
 #include "protocol/json.h"
 
-ngx_int_t
-ngx_mcp_reader_queue(ngx_mcp_reader_t *reader, ngx_pool_t *pool,
-                     ngx_chain_t *in)
-{
-    return in ? ngx_chain_add_copy(pool, &reader->queue, in) : NGX_OK;
-}
-
 static void
 drop_handed_out(ngx_mcp_reader_t *reader)
 {

@@ -33,8 +33,8 @@ typedef struct {
 } ngx_mcp_sse_event_t;
 
 /* "pool" is the pool of the request whose buffers these are. */
-ngx_int_t ngx_mcp_reader_queue(ngx_mcp_reader_t *reader, ngx_pool_t *pool,
-                               ngx_chain_t *in);
+#define ngx_mcp_reader_queue(reader, pool, in)                                 \
+    ngx_chain_add_copy(pool, &(reader)->queue, in)
 ngx_int_t ngx_mcp_reader_take(ngx_mcp_reader_t *reader, ngx_pool_t *pool);
 
 /* NGX_OK, NGX_AGAIN if no whole event has been taken, or NGX_ERROR. */

@@ -66,26 +66,6 @@ ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx)
     ctx->route.preferred = 0;
 }
 
-/* A legacy message has the backend's id in its query. */
-static void
-drop_query(ngx_mcp_ctx_t *ctx)
-{
-    ngx_http_request_t *r = ctx->r;
-    ngx_str_t           path = ngx_mcp_request_path(r);
-
-    /* after a redirect, the arguments may be the new location's */
-
-    if (r->unparsed_uri.len == path.len + 1 + r->args.len
-        && ngx_mcp_str_equal(
-            &r->args, &(ngx_str_t){r->args.len, path.data + path.len + 1}))
-    {
-        r->args.len = 0;
-    }
-
-    r->unparsed_uri = path;
-    ngx_mcp_request_changed(r);
-}
-
 /* Names what nginx has done with a request that the module never routed. */
 static void
 judge_unrouted(ngx_mcp_ctx_t *ctx)
@@ -118,6 +98,9 @@ judge_unrouted(ngx_mcp_ctx_t *ctx)
 static void
 let_go(ngx_mcp_ctx_t *ctx)
 {
+    ngx_str_t           path;
+    ngx_http_request_t *r = ctx->r;
+
     ngx_mcp_ctx_cancel(ctx);
 
     if (ctx->writer) {
@@ -130,8 +113,22 @@ let_go(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_request_reset_id(ctx);
 
+    /* a legacy message has the backend's id in its query */
+
     if (ctx->query_sent) {
-        drop_query(ctx);
+        path = ngx_mcp_request_path(r);
+
+        /* after a redirect, the arguments may be the new location's */
+
+        if (r->unparsed_uri.len == path.len + 1 + r->args.len
+            && ngx_mcp_str_equal(
+                &r->args, &(ngx_str_t){r->args.len, path.data + path.len + 1}))
+        {
+            r->args.len = 0;
+        }
+
+        r->unparsed_uri = path;
+        ngx_mcp_request_changed(r);
     }
 }
 
