@@ -139,18 +139,13 @@ ngx_str_t
 ngx_mcp_response_take_id(ngx_http_request_t *r)
 {
     ngx_str_t        id = ngx_null_string;
-    ngx_uint_t       n;
+    ngx_list_t      *list = &r->headers_out.headers;
     ngx_table_elt_t *h;
 
-    do {
-        h = ngx_mcp_header_find(&r->headers_out.headers, NGX_MCP_SESSION_HEADER,
-                                &n);
-        if (h) {
-            h->hash = 0;
-            id = id.len ? id : h->value;
-        }
-
-    } while (n > 1);
+    while ((h = ngx_mcp_header_find(list, NGX_MCP_SESSION_HEADER, NULL))) {
+        h->hash = 0;
+        id = id.len ? id : h->value;
+    }
 
     /* proxy_hide_header keeps it out of the list above */
     h = id.len ? NULL

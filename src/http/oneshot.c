@@ -31,17 +31,14 @@ ngx_mcp_oneshot_create(ngx_mcp_upstream_t *up, const ngx_str_t *server,
                        ngx_mcp_oneshot_pt handler, size_t size)
 {
     ngx_str_t          name;
-    ngx_mcp_oneshot_t *shot;
     ngx_pool_t        *pool = ngx_create_pool(4096, up->log);
-
-    if (pool == NULL) {
-        return NULL;
-    }
-
-    shot = ngx_pcalloc(pool, size);
+    ngx_mcp_oneshot_t *shot = pool ? ngx_pcalloc(pool, size) : NULL;
 
     if (shot == NULL || ngx_mcp_str_copy(pool, &name, server) != NGX_OK) {
-        ngx_destroy_pool(pool);
+        if (pool) {
+            ngx_destroy_pool(pool);
+        }
+
         return NULL;
     }
 

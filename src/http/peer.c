@@ -327,15 +327,13 @@ interpose(ngx_peer_connection_t *pc, peer_data_t *pd)
     pd->get = pc->get;
     pd->free = pc->free;
     pd->notify = pc->notify;
+    pd->set_session = pc->set_session;
+    pd->save_session = pc->save_session;
 
     pc->data = pd;
     pc->get = pd->route->pinned ? get_pinned : get_balanced;
     pc->free = free_peer;
     pc->notify = pd->notify ? notify : NULL;
-
-    pd->set_session = pc->set_session;
-    pd->save_session = pc->save_session;
-
     pc->set_session = set_session;
     pc->save_session = save_session;
 

@@ -233,13 +233,9 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
 
     pool_cleanup = ngx_pool_cleanup_add(r->pool, 0);
     cleanup = ngx_http_cleanup_add(r, 0);
-
-    if (pool_cleanup == NULL || cleanup == NULL) {
-        return NULL;
-    }
-
     ctx = ngx_pcalloc(r->pool, sizeof(ngx_mcp_ctx_t));
-    if (ctx == NULL) {
+
+    if (pool_cleanup == NULL || cleanup == NULL || ctx == NULL) {
         return NULL;
     }
 
