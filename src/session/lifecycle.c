@@ -196,37 +196,11 @@ body_to_store(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
     return NULL;
 }
 
-static ngx_int_t
-first_record(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
-             const ngx_str_t *response, uint32_t shared_generation)
-{
-    ngx_str_t         version = ngx_string("");
-    ngx_mcp_record_t *record = &ctx->record;
-
-    ngx_mcp_session_describe(ctx, record);
-
-    record->header.revision = NGX_MCP_FIRST_REVISION;
-    record->header.shared_generation = shared_generation;
-    record->server = ctx->route.server;
-    record->backend_id = *backend_id;
-
-    if (response) {
-        record->header.lists = ngx_mcp_initialize_lists(response);
-        version = ngx_mcp_initialize_version(ctx->pool, response);
-    }
-
-    if (complete(ctx, record, &version) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_mcp_record_copy(ctx->pool, record, record);
-}
-
 ngx_mcp_outcome_e
 ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
                        const ngx_str_t *response, uint32_t shared_generation)
 {
-
+    ngx_str_t         version = ngx_string("");
     ngx_mcp_record_t *record = &ctx->record;
 
     if (backend_id->len && !ngx_mcp_backend_id_valid(backend_id)) {
@@ -253,7 +227,21 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
     ngx_mcp_session_key(&ctx->use.key, &ctx->id);
     ctx->has_key = 1;
 
-    if (first_record(ctx, backend_id, response, shared_generation) != NGX_OK) {
+    ngx_mcp_session_describe(ctx, record);
+
+    record->header.revision = NGX_MCP_FIRST_REVISION;
+    record->header.shared_generation = shared_generation;
+    record->server = ctx->route.server;
+    record->backend_id = *backend_id;
+
+    if (response) {
+        record->header.lists = ngx_mcp_initialize_lists(response);
+        version = ngx_mcp_initialize_version(ctx->pool, response);
+    }
+
+    if (complete(ctx, record, &version) != NGX_OK
+        || ngx_mcp_record_copy(ctx->pool, record, record) != NGX_OK)
+    {
         return NGX_MCP_EDGE_FAILED;
     }
 
@@ -273,12 +261,6 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
     retry_refused(ctx);
 
     return 0;
-}
-
-static ngx_str_t
-claimed_version(ngx_mcp_ctx_t *ctx)
-{
-    return fit_version(ngx_mcp_header_value(ctx->r, "MCP-Protocol-Version"));
 }
 
 void
@@ -493,7 +475,8 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
         }
 
     } else {
-        version = claimed_version(ctx);
+        version =
+            fit_version(ngx_mcp_header_value(ctx->r, "MCP-Protocol-Version"));
 
         if (complete(ctx, &ctx->record, &version) == NGX_OK
             && ngx_mcp_store_put(ctx->up, &ctx->record, NULL, NULL) == NGX_OK)
