@@ -211,54 +211,6 @@ find_location(ngx_mcp_upstream_t *up, const ngx_str_t *origin)
     return best;
 }
 
-/* Remembered headers that no key opens any more are done without. */
-static ngx_int_t
-recall_remembered(ngx_mcp_snapshot_t *t, ngx_mcp_upstream_t *up,
-                  const ngx_mcp_record_t *record)
-{
-    ngx_str_t    fields;
-    ngx_pool_t  *pool = t->headers.pool;
-    ngx_keyval_t field;
-
-    (void) ngx_mcp_remembered_open(pool, &up->keyring, &record->sealed,
-                                   &fields);
-    t->args = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
-
-    (void) ngx_mcp_remembered_headers(pool, up, record, &fields);
-
-    while (ngx_mcp_kvlist_next(&fields, &field) == NGX_OK) {
-        if (ngx_mcp_snapshot_header(t, &field.key, &field.value) != NGX_OK) {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
-}
-
-static ngx_int_t
-recall_scheme(ngx_mcp_snapshot_t *t)
-{
-    static const ngx_str_t https = ngx_string("https"), on = ngx_string("on");
-
-    ngx_uint_t                 i;
-    ngx_http_variable_t       *v;
-    ngx_http_core_main_conf_t *cmcf;
-
-    cmcf = t->location->conf.main_conf[ngx_http_core_module.ctx_index];
-
-    for (i = 0, v = cmcf->variables.elts; i < cmcf->variables.nelts; i++, v++) {
-        if ((ngx_mcp_str_is(&v->name, "scheme")
-             && ngx_mcp_snapshot_preset(t, i, &https) != NGX_OK)
-            || (ngx_mcp_str_is(&v->name, "https")
-                && ngx_mcp_snapshot_preset(t, i, &on) != NGX_OK))
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
-}
-
 /* What Redis holds must not be able to add to a request's head. */
 static ngx_str_t
 get_token(const ngx_str_t *origin, const char *name)
@@ -275,23 +227,21 @@ get_token(const ngx_str_t *origin, const char *name)
     return value;
 }
 
-static ngx_flag_t
-has_flag(const ngx_str_t *origin, u_char letter)
-{
-    ngx_str_t flags = ngx_mcp_kvlist_get(origin, "flags");
-
-    return ngx_strlchr(flags.data, flags.data + flags.len, letter) != NULL;
-}
-
 ngx_mcp_snapshot_t *
 ngx_mcp_snapshot_from_record(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
                              const ngx_mcp_record_t *record)
 {
     static const ngx_str_t name = ngx_string("MCP-Protocol-Version");
+    static const ngx_str_t https = ngx_string("https"), on = ngx_string("on");
 
-    const ngx_str_t    *origin = &record->origin;
-    ngx_str_t           version = get_token(origin, "version");
-    ngx_mcp_snapshot_t *t = ngx_mcp_snapshot_create(pool);
+    const ngx_str_t           *origin = &record->origin;
+    ngx_str_t                  fields, version = get_token(origin, "version");
+    ngx_str_t                  flags = ngx_mcp_kvlist_get(origin, "flags");
+    ngx_uint_t                 i;
+    ngx_keyval_t               field;
+    ngx_mcp_snapshot_t        *t = ngx_mcp_snapshot_create(pool);
+    ngx_http_variable_t       *v;
+    ngx_http_core_main_conf_t *cmcf;
 
     if (t == NULL) {
         return NULL;
@@ -303,16 +253,43 @@ ngx_mcp_snapshot_from_record(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
     t->name = get_token(origin, "name");
     t->uri = ngx_mcp_kvlist_get(origin, "uri");
     t->path = get_token(origin, "path");
-    t->raw = has_flag(origin, 'r');
-    t->located = has_flag(origin, 'l');
+    t->raw = memchr(flags.data, 'r', flags.len) != NULL;
+    t->located = memchr(flags.data, 'l', flags.len) != NULL;
 
     if (t->location == NULL || t->uri.len == 0 || t->path.len == 0
         || (version.len
-            && ngx_mcp_snapshot_header(t, &name, &version) != NGX_OK)
-        || (has_flag(origin, 's') && recall_scheme(t) != NGX_OK)
-        || recall_remembered(t, up, record) != NGX_OK)
+            && ngx_mcp_snapshot_header(t, &name, &version) != NGX_OK))
     {
         return NULL;
+    }
+
+    if (memchr(flags.data, 's', flags.len)) {
+        cmcf = t->location->conf.main_conf[ngx_http_core_module.ctx_index];
+        v = cmcf->variables.elts;
+
+        for (i = 0; i < cmcf->variables.nelts; i++) {
+            if ((ngx_mcp_str_is(&v[i].name, "scheme")
+                 && ngx_mcp_snapshot_preset(t, i, &https) != NGX_OK)
+                || (ngx_mcp_str_is(&v[i].name, "https")
+                    && ngx_mcp_snapshot_preset(t, i, &on) != NGX_OK))
+            {
+                return NULL;
+            }
+        }
+    }
+
+    /* remembered headers that no key opens any more are done without */
+
+    (void) ngx_mcp_remembered_open(pool, &up->keyring, &record->sealed,
+                                   &fields);
+    t->args = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
+
+    (void) ngx_mcp_remembered_headers(pool, up, record, &fields);
+
+    while (ngx_mcp_kvlist_next(&fields, &field) == NGX_OK) {
+        if (ngx_mcp_snapshot_header(t, &field.key, &field.value) != NGX_OK) {
+            return NULL;
+        }
     }
 
     return t;
