@@ -66,20 +66,27 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
     ngx_flag_t          lost = ngx_mcp_detached_lost(&d->shot.detached);
     ngx_flag_t          last = d->item.attempt >= MAX_ATTEMPTS;
     ngx_flag_t          refused =
-        !lost
-        && (status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN);
-    ngx_flag_t failed =
-        !lost
-        && (status == 0 || status >= NGX_HTTP_INTERNAL_SERVER_ERROR
-            || status == NGX_HTTP_TOO_MANY_REQUESTS);
+        status == NGX_HTTP_UNAUTHORIZED || status == NGX_HTTP_FORBIDDEN;
 
     *settled = (ngx_mcp_settled_t){.key = d->item.record.key};
 
-    if (refused || failed) {
-        ngx_mcp_store_count(up, failed_deletes, 1);
-    } else {
+    if (lost
+        || (status && status < NGX_HTTP_INTERNAL_SERVER_ERROR && !refused
+            && status != NGX_HTTP_TOO_MANY_REQUESTS))
+    {
         ngx_mcp_store_count(up, deletes, 1);
+        ngx_log_error(NGX_LOG_INFO, up->log, 0,
+                      "mcp server \"%V\" answered %ui to DELETE, session: %*xs",
+                      server, status, NGX_MCP_LABEL_LEN, label);
+
+        if (!lost && status >= NGX_HTTP_SPECIAL_RESPONSE) {
+            ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], 1);
+        }
+
+        return;
     }
+
+    ngx_mcp_store_count(up, failed_deletes, 1);
 
     if (refused) {
         settled->refused =
@@ -94,15 +101,6 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
                       explain_refusal(d), NGX_MCP_LABEL_LEN, label);
 
         if (!settled->refused) {
-            ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], 1);
-        }
-
-    } else if (!failed) {
-        ngx_log_error(NGX_LOG_INFO, up->log, 0,
-                      "mcp server \"%V\" answered %ui to DELETE, session: %*xs",
-                      server, status, NGX_MCP_LABEL_LEN, label);
-
-        if (!lost && status >= NGX_HTTP_SPECIAL_RESPONSE) {
             ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], 1);
         }
 
