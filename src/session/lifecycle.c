@@ -289,33 +289,6 @@ ngx_mcp_session_discard(ngx_mcp_ctx_t *ctx, ngx_str_t *backend_id)
     backend_id->len = 0;
 }
 
-/*
- * Whether the backend's 2xx shows that the sender may use the session. Another
- * URL, such as a health check's, may answer anyone.
- */
-static ngx_flag_t
-is_at_own_endpoint(ngx_mcp_ctx_t *ctx, ngx_flag_t same_query)
-{
-    ngx_flag_t       own;
-    ngx_mcp_record_t record = ctx->record;
-
-    /* an owner is proof enough, and an id does not say where it began */
-
-    if (ctx->owner.len || ngx_mcp_record_rebuilt(&record.header)) {
-        return 1;
-    }
-
-    if (record.origin.len == 0) {
-        (void) ngx_mcp_cache_read(ctx->up, ctx->pool, &record, NULL);
-    }
-
-    own = ngx_mcp_origin_matches(ctx, &record, same_query);
-
-    ngx_mcp_debug(ctx, "request is at its session's endpoint: %i", own);
-
-    return own;
-}
-
 /* Of calls that ran side by side, each has opened a session, and one wins. */
 static void
 on_renamed(ngx_mcp_update_t *update)
@@ -341,7 +314,7 @@ ngx_mcp_session_rename(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
     ngx_mcp_update_t *update;
 
     if (!ngx_mcp_backend_id_valid(backend_id) || !ngx_mcp_session_trusted(ctx)
-        || ctx->adopted || (!last && !is_at_own_endpoint(ctx, 1)))
+        || ctx->adopted || (!last && !ngx_mcp_origin_matches(ctx, 1)))
     {
         return NGX_DECLINED;
     }
@@ -434,7 +407,7 @@ follow_credentials(ngx_mcp_ctx_t *ctx)
         return;
     }
 
-    if (!is_at_own_endpoint(ctx, !same)
+    if (!ngx_mcp_origin_matches(ctx, !same)
         || ngx_mcp_remembered_seal(ctx->pool, &ctx->up->keyring, &fields,
                                    &sealed)
                != NGX_OK)
@@ -458,7 +431,7 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
     ngx_str_t version;
 
     if (ctx->r->method == NGX_HTTP_DELETE && !ctx->legacy) {
-        if (ngx_mcp_session_trusted(ctx) || is_at_own_endpoint(ctx, 1)) {
+        if (ngx_mcp_session_trusted(ctx) || ngx_mcp_origin_matches(ctx, 1)) {
             ngx_mcp_set_outcome(ctx, NGX_MCP_DELETED);
             ngx_mcp_session_end(ctx, NGX_MCP_REASON_DELETED, 0);
         }

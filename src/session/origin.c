@@ -155,34 +155,41 @@ ngx_mcp_remembered_headers(ngx_pool_t *pool, ngx_mcp_upstream_t *up,
 }
 
 ngx_flag_t
-ngx_mcp_origin_matches(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_t *record,
-                       ngx_flag_t same_query)
+ngx_mcp_origin_matches(ngx_mcp_ctx_t *ctx, ngx_flag_t same_query)
 {
-    ngx_str_t fields, query;
-    ngx_str_t path = ngx_mcp_request_path(ctx->r);
-    ngx_str_t own_name = ngx_mcp_kvlist_get(&record->origin, "name");
-    ngx_str_t own_path = ngx_mcp_kvlist_get(&record->origin, "path");
+    ngx_str_t        fields, own_name, own_path, own_query;
+    ngx_str_t        path = ngx_mcp_request_path(ctx->r);
+    ngx_flag_t       own;
+    ngx_mcp_record_t record = ctx->record;
 
-    if (!ngx_mcp_str_equal(&own_name, &ctx->r->headers_in.server)
-        || !ngx_mcp_str_equal(&own_path, &path))
-    {
-        return 0;
-    }
+    /* an owner is proof enough, and an id does not say where it began */
 
-    if (!same_query) {
+    if (ctx->owner.len || ngx_mcp_record_rebuilt(&record.header)) {
         return 1;
     }
 
-    if (ngx_mcp_remembered_open(ctx->pool, &ctx->up->keyring, &record->sealed,
-                                &fields)
-        != NGX_OK)
-    {
-        return 0;
+    if (record.origin.len == 0) {
+        (void) ngx_mcp_cache_read(ctx->up, ctx->pool, &record, NULL);
     }
 
-    query = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
+    own_name = ngx_mcp_kvlist_get(&record.origin, "name");
+    own_path = ngx_mcp_kvlist_get(&record.origin, "path");
 
-    return ngx_mcp_str_equal(&query, &ctx->r->args);
+    own = ngx_mcp_str_equal(&own_name, &ctx->r->headers_in.server)
+          && ngx_mcp_str_equal(&own_path, &path)
+          && (!same_query
+              || ngx_mcp_remembered_open(ctx->pool, &ctx->up->keyring,
+                                         &record.sealed, &fields)
+                     == NGX_OK);
+
+    if (own && same_query) {
+        own_query = ngx_mcp_kvlist_get(&fields, NGX_MCP_QUERY_FIELD);
+        own = ngx_mcp_str_equal(&own_query, &ctx->r->args);
+    }
+
+    ngx_mcp_debug(ctx, "request is at its session's endpoint: %i", own);
+
+    return own;
 }
 
 /* The configuration may have changed, or be another edge's. */

@@ -18,12 +18,11 @@ ngx_int_t ngx_mcp_origin_build(ngx_mcp_ctx_t *ctx, const ngx_str_t *version,
 void ngx_mcp_origin_name_client(ngx_mcp_ctx_t *ctx);
 
 /*
- * Whether the request has the host and path that opened the record's session
- * and, with "same_query", the query that the record keeps.
+ * Whether the backend's 2xx shows that the sender may use the session: the
+ * request has the host and path that opened it and, with "same_query", the
+ * query. Another URL, such as a health check's, may answer anyone.
  */
-ngx_flag_t ngx_mcp_origin_matches(ngx_mcp_ctx_t          *ctx,
-                                  const ngx_mcp_record_t *record,
-                                  ngx_flag_t              same_query);
+ngx_flag_t ngx_mcp_origin_matches(ngx_mcp_ctx_t *ctx, ngx_flag_t same_query);
 
 /* The request's remembered headers and query, as fields, and their hash. */
 ngx_int_t ngx_mcp_remembered_read(ngx_mcp_ctx_t *ctx, ngx_str_t *fields,
