@@ -1,4 +1,3 @@
-#include "http/detached.h"
 #include "http/internals.h"
 #include "protocol/rpc.h"
 #include "protocol/session_lost.h"

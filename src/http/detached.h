@@ -6,7 +6,52 @@
 #ifndef NGX_MCP_HTTP_DETACHED_H
 #define NGX_MCP_HTTP_DETACHED_H
 
-#include "http/snapshot.h"
+#include "http/request.h"
+
+typedef struct {
+    ngx_uint_t index; /* of the variable */
+    ngx_str_t  value; /* what it is to be */
+} ngx_mcp_preset_t;
+
+/* All that a detached request takes from a client's, or from a record. */
+typedef struct {
+    ngx_mcp_location_t *location; /* the location to pass through */
+    ngx_mcp_hash_t      key;      /* the session, for logs */
+    ngx_str_t           host;     /* the Host header */
+    ngx_str_t           name;     /* $host */
+    ngx_str_t           uri;      /* after rewrites */
+    ngx_str_t           path;     /* as the client sent it, without the query */
+    ngx_str_t           args;     /* the query */
+    ngx_flag_t          raw;      /* "path" is what the backend gets */
+    ngx_flag_t          located;  /* "uri" still begins with the location */
+    ngx_array_t         headers;  /* ngx_keyval_t */
+    ngx_array_t         presets;  /* ngx_mcp_preset_t */
+    ngx_sockaddr_t      client;   /* the client's address */
+    socklen_t           client_len; /* its length */
+    ngx_sockaddr_t      local;      /* the address that it came to */
+    socklen_t           local_len;  /* its length */
+} ngx_mcp_snapshot_t;
+
+/*
+ * Copies a client's request into "pool". With "same_message", the headers that
+ * describe its JSON-RPC message come along. NULL if memory is short.
+ */
+ngx_mcp_snapshot_t *ngx_mcp_snapshot_take(ngx_pool_t *pool, ngx_mcp_ctx_t *ctx,
+                                          ngx_flag_t same_message);
+
+/* An empty one, from the loopback address; and two ways to add to it. */
+ngx_mcp_snapshot_t *ngx_mcp_snapshot_create(ngx_pool_t *pool);
+#define ngx_mcp_snapshot_header(t, name, value)                                \
+    ngx_mcp_headers_push(&(t)->headers, name, value)
+ngx_int_t ngx_mcp_snapshot_preset(ngx_mcp_snapshot_t *t, ngx_uint_t index,
+                                  const ngx_str_t *value);
+
+/* These copy into an array of ngx_keyval_t. "except" has patterns, or is NULL.
+ */
+ngx_int_t ngx_mcp_headers_push(ngx_array_t *to, const ngx_str_t *name,
+                               const ngx_str_t *value);
+ngx_int_t ngx_mcp_headers_copy(ngx_array_t *to, ngx_list_t *from,
+                               const char *const *except);
 
 /* What to send. Each string may be empty. */
 typedef struct {
@@ -63,5 +108,50 @@ ngx_int_t ngx_mcp_detached_relay_headers(ngx_mcp_detached_t *dr,
 /* For the module's filters. */
 ngx_int_t ngx_mcp_detached_header(ngx_mcp_detached_t *dr);
 ngx_int_t ngx_mcp_detached_body(ngx_mcp_detached_t *dr, ngx_chain_t *in);
+
+/* A request to one server, with its own pool, a deadline and one handler. */
+typedef struct ngx_mcp_oneshot_s ngx_mcp_oneshot_t;
+
+/*
+ * Runs once, from an event. It may start "detached" again, within the same
+ * deadline, and set a handler for that. When nothing is left, all is freed.
+ */
+typedef void (*ngx_mcp_oneshot_pt)(ngx_mcp_oneshot_t *shot);
+
+/* The first field of its owner's struct. */
+struct ngx_mcp_oneshot_s {
+    ngx_mcp_route_t    route;      /* to the server; its pool holds all this */
+    ngx_mcp_backend_t *backend;    /* which it keeps; or NULL */
+    ngx_mcp_detached_t detached;   /* the request, and its response */
+    ngx_connection_t  *connection; /* if it only connects */
+    ngx_event_t        event;      /* its progress, or its deadline */
+    ngx_mcp_oneshot_pt handler;    /* NULL once it has run */
+    ngx_flag_t         early;      /* that wants only the response's header */
+};
+
+/*
+ * A zeroed struct of "size" bytes; NULL if memory is short. Its owner goes on
+ * with ngx_mcp_detached_start(), or with one of the two below.
+ */
+void *ngx_mcp_oneshot_create(ngx_mcp_upstream_t *up, const ngx_str_t *server,
+                             ngx_mcp_purpose_e purpose, ngx_msec_t timeout,
+                             ngx_mcp_oneshot_pt handler, size_t size);
+
+/* Only connects to a listed backend; route.failure is 0 if that succeeds. */
+void ngx_mcp_oneshot_connect(ngx_mcp_oneshot_t *shot);
+
+/* Gives it up, before its handler has run. */
+void ngx_mcp_oneshot_free(ngx_mcp_oneshot_t *shot);
+
+/* mcp_health_check: probes each server through the location's own pass. */
+
+/* Begins the probes that are due, unless another worker has. */
+void ngx_mcp_health_tick(ngx_mcp_upstream_t *up);
+
+/* Connects to each server that refuses, unless some worker just has. */
+void ngx_mcp_dial(ngx_mcp_upstream_t *up);
+
+/* At a response's header: has the probes go where this client was served. */
+void ngx_mcp_health_note_endpoint(ngx_mcp_ctx_t *ctx);
 
 #endif

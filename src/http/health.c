@@ -1,6 +1,4 @@
-#include "http/health.h"
-
-#include "http/oneshot.h"
+#include "http/detached.h"
 #include "shm/worker.h"
 #include "upstream/health.h"
 

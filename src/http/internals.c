@@ -1,5 +1,4 @@
 #include "http/internals.h"
-#include "http/detached.h"
 
 #define FASTCGI_FLAGS_AT 10
 

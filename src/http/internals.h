@@ -6,7 +6,7 @@
 #ifndef NGX_MCP_HTTP_INTERNALS_H
 #define NGX_MCP_HTTP_INTERNALS_H
 
-#include "http/snapshot.h"
+#include "http/detached.h"
 
 /* Whether the upstream has finished, or never began. */
 #define ngx_mcp_upstream_over(r)                                               \

@@ -1,5 +1,4 @@
-#include "http/local_response.h"
-#include "http/quirks.h"
+#include "http/request.h"
 #include "protocol/rpc.h"
 
 ngx_int_t

@@ -1,4 +1,4 @@
-#include "http/oneshot.h"
+#include "http/detached.h"
 
 static void
 on_progress(ngx_event_t *ev)

@@ -1,4 +1,3 @@
-#include "http/peer.h"
 #include "http/detached.h"
 #include "shm/worker.h"
 

@@ -1,4 +1,3 @@
-#include "http/quirks.h"
 #include "http/request.h"
 
 #define POLLING_REVISION "2025-11-25"

@@ -1,4 +1,4 @@
-#include "http/reader.h"
+#include "http/relay.h"
 #include "protocol/json.h"
 
 static void

@@ -1,14 +1,12 @@
-/* The state of one request, from its first phase to its end; its headers and
- * body. */
+/* A request: its state, headers and body, and the module's answers. */
 
 #ifndef NGX_MCP_HTTP_REQUEST_H
 #define NGX_MCP_HTTP_REQUEST_H
 
 #include "format/id.h"
 #include "store/store.h"
-#include "http/writer.h"
+#include "http/relay.h"
 #include "upstream/servers.h"
-#include "http/response.h"
 
 typedef enum {
     NGX_MCP_KIND_PLAIN = 0,      /* no session; it passes as it is */
@@ -87,6 +85,38 @@ typedef struct {
     unsigned          scattered:1; /* its tasks have several servers */
     unsigned          keyed:1;     /* its route is its key's */
 } ngx_mcp_affinity_t;
+
+/* One attempt's response, while the module has a hand in it. */
+typedef struct {
+    /* proxy/response.c */
+    void (*resume)(ngx_mcp_ctx_t *ctx); /* the step that follows "storing" */
+    unsigned needs:8;                   /* the NGX_MCP_NEED_* of its filters */
+    unsigned ended:1;                   /* the upstream is done with it */
+    unsigned broken:1;                  /* and that was not its proper end */
+
+    /* proxy/response_header.c */
+    ngx_str_t issued;     /* a backend id that has no session yet */
+    unsigned  creating:1; /* it may open a session */
+    unsigned  renamed:1;  /* "issued" is to replace the session's backend id */
+    unsigned  header_sent:1; /* its header has been sent */
+    unsigned  keepalive:1;   /* the connection was to be kept after it */
+    unsigned  refused:1;     /* the module has found it unfit */
+
+    /* proxy/response_body.c */
+    unsigned examined:1; /* a buffered body has been looked at */
+
+    /* proxy/response_events.c */
+    unsigned doubted:1;   /* its first event may say that the session is lost */
+    unsigned oversize:1;  /* the event that comes in pieces is a response */
+    unsigned has_retry:1; /* an event had a "retry" field */
+    unsigned answered:1;  /* a response to the call has come */
+    unsigned resumable:1; /* an event had an id */
+    unsigned paused:1;    /* and the rest is to come on a GET */
+    struct ngx_mcp_batch_s *batch; /* what a batch still awaits, or NULL */
+
+    /* a filter */
+    unsigned storing:1; /* it waits for the store */
+} ngx_mcp_response_t;
 
 /* How a call and a listening stream differ, for the layers below them. */
 typedef struct {
@@ -310,5 +340,54 @@ ngx_str_t ngx_mcp_request_name(ngx_mcp_ctx_t *ctx);
 /* Gives the backend another body. ctx->body stays the client's. */
 ngx_int_t ngx_mcp_request_set_body(ngx_http_request_t *r,
                                    const ngx_str_t    *body);
+
+/* The responses that the module makes itself. */
+
+/* Sends the error for an outcome, and finalizes the request. */
+void ngx_mcp_finalize_error(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
+
+/* Sends that response, and returns what to finalize the request with. */
+ngx_int_t ngx_mcp_send_error(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
+
+/* The JSON-RPC error for an outcome; returns as ngx_mcp_rpc_error() does. */
+ngx_int_t ngx_mcp_error_body(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome,
+                             ngx_str_t *body);
+
+/* "body" may be NULL. It is JSON, unless a content type has been set. */
+void ngx_mcp_finalize_response(ngx_mcp_ctx_t *ctx, ngx_uint_t status,
+                               const ngx_str_t *body);
+
+/* Sends a whole response, and returns what to finalize the request with. */
+ngx_int_t ngx_mcp_send_response(ngx_http_request_t *r, ngx_uint_t status,
+                                const ngx_str_t *body);
+
+/* The content handler of mcp_error. */
+ngx_int_t ngx_mcp_error_handler(ngx_http_request_t *r);
+
+/* What a client or a server can take, by the name and revision it gives. */
+
+#define NGX_MCP_QUIRK_DIES 0x01     /* of an error status for its reply */
+#define NGX_MCP_QUIRK_ONE_GET 0x02  /* it reopens no GET that ends cleanly */
+#define NGX_MCP_QUIRK_NO_RETRY 0x04 /* it takes "retry:" for an error */
+#define NGX_MCP_QUIRK_REOPENS 0x08  /* it reopens a GET that ends cleanly */
+
+/* Its revision is older than 2025-11-25, which brought events with no data. */
+#define NGX_MCP_QUIRK_OLD 0x10
+
+/* With that: it sees "id:" and "retry:" only in an event, which it parses. */
+#define NGX_MCP_QUIRK_NEEDS_DATA 0x20
+
+ngx_uint_t ngx_mcp_client_quirks(ngx_http_request_t *r);
+
+/* By its response to "r", which may be NULL: it allows a session one GET. */
+ngx_flag_t ngx_mcp_server_takes_one_get(ngx_http_request_t *r);
+
+/* Stands between nginx and the upstream's balancer, and follows a route. */
+ngx_int_t ngx_mcp_peer_init_upstream(ngx_conf_t                   *cf,
+                                     ngx_http_upstream_srv_conf_t *us);
+
+/* Has the balancer choose route->server, sending nothing; 0, or why not. */
+ngx_mcp_outcome_e ngx_mcp_peer_place(ngx_http_request_t *r,
+                                     ngx_mcp_route_t    *route);
 
 #endif

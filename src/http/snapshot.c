@@ -1,5 +1,4 @@
-#include "http/snapshot.h"
-#include "http/request.h"
+#include "http/detached.h"
 
 /* These describe the client's own connection or body. */
 #define UNFIT_HEADERS                                                          \

@@ -1,5 +1,4 @@
 #include "http/internals.h"
-#include "http/quirks.h"
 
 #define put(writer, literal)                                                   \
     ngx_mcp_writer_bytes(writer, (const u_char *) (literal),                   \

@@ -1,7 +1,5 @@
-#include "session/lifecycle.h"
-#include "http/local_response.h"
+#include "session/session.h"
 #include "protocol/json.h"
-#include "session/origin.h"
 #include "store/update.h"
 #include "upstream/host.h"
 #include "format/remembered.h"

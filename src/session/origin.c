@@ -1,5 +1,4 @@
-#include "session/origin.h"
-#include "http/request.h"
+#include "session/session.h"
 #include "format/kvlist.h"
 #include "store/update.h"
 #include "format/remembered.h"

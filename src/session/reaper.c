@@ -1,6 +1,4 @@
-#include "session/reaper.h"
-#include "http/oneshot.h"
-#include "session/origin.h"
+#include "session/session.h"
 #include "shm/worker.h"
 
 /* For each worker and upstream. Each server has a bound of its own. */

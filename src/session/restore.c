@@ -1,4 +1,4 @@
-#include "session/restore.h"
+#include "session/session.h"
 #include "protocol/chain.h"
 #include "store/update.h"
 #include "format/kvlist.h"
