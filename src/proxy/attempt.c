@@ -1,14 +1,4 @@
-#include "proxy/attempt.h"
-#include "proxy/classify.h"
-#include "proxy/attempt.h"
-#include "proxy/next.h"
-#include "proxy/pin.h"
-#include "proxy/route.h"
-#include "proxy/shared.h"
-#include "session/lifecycle.h"
-#include "session/replay.h"
-#include "store/update.h"
-#include "upstream/host.h"
+#include "proxy/private.h"
 
 /* For another request's move of the same session to be stored. */
 #define RIVAL_TIME 100

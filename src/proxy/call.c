@@ -1,8 +1,4 @@
-#include "proxy/call.h"
-#include "proxy/filters.h"
-#include "proxy/meter.h"
-#include "proxy/queue.h"
-#include "session/lifecycle.h"
+#include "proxy/private.h"
 
 static void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)

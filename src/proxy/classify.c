@@ -1,9 +1,5 @@
-#include "proxy/classify.h"
-#include "http/internals.h"
-#include "http/local_response.h"
+#include "proxy/private.h"
 #include "protocol/message.h"
-#include "protocol/rpc.h"
-#include "proxy/legacy.h"
 
 #define MAX_PREAMBLE 1024
 

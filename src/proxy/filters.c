@@ -1,4 +1,4 @@
-#include "proxy/filters.h"
+#include "proxy/private.h"
 
 extern const ngx_mcp_filter_t ngx_mcp_restore_filter, ngx_mcp_task_filter,
     ngx_mcp_meter_filter, ngx_mcp_state_filter, ngx_mcp_shared_filter;

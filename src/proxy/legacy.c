@@ -1,6 +1,4 @@
-#include "proxy/legacy.h"
-#include "http/request.h"
-#include "session/lifecycle.h"
+#include "proxy/private.h"
 #include "protocol/endpoint.h"
 
 /* A route is a signed id, whose backend id is the query, sealed with this. */

@@ -1,5 +1,4 @@
-#include "proxy/meter.h"
-#include "protocol/chain.h"
+#include "proxy/private.h"
 
 #define NOTIFICATION "notifications/"
 

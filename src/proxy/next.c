@@ -1,4 +1,4 @@
-#include "proxy/next.h"
+#include "proxy/private.h"
 #include "store/absence.h"
 
 #define MAX_ADMISSIONS 4

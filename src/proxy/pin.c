@@ -1,5 +1,4 @@
-#include "proxy/pin.h"
-#include "proxy/legacy.h"
+#include "proxy/private.h"
 
 /* For an edge that has just been given a server to say so. */
 #define LISTING_DELAY 400

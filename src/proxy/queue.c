@@ -5,11 +5,7 @@
  * place in the window until the server has had time to begin with it.
  */
 
-#include "proxy/queue.h"
-
-#include "http/local_response.h"
-#include "proxy/next.h"
-#include "proxy/route.h"
+#include "proxy/private.h"
 #include "shm/worker.h"
 #include "store/waiting.h"
 #include "http/health.h"

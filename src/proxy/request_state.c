@@ -1,4 +1,7 @@
 /*
+ * mcp_request_state: a client gets a server's requestState sealed together with
+ * that server's name, and so brings its route to any edge.
+ *
  * The wrapped state is PREFIX and, sealed and in base64url: the length of the
  * server's name (one byte), the name, and the state as the server wrote it in
  * JSON. It is encrypted, so that no other owner can take the state out of it.
@@ -7,9 +10,7 @@
  * it. So the state is left out, and follows in base64url behind a ".".
  */
 
-#include "proxy/request_state.h"
-#include "upstream/host.h"
-#include "protocol/chain.h"
+#include "proxy/private.h"
 
 #define PREFIX "ngx-mcp."
 #define PREFIX_LEN (sizeof(PREFIX) - 1)

@@ -1,12 +1,8 @@
 /* nginx's header and body filters: a response's course, up to its end. */
 
-#include "proxy/response.h"
+#include "proxy/private.h"
 #include "http/detached.h"
 #include "http/health.h"
-#include "http/internals.h"
-#include "proxy/attempt.h"
-#include "proxy/legacy.h"
-#include "session/lifecycle.h"
 
 /* Nothing has been sent, so the request can be answered or sent anew. */
 static void

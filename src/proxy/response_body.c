@@ -1,6 +1,6 @@
 /* A response whose body is one message, and is read before it is sent. */
 
-#include "proxy/response.h"
+#include "proxy/private.h"
 
 /* Of a larger result, this much shows whether it has a task or a state. */
 #define HEAD_LEN 4096

@@ -1,9 +1,6 @@
 /* A call's event stream, which is relayed event by event. */
 
-#include "proxy/response.h"
-#include "http/internals.h"
-#include "http/local_response.h"
-#include "store/update.h"
+#include "proxy/private.h"
 
 /* How long an event stream's header waits for its first message. */
 #define DOUBT_TIME 1000

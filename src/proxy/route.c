@@ -1,14 +1,5 @@
-#include "proxy/route.h"
-#include "protocol/rpc.h"
-#include "proxy/attempt.h"
-#include "proxy/next.h"
-#include "proxy/pin.h"
-#include "proxy/sessionless.h"
-#include "proxy/shared.h"
-#include "session/lifecycle.h"
+#include "proxy/private.h"
 #include "store/absence.h"
-#include "store/update.h"
-#include "upstream/host.h"
 
 static ngx_mcp_failover_e
 find_failover(ngx_mcp_ctx_t *ctx)

@@ -1,10 +1,6 @@
-#include "proxy/sessionless.h"
+#include "proxy/private.h"
 #include "http/peer.h"
-#include "proxy/pin.h"
-#include "proxy/request_state.h"
-#include "session/lifecycle.h"
 #include "shm/worker.h"
-#include "upstream/host.h"
 
 #define WARNING_PERIOD 60000
 

@@ -1,14 +1,6 @@
-#include "proxy/shared.h"
+#include "proxy/private.h"
 #include "format/kvlist.h"
-#include "http/local_response.h"
-#include "protocol/rpc.h"
-#include "protocol/splice.h"
-#include "proxy/meter.h"
-#include "proxy/pin.h"
-#include "session/lifecycle.h"
 #include "shm/worker.h"
-#include "store/update.h"
-#include "upstream/host.h"
 
 #define INITIALIZE                                                             \
     "{\"jsonrpc\":\"2.0\",\"id\":0,\"method\":\"initialize\",\"params\":{"     \

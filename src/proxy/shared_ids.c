@@ -1,7 +1,6 @@
 /* Keeps the JSON-RPC ids of a shared session's clients apart. */
 
-#include "proxy/shared.h"
-#include "protocol/chain.h"
+#include "proxy/private.h"
 
 #define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
 

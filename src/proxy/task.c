@@ -1,6 +1,7 @@
-#include "proxy/task.h"
+/* mcp_tasks: a task stays with its server, and with its owner. */
+
+#include "proxy/private.h"
 #include "protocol/message.h"
-#include "proxy/pin.h"
 
 static void
 name_task(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *key)

@@ -1,8 +1,6 @@
 /* The filter that finds the tasks that results begin. */
 
-#include "protocol/chain.h"
-#include "proxy/request_state.h"
-#include "session/lifecycle.h"
+#include "proxy/private.h"
 
 #define LONGEST_TTL ((uint32_t) 24 * 3600 * 1000)
 #define SHORTEST_TTL 1000

@@ -1,9 +1,9 @@
-#include "proxy/too_large.h"
+/*
+ * Answers a call that is over client_max_body_size with an error that has its
+ * id. nginx would refuse it unread, before any handler of the location.
+ */
 
-#include "http/internals.h"
-#include "http/local_response.h"
-#include "protocol/rpc.h"
-#include "proxy/legacy.h"
+#include "proxy/private.h"
 
 /* A longer body is refused unread. */
 #define MAX_READ ((off_t) 64 * 1024 * 1024)

@@ -1,7 +1,6 @@
 /* What the client of a listening stream gets. */
 
 #include "stream/stream.h"
-#include "http/local_response.h"
 
 void
 ngx_mcp_stream_finalize(ngx_mcp_stream_t *stream, ngx_int_t rc)

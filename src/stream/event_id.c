@@ -5,7 +5,6 @@
  */
 
 #include "stream/stream.h"
-#include "http/quirks.h"
 
 #define PREFIX "ngx-mcp-"
 #define HEAD_LEN (sizeof(PREFIX "l01234567") - 1)

@@ -5,7 +5,6 @@
 
 #include "stream/stream.h"
 #include "format/kvlist.h"
-#include "protocol/json.h"
 
 /* Between two tellings: at first, and at most. */
 #define FIRST_PAUSE 5000

@@ -1,9 +1,6 @@
 /* What the limits of mcp_max_streams mean for a stream: a wait, or its end. */
 
 #include "stream/stream.h"
-#include "http/quirks.h"
-#include "proxy/attempt.h"
-#include "session/lifecycle.h"
 
 #define REBALANCE_PERIOD 900
 

@@ -1,7 +1,6 @@
 /* What becomes of a stream when its worker is told to exit. */
 
 #include "stream/stream.h"
-#include "http/quirks.h"
 
 ngx_flag_t
 ngx_mcp_stream_is_stranded(ngx_mcp_stream_t *stream)

@@ -1,8 +1,6 @@
 /* How a stream follows its session: ends, moves, newer GETs and calls. */
 
 #include "stream/stream.h"
-#include "http/local_response.h"
-#include "session/lifecycle.h"
 
 #define REVIEW_PERIOD 900
 

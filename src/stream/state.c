@@ -1,9 +1,6 @@
 /* A stream's state, and what it lets go of when it leaves one. */
 
 #include "stream/stream.h"
-#include "proxy/next.h"
-#include "proxy/route.h"
-#include "session/lifecycle.h"
 
 #if (NGX_DEBUG)
 static const char *const state_names[] = {

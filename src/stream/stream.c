@@ -1,9 +1,6 @@
 /* The course of a listening stream: its start, and its steps. */
 
 #include "stream/stream.h"
-#include "http/local_response.h"
-#include "proxy/next.h"
-#include "proxy/sessionless.h"
 
 #define TICK 1000
 

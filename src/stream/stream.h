@@ -7,6 +7,10 @@
 #define NGX_MCP_STREAM_STREAM_H
 
 #include "http/detached.h"
+#include "http/local_response.h"
+#include "http/quirks.h"
+#include "proxy/proxy.h"
+#include "session/lifecycle.h"
 #include "shm/worker.h"
 #include "store/slots.h"
 #include "store/update.h"

@@ -3,12 +3,6 @@
 #include "stream/stream.h"
 #include "http/internals.h"
 #include "protocol/session_lost.h"
-#include "proxy/attempt.h"
-#include "proxy/filters.h"
-#include "proxy/legacy.h"
-#include "proxy/route.h"
-#include "proxy/sessionless.h"
-#include "session/lifecycle.h"
 #include "store/admission.h"
 
 /* A GET gets its 200 after this long even if its backend holds its headers. */

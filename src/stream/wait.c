@@ -1,7 +1,6 @@
 /* A stream begins to wait: for a slot, or until its next try. */
 
 #include "stream/stream.h"
-#include "proxy/route.h"
 
 /* Between two streams of a worker that try again, and from first to last. */
 #define PACE 4

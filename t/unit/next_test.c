@@ -1,5 +1,5 @@
 #include "support.h"
-#include "proxy/next.h"
+#include "proxy/proxy.h"
 
 /* What holds of a row's request. Without any, it is a call with a backend id.
  */

@@ -1,0 +1,233 @@
+/* What the files of this folder share. */
+
+#ifndef NGX_MCP_PROXY_PRIVATE_H
+#define NGX_MCP_PROXY_PRIVATE_H
+
+#include "proxy/proxy.h"
+#include "http/internals.h"
+#include "http/local_response.h"
+#include "session/lifecycle.h"
+#include "session/replay.h"
+#include "store/admission.h"
+#include "store/update.h"
+#include "upstream/host.h"
+
+/* Whether every server reads in its body the method that the module does. */
+ngx_flag_t ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx);
+
+/* Whether another server could take the request in its own one's place. */
+ngx_flag_t ngx_mcp_may_move(const ngx_mcp_ctx_t *ctx);
+
+/* The same if it is the opening of a shared session that has failed. */
+void ngx_mcp_handshake_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
+
+/* route.c */
+
+/* Rebuilds ctx->record from ctx->id; its server is "" if none is listed. */
+ngx_int_t ngx_mcp_adopt(ngx_mcp_ctx_t *ctx);
+
+/* Seeks room for a new session, or for ctx->record's on another server. */
+ngx_int_t ngx_mcp_route_admit(ngx_mcp_ctx_t *ctx, ngx_flag_t opens,
+                              ngx_mcp_admitted_pt handler);
+
+/* Finds the session that ctx->id names, and goes on as ngx_mcp_route(). */
+void ngx_mcp_route_session(ngx_mcp_ctx_t *ctx);
+
+/* The same, from ctx->record on. */
+void ngx_mcp_route_record(ngx_mcp_ctx_t *ctx);
+
+/*
+ * pin.c: a pin keeps requests on one server: a session, a task, a key or a
+ * shared session. A legacy route names a session, and a request state its
+ * server.
+ */
+
+/* Between two looks at a record or a server that may be about to come. */
+#define NGX_MCP_PIN_POLL 100
+
+/* A kind of pin. */
+typedef struct ngx_mcp_pin_s {
+    /* The key of its record; NULL for the request's session. */
+    void (*name)(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *key);
+
+    /* Takes the request over. q->result is OK or NONE. */
+    void (*handler)(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q);
+
+    ngx_uint_t load;     /* flags of ngx_mcp_store_load() */
+    unsigned   cached:1; /* the zone's copy will do, in place of that */
+    unsigned   closes:1; /* fail_closed applies */
+    unsigned   guards:1; /* it is absent only if the store has said so */
+    unsigned   awaits:1; /* it waits for another edge to write it back */
+} ngx_mcp_pin_t;
+
+#define ngx_mcp_pin_closed(ctx)                                                \
+    ((ctx)->up->conf->fail_closed && ngx_mcp_store_down((ctx)->up))
+
+#define ngx_mcp_pin_is_missing(ctx, server)                                    \
+    (ngx_mcp_server_listing((ctx)->up, server) == NGX_MCP_LISTING_MISSING)
+
+/* Looks a pin up, and calls its handler or fails the request. */
+void ngx_mcp_pin_find(ngx_mcp_ctx_t *ctx, const ngx_mcp_pin_t *pin);
+
+/*
+ * For a server that this edge does not list: SERVER_GONE if no live edge does,
+ * or STORE_UNAVAILABLE or SERVER_UNLISTED if that cannot be settled. With 0 the
+ * request is taken over: it has failed, or will take the step "again".
+ */
+ngx_mcp_outcome_e ngx_mcp_pin_has_left(ngx_mcp_ctx_t   *ctx,
+                                       const ngx_str_t *server,
+                                       ngx_mcp_read_e   trust,
+                                       ngx_mcp_step_pt  again);
+
+/* Sends the request to ctx->record's server, with this backend id. */
+void ngx_mcp_pin_forward(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id);
+
+/* sessionless.c and request_state.c */
+
+/*
+ * Takes the request over, and ends in its operation "send" or "fail". It goes
+ * to the server of its tasks or state, else to that of its key, else to any.
+ */
+void ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx);
+
+/* Whether the request may carry a state, and its result may issue one. */
+ngx_flag_t ngx_mcp_state_applies(ngx_mcp_ctx_t *ctx);
+
+/* Gives the server its own state back, and notes it in ctx->affinity. Returns
+ * 0, or why not. */
+ngx_mcp_outcome_e ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx);
+
+/* shared.c: all clients of a server use one backend session. */
+
+typedef struct ngx_mcp_shared_s {
+    ngx_mcp_hash_t          key;    /* of the server's shared session */
+    ngx_mcp_record_header_t header; /* of that session, as last seen */
+    ngx_mcp_replayed_pt     failed; /* takes it over if a handshake fails */
+    ngx_str_t id;           /* the client's JSON-RPC id, as it was written */
+    ngx_str_t token;        /* likewise its progress token */
+    ngx_str_t mapped_id;    /* the id that the backend sees */
+    ngx_str_t mapped_token; /* the token that it sees */
+    unsigned  hosted:1;     /* "key" names this host too */
+    unsigned  taken:1;      /* another host has the key that does not */
+} ngx_mcp_shared_t;
+
+/* Each of these two takes the request over. */
+void ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed);
+void ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx);
+
+ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
+
+/* legacy.c */
+
+/* A guess for a GET with no session. Only an "endpoint" event settles it. */
+ngx_flag_t ngx_mcp_legacy_is_likely(ngx_http_request_t *r);
+
+ngx_flag_t ngx_mcp_legacy_has_route(ngx_http_request_t *r);
+
+/* Sets ctx->id from the route; returns 0, or why it could not. */
+ngx_mcp_outcome_e ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx);
+
+/* Puts the query that the backend gave out in the route's place. */
+ngx_int_t ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx);
+
+/* Puts the route back into the Location with which a message is answered. */
+ngx_int_t ngx_mcp_legacy_redirect(ngx_mcp_ctx_t *ctx);
+
+/* queue.c: requests that no server has had wait until one can take them. */
+
+/* Queues a request instead of failing it, where waiting can help. */
+void ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
+
+/* Takes over a request that is about to be sent, if it must wait its turn. */
+ngx_flag_t ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx);
+
+/* The request has its response, or is ending; those behind it may go. */
+void ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx);
+
+/* meter.c */
+
+/* It goes to its server now. */
+void ngx_mcp_meter_send(ngx_mcp_meter_t *meter);
+
+/* The first bytes of a message for the client, or all of them. */
+void ngx_mcp_meter_message(ngx_mcp_meter_t *meter, const ngx_str_t *head);
+
+/* The request is over. */
+void ngx_mcp_meter_stop(ngx_mcp_meter_t *meter);
+
+/* filters.c: what a server's messages pass, in calls and listening streams. */
+
+/* The NGX_MCP_NEED_* of this request's response. */
+ngx_uint_t ngx_mcp_filters_needs(ngx_mcp_ctx_t *ctx);
+
+/* Returns as ngx_mcp_chain_run(). The caller frees "message". */
+ngx_int_t ngx_mcp_filters_run(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message);
+
+/* Whether a message, or its head, is a result with a task or a state. */
+ngx_flag_t ngx_mcp_message_pins(const ngx_str_t *head);
+
+/*
+ * Raises the limit of the call's reader, and says so, if a message that is over
+ * it is needed whole. "head" is NULL if it tells nothing.
+ */
+ngx_flag_t ngx_mcp_filters_hold(ngx_mcp_ctx_t *ctx, const ngx_str_t *head);
+
+/* Up to this size, a backend that dies in mid-response leaves a clean error. */
+#define NGX_MCP_MAX_BUFFERED ((size_t) 256 * 1024)
+
+/* Whether the client is to get nothing for now. */
+#define ngx_mcp_response_delayed(ctx)                                          \
+    (!(ctx)->response.header_sent || (ctx)->response.storing)
+
+/* response_header.c: the header waits until the session's fate is known. */
+
+extern ngx_http_output_header_filter_pt ngx_mcp_next_header_filter;
+
+/* Hides the backend's session id, and notes what it means. */
+void ngx_mcp_response_read_id(ngx_mcp_ctx_t *ctx);
+
+/* Whether its body may say that the session is lost. */
+ngx_flag_t ngx_mcp_response_may_be_lost(ngx_mcp_ctx_t *ctx);
+
+/* Discards it if this body says so. NULL stands for one that is not awaited. */
+ngx_flag_t ngx_mcp_response_lost(ngx_mcp_ctx_t *ctx, const ngx_str_t *body);
+
+/* "message" is the response to the initialize, or NULL if that is not known. */
+void ngx_mcp_response_create_session(ngx_mcp_ctx_t   *ctx,
+                                     const ngx_str_t *message);
+
+/* From here on, the rest of the response is of no use. */
+void ngx_mcp_response_refuse(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
+
+/* Sends any header on, and returns as a header filter does. */
+ngx_int_t ngx_mcp_response_pass_header(ngx_mcp_ctx_t *ctx);
+
+/* The same for the server's. Once "late", it returns NGX_OK or NGX_ERROR. */
+ngx_int_t ngx_mcp_response_send_header(ngx_mcp_ctx_t *ctx, ngx_flag_t late);
+
+/* response_body.c: a body that is one message. */
+
+/* How much of it is to be buffered; with 0, it passes. */
+size_t ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx);
+
+/* Reads what has been buffered: all of the body, or as much as the limit. */
+void ngx_mcp_body_examine(ngx_mcp_ctx_t *ctx, ngx_mcp_part_e part);
+
+/* Sends the header, and hands the buffered bytes to the writer. */
+ngx_int_t ngx_mcp_body_send(ngx_mcp_ctx_t *ctx, ngx_flag_t last);
+
+/* response_events.c: an event stream. */
+
+extern ngx_mcp_step_pt ngx_mcp_stream_starter;
+
+/* These two return as a header filter and a body filter do. */
+ngx_int_t ngx_mcp_events_begin(ngx_mcp_ctx_t *ctx);
+ngx_int_t ngx_mcp_events_relay(ngx_mcp_ctx_t *ctx);
+
+/* After the upstream's end: sends a header that has waited, if it can. */
+ngx_int_t ngx_mcp_events_settle(ngx_mcp_ctx_t *ctx);
+
+/* Ends one whose header has been sent. */
+ngx_int_t ngx_mcp_events_end(ngx_mcp_ctx_t *ctx);
+
+#endif
