@@ -6,8 +6,6 @@
 /* For another edge to write back what Redis has lost. */
 #define WRITE_BACK_TIME 2500
 
-static void go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
-                  ngx_mcp_outcome_e failure);
 static void reread(ngx_mcp_ctx_t *ctx);
 
 #if (NGX_DEBUG)
@@ -64,7 +62,7 @@ on_room_to_move(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
 
     if (refusal) {
         ngx_mcp_reservation_free(ctx->up, &ctx->route.reservation);
-        go_on(ctx, NGX_MCP_AFTER_MOVE, refusal);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_MOVE, refusal);
         return;
     }
 
@@ -84,7 +82,7 @@ static void
 on_replay(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
     if (failure) {
-        go_on(ctx, NGX_MCP_AFTER_RECOVERY, failure);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, failure);
         return;
     }
 
@@ -107,7 +105,7 @@ on_reread(ngx_mcp_query_t *q)
         || (ctx->adopted && record->server.len == 0
             && ngx_mcp_adopt(ctx) != NGX_OK))
     {
-        go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
         return;
     }
 
@@ -133,7 +131,7 @@ on_reread(ngx_mcp_query_t *q)
     }
 
     if (verdict == NGX_MCP_SERVER_GONE) {
-        go_on(ctx, NGX_MCP_AFTER_READ, 0);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_READ, 0);
 
     } else if (verdict) {
         ngx_mcp_fail(ctx, verdict);
@@ -149,13 +147,16 @@ reread(ngx_mcp_ctx_t *ctx)
         ngx_mcp_store_load(q, ctx->up->conf->recover ? NGX_MCP_LOAD_BODY : 0);
 
     } else {
-        go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
     }
 }
 
-static ngx_mcp_facts_t
-gather(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
+void
+ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
+              ngx_mcp_outcome_e failure)
 {
+    ngx_str_t         server = ngx_null_string;
+    ngx_mcp_next_e    next;
     ngx_connection_t *c = ctx->r->connection;
     ngx_mcp_facts_t   f = {
           .after = after, .failure = failure, .read = ctx->query};
@@ -172,15 +173,7 @@ gather(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
                        && !c->read->pending_eof && ngx_mcp_is_unambiguous(ctx);
     }
 
-    return f;
-}
-
-static void
-go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
-{
-    ngx_str_t       server = ngx_null_string;
-    ngx_mcp_facts_t f = gather(ctx, after, failure);
-    ngx_mcp_next_e  next = ngx_mcp_next(ctx, &f);
+    next = ngx_mcp_next(ctx, &f);
 
     ngx_mcp_debug(ctx, "fails over from \"%V\": %s, next: %s",
                   &ctx->route.server, cause_names[ctx->attempt.failover],
@@ -223,7 +216,7 @@ go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
         ngx_mcp_route_avoid(&ctx->route, &ctx->route.server);
 
         if (after == NGX_MCP_AFTER_HANDSHAKE) {
-            ngx_mcp_shared_route(ctx, ngx_mcp_handshake_failed);
+            ngx_mcp_shared_route(ctx, ngx_mcp_go_on);
 
         } else {
             ngx_mcp_route(ctx);
@@ -241,14 +234,14 @@ go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
         }
 
         if (ngx_mcp_route_admit(ctx, 0, on_room_to_move) != NGX_OK) {
-            go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
+            ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
         }
 
         break;
 
     case NGX_MCP_NEXT_REPLAY:
         if (after != NGX_MCP_AFTER_READ) {
-            ngx_mcp_shared_lost(ctx);
+            ngx_mcp_shared_handshake(ctx, &ctx->shared->header);
 
         } else if (ctx->ops->defer == NULL || !ctx->ops->defer(ctx, &server)) {
             ngx_mcp_replay_session(ctx, &server, on_replay);
@@ -267,27 +260,9 @@ go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after, ngx_mcp_outcome_e failure)
 }
 
 void
-ngx_mcp_attempt_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    if (ctx->lost) {
-        ctx->lost = 0;
-        ctx->route.sent = 0; /* the server has said that it did not run it */
-        failure = NGX_MCP_SESSION_LOST;
-    }
-
-    go_on(ctx, NGX_MCP_AFTER_SEND, failure);
-}
-
-void
-ngx_mcp_handshake_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
-{
-    go_on(ctx, NGX_MCP_AFTER_HANDSHAKE, failure);
-}
-
-void
 ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover)
 {
     ctx->attempt.failover = failover;
 
-    go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
+    ngx_mcp_go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
 }

@@ -18,9 +18,6 @@ ngx_flag_t ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx);
 /* Whether another server could take the request in its own one's place. */
 ngx_flag_t ngx_mcp_may_move(const ngx_mcp_ctx_t *ctx);
 
-/* The same if it is the opening of a shared session that has failed. */
-void ngx_mcp_handshake_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
-
 /* route.c */
 
 /* Rebuilds ctx->record from ctx->id; its server is "" if none is listed. */
@@ -99,10 +96,13 @@ ngx_mcp_outcome_e ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx);
 
 /* shared.c: all clients of a server use one backend session. */
 
+typedef void (*ngx_mcp_go_on_pt)(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
+                                 ngx_mcp_outcome_e failure);
+
 typedef struct ngx_mcp_shared_s {
     ngx_mcp_hash_t          key;    /* of the server's shared session */
     ngx_mcp_record_header_t header; /* of that session, as last seen */
-    ngx_mcp_replayed_pt     failed; /* takes it over if a handshake fails */
+    ngx_mcp_go_on_pt        failed; /* takes it over if a handshake fails */
     ngx_str_t id;           /* the client's JSON-RPC id, as it was written */
     ngx_str_t token;        /* likewise its progress token */
     ngx_str_t mapped_id;    /* the id that the backend sees */
@@ -112,8 +112,9 @@ typedef struct ngx_mcp_shared_s {
 } ngx_mcp_shared_t;
 
 /* Each of these two takes the request over. */
-void ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed);
-void ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx);
+void ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_go_on_pt failed);
+void ngx_mcp_shared_handshake(ngx_mcp_ctx_t                 *ctx,
+                              const ngx_mcp_record_header_t *old);
 
 ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
 

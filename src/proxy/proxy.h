@@ -116,7 +116,8 @@ typedef struct {
 ngx_mcp_next_e ngx_mcp_next(ngx_mcp_ctx_t *ctx, ngx_mcp_facts_t *facts);
 
 /* The client has been sent nothing, so it can be answered or sent anew. */
-void ngx_mcp_attempt_failed(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
+void ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
+                   ngx_mcp_outcome_e failure);
 
 /* Takes over a request whose session is not where it was. */
 void ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover);

@@ -27,7 +27,14 @@ start_over(ngx_mcp_ctx_t *ctx)
     ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
-    ngx_mcp_attempt_failed(ctx, failure);
+
+    if (ctx->lost) {
+        ctx->lost = 0;
+        ctx->route.sent = 0; /* the server has said that it did not run it */
+        failure = NGX_MCP_SESSION_LOST;
+    }
+
+    ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
 }
 
 /*

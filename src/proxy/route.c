@@ -87,7 +87,7 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
         ngx_mcp_failover(ctx, failover);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
-        ngx_mcp_shared_route(ctx, ngx_mcp_handshake_failed);
+        ngx_mcp_shared_route(ctx, ngx_mcp_go_on);
 
     } else {
         ngx_mcp_pin_forward(ctx, &ctx->record.backend_id);
@@ -241,7 +241,7 @@ on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
         ngx_mcp_fail(ctx, refusal);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
-        ngx_mcp_shared_route(ctx, ngx_mcp_handshake_failed);
+        ngx_mcp_shared_route(ctx, ngx_mcp_go_on);
 
     } else {
         ctx->ops->send(ctx, NULL);

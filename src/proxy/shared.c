@@ -18,7 +18,7 @@ static void
 on_handshake(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
     if (failure) {
-        ctx->shared->failed(ctx, failure);
+        ctx->shared->failed(ctx, NGX_MCP_AFTER_HANDSHAKE, failure);
         return;
     }
 
@@ -32,8 +32,8 @@ on_handshake(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
     find_session(ctx);
 }
 
-static void
-handshake(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
+void
+ngx_mcp_shared_handshake(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
 {
     ngx_str_t        body, quoted, version;
     ngx_mcp_record_t record = {.key = ctx->use.key};
@@ -67,12 +67,6 @@ handshake(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
     body.len = ngx_sprintf(body.data, INITIALIZE, &quoted) - body.data;
 
     ngx_mcp_replay_shared(ctx, &ctx->shared->key, old, &body, on_handshake);
-}
-
-void
-ngx_mcp_shared_lost(ngx_mcp_ctx_t *ctx)
-{
-    handshake(ctx, &ctx->shared->header);
 }
 
 static void
@@ -173,7 +167,7 @@ on_shared(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
     if (!found) {
         shared->hosted = shared->taken;
         name_shared(ctx, &shared->key);
-        handshake(ctx, NULL);
+        ngx_mcp_shared_handshake(ctx, NULL);
         return;
     }
 
@@ -209,7 +203,7 @@ find_session(ngx_mcp_ctx_t *ctx)
 }
 
 void
-ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_replayed_pt failed)
+ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_go_on_pt failed)
 {
     ngx_mcp_outcome_e refusal = 0;
 

@@ -95,7 +95,7 @@ fail_over(ngx_mcp_stream_t *stream, ngx_flag_t lost)
         ngx_mcp_failover(ctx, NGX_MCP_FAILOVER_LOST);
 
     } else {
-        ngx_mcp_attempt_failed(ctx, ctx->route.failure);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, ctx->route.failure);
     }
 }
 
@@ -121,7 +121,7 @@ after_no_response(ngx_mcp_stream_t *stream)
 
     } else if (ctx->route.preferred) {
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-        ngx_mcp_attempt_failed(ctx, failure);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
 
     } else {
         ngx_mcp_fail(ctx, failure == NGX_MCP_SERVER_GONE
