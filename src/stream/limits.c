@@ -195,7 +195,6 @@ ngx_mcp_stream_wait_for_slot(ngx_mcp_stream_t *stream)
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
     if (stream->deferred && stream->slot.state == NGX_MCP_SLOT_HELD) {
-        ngx_mcp_stream_cancel_check(stream);
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
         ngx_mcp_failover(ctx, ctx->attempt.failover);
 

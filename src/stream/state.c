@@ -11,10 +11,25 @@ static const char *const state_names[] = {
 void
 ngx_mcp_stream_set_state(ngx_mcp_stream_t *stream, ngx_mcp_stream_e state)
 {
-    if (stream->state != NGX_MCP_STREAM_IS_CLOSED) {
-        ngx_mcp_debug(stream->ctx, "stream state: %s", state_names[state]);
-        stream->state = state;
-        stream->since = ngx_current_msec;
+    if (stream->state == NGX_MCP_STREAM_IS_CLOSED) {
+        return;
+    }
+
+    ngx_mcp_debug(stream->ctx, "stream state: %s", state_names[state]);
+    stream->state = state;
+    stream->since = ngx_current_msec;
+
+    /* a search needs the query, which a check of the session may be using */
+
+    if (state == NGX_MCP_STREAM_IS_ROUTING || state == NGX_MCP_STREAM_IS_CLOSED)
+    {
+        if (stream->session.pool) {
+            ngx_mcp_store_cancel(stream->ctx->query);
+            ngx_destroy_pool(stream->session.pool);
+            stream->session.pool = NULL;
+        }
+
+        ngx_memzero(&stream->session.loaded, sizeof(ngx_mcp_record_header_t));
     }
 }
 
@@ -46,32 +61,12 @@ ngx_mcp_stream_detach(ngx_mcp_stream_t *stream)
 }
 
 void
-ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_session_watch_t *session = &stream->session;
-
-    if (session->pool) {
-        ngx_mcp_store_cancel(stream->ctx->query);
-        ngx_destroy_pool(session->pool);
-        session->pool = NULL;
-    }
-
-    ngx_memzero(&session->loaded, sizeof(ngx_mcp_record_header_t));
-
-    if (session->update && stream->state == NGX_MCP_STREAM_IS_CLOSED) {
-        session->update->handler = NULL;
-        session->update = NULL;
-    }
-}
-
-void
 ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
 {
     ngx_pool_t    *pool;
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
     ngx_mcp_stream_detach(stream);
-    ngx_mcp_stream_cancel_check(stream);
     ngx_mcp_ctx_cancel(ctx);
     ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
 
@@ -137,8 +132,12 @@ ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
         ngx_mcp_session_end(ctx, NGX_MCP_REASON_CLOSED, 0);
     }
 
+    if (stream->session.update) {
+        stream->session.update->handler = NULL;
+        stream->session.update = NULL;
+    }
+
     ngx_mcp_stream_detach(stream);
-    ngx_mcp_stream_cancel_check(stream);
     ngx_mcp_ctx_cancel(ctx);
     ngx_mcp_stream_set_parked(stream, 0);
 

@@ -157,9 +157,6 @@ void ngx_mcp_stream_hang_up(ngx_mcp_stream_t *stream);
 /* Detaches, and looks for its server anew. */
 void ngx_mcp_stream_route(ngx_mcp_stream_t *stream);
 
-/* Stops what a check or an update is waiting for. */
-void ngx_mcp_stream_cancel_check(ngx_mcp_stream_t *stream);
-
 /* An operation: its request is over. */
 void ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx);
 

@@ -78,50 +78,21 @@ ngx_mcp_stream_attach(ngx_mcp_stream_t *stream)
 }
 
 static void
-fail_over(ngx_mcp_stream_t *stream, ngx_flag_t lost)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    if (lost) {
-        ngx_mcp_stream_hang_up(stream);
-    } else {
-        ngx_mcp_stream_detach(stream);
-    }
-
-    ngx_mcp_stream_cancel_check(stream);
-    ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-
-    if (lost) {
-        ngx_mcp_failover(ctx, NGX_MCP_FAILOVER_LOST);
-
-    } else {
-        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, ctx->route.failure);
-    }
-}
-
-static void
 after_no_response(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_ctx_t    *ctx = stream->ctx;
     ngx_mcp_outcome_e failure = ctx->route.failure;
 
-    if (ctx->kind == NGX_MCP_KIND_GET) {
-        fail_over(stream, 0);
-        return;
-    }
-
     ngx_mcp_stream_detach(stream);
 
-    if (ctx->route.pinned && !ctx->route.preferred
-        && failure == NGX_MCP_SERVER_UNREACHABLE)
-    {
+    if (ctx->kind == NGX_MCP_KIND_GET || ctx->route.preferred) {
+        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
+
+    } else if (ctx->route.pinned && failure == NGX_MCP_SERVER_UNREACHABLE) {
         stream->failure = failure;
         ngx_mcp_route_avoid(&ctx->route, &ctx->route.server);
         ngx_mcp_stream_enqueue(ctx, NULL);
-
-    } else if (ctx->route.preferred) {
-        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
 
     } else {
         ngx_mcp_fail(ctx, failure == NGX_MCP_SERVER_GONE
@@ -160,7 +131,9 @@ await_ping(ngx_mcp_stream_t *stream)
                                                stream->ctx->up->conf->lost)
                      : ngx_mcp_detached_lost(ping))
     {
-        fail_over(stream, 1);
+        ngx_mcp_stream_hang_up(stream);
+        ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
+        ngx_mcp_failover(stream->ctx, NGX_MCP_FAILOVER_LOST);
 
     } else if (ping->status == 0 || ping->status == NGX_HTTP_TOO_MANY_REQUESTS
                || ping->status >= NGX_HTTP_INTERNAL_SERVER_ERROR)
