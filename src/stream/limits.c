@@ -10,13 +10,47 @@
 /* How long a GET waits for the one that it replaces to leave. */
 #define REPLACING_TIME 1000
 
+/* A stream that any server could take asks the others for a slot, in turn. */
 static void
-ask_next_server(ngx_mcp_stream_t *stream, ngx_pool_t *pool)
+rebalance(ngx_mcp_stream_t *stream)
 {
     ngx_uint_t      i;
+    ngx_pool_t     *pool;
+    ngx_array_t    *all;
     ngx_mcp_peer_t *peer;
     ngx_mcp_ctx_t  *ctx = stream->ctx;
-    ngx_array_t    *all = ngx_mcp_servers_describe(ctx->up, pool);
+    ngx_mcp_slot_t *other = &stream->rebalance;
+
+    if (other->state == NGX_MCP_SLOT_HELD) {
+        ctx->route.avoid = NULL;
+
+        if (ngx_mcp_route_accept(&ctx->route, ngx_mcp_slot_server(other))
+            || ngx_mcp_slot_take(ctx->up, &stream->slot, &ctx->route.server)
+                   != NGX_OK)
+        {
+            ngx_mcp_stream_back_off(stream, 0);
+
+        } else {
+            ngx_mcp_stream_attach(stream);
+        }
+
+        return;
+    }
+
+    if (other->state == NGX_MCP_SLOT_ASKED
+        || (other->state == NGX_MCP_SLOT_WAITING
+            && ngx_mcp_since(other->since) < REBALANCE_PERIOD)
+        || !ngx_mcp_slot_first_movable(&stream->slot))
+    {
+        return;
+    }
+
+    pool = ngx_create_pool(1024, ctx->r->connection->log);
+    if (pool == NULL) {
+        return;
+    }
+
+    all = ngx_mcp_servers_describe(ctx->up, pool);
 
     for (i = 0; all && i < all->nelts; i++) {
         peer =
@@ -25,69 +59,12 @@ ask_next_server(ngx_mcp_stream_t *stream, ngx_pool_t *pool)
         if (!ngx_mcp_str_equal(&peer->name, &ctx->route.server)
             && ngx_mcp_server_takes(&ctx->route, NGX_MCP_WORK_REBALANCE, peer))
         {
-            (void) ngx_mcp_slot_ask(ctx->up, &stream->rebalance, &peer->name,
-                                    0);
-            return;
+            (void) ngx_mcp_slot_ask(ctx->up, other, &peer->name, 0);
+            break;
         }
     }
-}
 
-static void
-move(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    ctx->route.avoid = NULL;
-
-    if (ngx_mcp_route_accept(&ctx->route,
-                             ngx_mcp_slot_server(&stream->rebalance))
-        || ngx_mcp_slot_take(ctx->up, &stream->slot, &ctx->route.server)
-               != NGX_OK)
-    {
-        ngx_mcp_stream_back_off(stream, 0);
-        return;
-    }
-
-    ngx_mcp_stream_attach(stream);
-}
-
-static void
-rebalance(ngx_mcp_stream_t *stream)
-{
-    ngx_pool_t *pool;
-
-    if (stream->rebalance.state == NGX_MCP_SLOT_HELD) {
-        move(stream);
-        return;
-    }
-
-    if (stream->rebalance.state == NGX_MCP_SLOT_ASKED
-        || (stream->rebalance.state == NGX_MCP_SLOT_WAITING
-            && ngx_mcp_since(stream->rebalance.since) < REBALANCE_PERIOD)
-        || !ngx_mcp_slot_first_movable(&stream->slot))
-    {
-        return;
-    }
-
-    pool = ngx_create_pool(1024, stream->ctx->r->connection->log);
-
-    if (pool) {
-        ask_next_server(stream, pool);
-        ngx_destroy_pool(pool);
-    }
-}
-
-static void
-try_another_server(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_route_t *route = &stream->ctx->route;
-
-    stream->failure = NGX_MCP_STREAM_REFUSED;
-    route->preferred = 0;
-
-    ngx_mcp_slot_release(&stream->slot);
-    ngx_mcp_route_avoid(route, &route->server);
-    ngx_mcp_stream_enqueue(stream->ctx, NULL);
+    ngx_destroy_pool(pool);
 }
 
 /* Whether an older GET of its session may still count against a limit. */
@@ -98,52 +75,55 @@ is_replacing(ngx_mcp_stream_t *stream)
            && ngx_mcp_since(stream->began) < REPLACING_TIME;
 }
 
-/* Such a client opens no GET in its session if it has one from before that. */
-static ngx_flag_t
-may_precede_session(ngx_mcp_ctx_t *ctx)
-{
-    return ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET
-           && (ngx_mcp_client_quirks(ctx->r) & NGX_MCP_QUIRK_ONE_GET);
-}
-
-/* A client may take a 405 for fatal, on any GET but its first. */
-static void
-refuse(ngx_mcp_stream_t *stream)
-{
-    if (stream->reopened) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
-    } else {
-        ngx_mcp_stream_send_error(stream, NGX_MCP_STREAM_REFUSED);
-    }
-}
-
 /* No slot is free for a stream whose client has had no response yet. */
 static void
 overflow(ngx_mcp_stream_t *stream)
 {
-    ngx_int_t      rc;
+    ngx_int_t      rc = NGX_DECLINED;
+    ngx_flag_t     refuses;
     ngx_mcp_ctx_t *ctx = stream->ctx;
-    ngx_msec_int_t waited = ngx_mcp_since(stream->since);
 
-    if (stream->slot.urgent && waited < URGENT_TIME) {
+    if (stream->slot.urgent && ngx_mcp_since(stream->since) < URGENT_TIME) {
         if (ctx->kind == NGX_MCP_KIND_LISTEN
             && ngx_mcp_stream_may_park(stream) == NGX_DECLINED)
         {
             ngx_mcp_stream_send_error(stream, NGX_MCP_STREAM_REFUSED);
         }
 
-    } else if (!ngx_mcp_stream_is_get(stream)) {
-        try_another_server(stream);
+        return;
+    }
 
-    } else if (ctx->up->conf->refuse || may_precede_session(ctx)) {
-        if (!is_replacing(stream)) {
-            refuse(stream);
-        }
+    if (!ngx_mcp_stream_is_get(stream)) {
+        stream->failure = NGX_MCP_STREAM_REFUSED;
+        ctx->route.preferred = 0;
 
-    } else if ((rc = ngx_mcp_stream_may_park(stream)) == NGX_OK) {
+        ngx_mcp_slot_release(&stream->slot);
+        ngx_mcp_route_avoid(&ctx->route, &ctx->route.server);
+        ngx_mcp_stream_enqueue(ctx, NULL);
+        return;
+    }
+
+    /* some clients open no GET in their session if they have one from before */
+
+    refuses = ctx->up->conf->refuse
+              || (ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET
+                  && (ngx_mcp_client_quirks(ctx->r) & NGX_MCP_QUIRK_ONE_GET));
+
+    if (!refuses) {
+        rc = ngx_mcp_stream_may_park(stream);
+    }
+
+    if (rc == NGX_OK) {
         ngx_mcp_stream_open(stream);
 
-    } else if (rc == NGX_DECLINED && !is_replacing(stream)) {
+    } else if (rc == NGX_AGAIN || is_replacing(stream)) {
+        return;
+
+    } else if (refuses && !stream->reopened) {
+        /* a client may take a 405 for fatal, on any GET but its first */
+        ngx_mcp_stream_send_error(stream, NGX_MCP_STREAM_REFUSED);
+
+    } else {
         ngx_mcp_stream_close(stream, NGX_MCP_STREAM_LIMIT, NGX_MCP_RETRY_LATE);
     }
 }
