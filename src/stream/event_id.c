@@ -130,27 +130,20 @@ ngx_mcp_stream_catch_up(ngx_mcp_stream_t *stream)
     size_t         held = stream->ctx->writer->filling.bytes.len;
     ngx_flag_t     relaying = stream->state == NGX_MCP_STREAM_IS_RELAYING;
 
-    switch (stream->catch_up) {
-
-    case NGX_MCP_CATCH_UP_ASKED:
-        if (age < (relaying ? REPLAY_TIME : 2 * REPLAY_TIME)
-            || ngx_mcp_writer_blocked(stream->ctx->writer))
-        {
-            return 0;
-        }
-
+    if (stream->catch_up == NGX_MCP_CATCH_UP_ASKED
+        && age >= (relaying ? REPLAY_TIME : 2 * REPLAY_TIME)
+        && !ngx_mcp_writer_blocked(stream->ctx->writer))
+    {
         ngx_mcp_debug(stream->ctx, "stream has heard nothing after its id");
         stream->catch_up = NGX_MCP_CATCH_UP_OVER;
         return 1;
-
-    case NGX_MCP_CATCH_UP_SKIPPING:
-        if (!relaying || age >= REPEAT_TIME || held > NGX_MCP_MAX_MESSAGE) {
-            stream->catch_up = NGX_MCP_CATCH_UP_NONE;
-        }
-
-        return 0;
-
-    default:
-        return 0;
     }
+
+    if (stream->catch_up == NGX_MCP_CATCH_UP_SKIPPING
+        && (!relaying || age >= REPEAT_TIME || held > NGX_MCP_MAX_MESSAGE))
+    {
+        stream->catch_up = NGX_MCP_CATCH_UP_NONE;
+    }
+
+    return 0;
 }

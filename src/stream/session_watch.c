@@ -207,15 +207,6 @@ is_replaced(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
                   > stream->session.number;
 }
 
-/* A number that did not come from the real record may be below an older one. */
-static ngx_flag_t
-may_be_newest(const ngx_mcp_session_watch_t *session,
-              const ngx_mcp_record_header_t *header)
-{
-    return session->offline
-           || (session->rebuilt && !ngx_mcp_record_rebuilt(header));
-}
-
 static void
 follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
 {
@@ -228,16 +219,19 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
         return;
 
     } else if (is_replaced(stream, header)) {
-        ngx_mcp_stream_close(stream, NGX_MCP_STREAM_REPLACED,
-                             stream->resumes || may_be_newest(session, header)
-                                 ? NGX_MCP_RETRY_SOON
-                                 : NGX_MCP_RETRY_LATE);
+        /* a number that is not the real record's may be below an older one */
+        ngx_mcp_stream_close(
+            stream, NGX_MCP_STREAM_REPLACED,
+            stream->resumes || session->offline
+                    || (session->rebuilt && !ngx_mcp_record_rebuilt(header))
+                ? NGX_MCP_RETRY_SOON
+                : NGX_MCP_RETRY_LATE);
 
     } else if (header->generation > session->generation
-               || (header->state == NGX_MCP_RECORD_DORMANT && stream->upstream)
                || (header->state == NGX_MCP_RECORD_DORMANT
-                   && stream->state == NGX_MCP_STREAM_IS_QUEUED
-                   && !stream->deferred))
+                   && (stream->upstream
+                       || (stream->state == NGX_MCP_STREAM_IS_QUEUED
+                           && !stream->deferred))))
     {
         ngx_mcp_stream_route(stream);
 
@@ -278,27 +272,13 @@ on_load(ngx_mcp_query_t *q)
     }
 }
 
-static void
-load(ngx_mcp_stream_t *stream)
-{
-    ngx_mcp_query_t *q = ngx_mcp_ctx_query(stream->ctx, on_load);
-
-    stream->session.pool =
-        q ? ngx_create_pool(1024, stream->ctx->r->connection->log) : NULL;
-
-    if (stream->session.pool) {
-        q->pool = stream->session.pool;
-        ngx_mcp_store_load(q, 0);
-    }
-}
-
 void
 ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_ctx_t           *ctx = stream->ctx;
     ngx_mcp_session_watch_t *session = &stream->session;
     ngx_mcp_record_header_t  header = session->loaded;
-    ngx_mcp_cached_e         cached;
+    ngx_mcp_query_t         *q;
 
     if (!session->known || session->pool
         || stream->state <= NGX_MCP_STREAM_IS_FAILING)
@@ -320,12 +300,18 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
     session->watch.fired = 0;
     session->reviewed = ngx_current_msec;
 
-    cached = ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header);
-
-    if (cached == NGX_MCP_CACHE_HIT) {
+    if (ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header)
+        == NGX_MCP_CACHE_HIT) {
         follow(stream, &header);
 
     } else if (!ngx_mcp_store_down(ctx->up)) {
-        load(stream);
+        q = ngx_mcp_ctx_query(ctx, on_load);
+        session->pool =
+            q ? ngx_create_pool(1024, ctx->r->connection->log) : NULL;
+
+        if (session->pool) {
+            q->pool = session->pool;
+            ngx_mcp_store_load(q, 0);
+        }
     }
 }

@@ -94,35 +94,25 @@ ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
     ngx_mcp_route(ctx);
 }
 
-/* Whether it is worker_shutdown_timeout that ends its request. */
-static ngx_flag_t
-is_cut(ngx_mcp_stream_t *stream)
-{
-    ngx_http_request_t *r = stream->ctx->r;
-    ngx_msec_int_t      timeout =
-        (ngx_msec_int_t) ngx_mcp_core_conf()->shutdown_timeout;
-
-    if (!ngx_exiting || timeout == 0) {
-        return 0;
-    }
-
-    /* HTTP/2 and HTTP/3 report the cut as they do a client that has left */
-
-    return r->connection->close
-           || (r->http_version >= NGX_HTTP_VERSION_20 && r->connection->error
-               && ngx_mcp_since(stream->served) >= timeout);
-}
-
 void
 ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_stream_t *stream = ctx->stream;
+    ngx_connection_t *c = ctx->r->connection;
+    ngx_msec_int_t    timeout =
+        (ngx_msec_int_t) ngx_mcp_core_conf()->shutdown_timeout;
 
     if (stream->state == NGX_MCP_STREAM_IS_CLOSED) {
         return;
     }
 
-    if (is_cut(stream)) {
+    /* HTTP/2 and HTTP/3 report worker_shutdown_timeout as a client that left */
+
+    if (ngx_exiting && timeout
+        && (c->close
+            || (ctx->r->http_version >= NGX_HTTP_VERSION_20 && c->error
+                && ngx_mcp_since(stream->served) >= timeout)))
+    {
         ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_SHUTDOWN);
     }
 

@@ -510,32 +510,25 @@ relay(ngx_mcp_stream_t *stream)
     return stream->state == NGX_MCP_STREAM_IS_RELAYING;
 }
 
-/* Whether its server is being emptied, has left DNS or is unhealthy, and
- * another can take it. */
-static ngx_flag_t
-is_to_leave(ngx_mcp_route_t *route)
-{
-    ngx_mcp_backend_t *backend = route->backend;
-
-    return backend
-           && (backend->lease->server->drain == NGX_MCP_DRAIN_MOVE
-               || backend->lease->server->departed
-               || ngx_mcp_server_is_unhealthy(route->up, &backend->name))
-           && ngx_mcp_server_available(route->up, NGX_MCP_WORK_QUEUED_NEW,
-                                       NULL);
-}
-
 /* A session's GET follows its session, and a listen stays with its tasks. */
 static ngx_flag_t
 must_move(ngx_mcp_stream_t *stream)
 {
-    ngx_mcp_ctx_t *ctx = stream->ctx;
+    ngx_mcp_ctx_t     *ctx = stream->ctx;
+    ngx_mcp_backend_t *backend = ctx->route.backend;
+    ngx_flag_t         keyed = ctx->route.preferred && ctx->affinity->keyed;
 
-    if (ctx->route.preferred && ctx->affinity->keyed) {
-        return ngx_mcp_key_has_moved(ctx) || is_to_leave(&ctx->route);
+    if (keyed && ngx_mcp_key_has_moved(ctx)) {
+        return 1;
     }
 
-    return stream->slot.movable && is_to_leave(&ctx->route);
+    /* its server is being emptied, has left DNS or is unhealthy */
+
+    return (keyed || stream->slot.movable) && backend
+           && (backend->lease->server->drain == NGX_MCP_DRAIN_MOVE
+               || backend->lease->server->departed
+               || ngx_mcp_server_is_unhealthy(ctx->up, &backend->name))
+           && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_QUEUED_NEW, NULL);
 }
 
 /* What a stream that could be parked does with its slot. */
