@@ -19,32 +19,29 @@ typedef struct ngx_mcp_excess_s {
 
 static ngx_http_request_body_filter_pt next_filter;
 
-static void
-keep_ends(ngx_mcp_excess_t *excess, ngx_buf_t *b)
-{
-    size_t len = ngx_min((size_t) (b->last - b->pos), END_LEN);
-    size_t room = ngx_min(END_LEN - excess->head_len, len);
-
-    if (len) {
-        ngx_memcpy(excess->head + excess->head_len, b->pos, room);
-        excess->head_len += room;
-
-        ngx_memmove(excess->tail, excess->tail + len, END_LEN - len);
-        ngx_memcpy(excess->tail + END_LEN - len, b->last - len, len);
-    }
-}
-
 static ngx_int_t
 body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
-    ngx_mcp_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
+    size_t            len, room;
+    ngx_mcp_ctx_t    *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_module);
+    ngx_mcp_excess_t *excess = ctx ? ctx->excess : NULL;
 
-    if (ctx == NULL || ctx->excess == NULL) {
+    if (excess == NULL) {
         return next_filter(r, in);
     }
 
     for (/* void */; in; in = in->next) {
-        keep_ends(ctx->excess, in->buf);
+        len = ngx_min((size_t) (in->buf->last - in->buf->pos), END_LEN);
+        room = ngx_min(END_LEN - excess->head_len, len);
+
+        if (len) {
+            ngx_memcpy(excess->head + excess->head_len, in->buf->pos, room);
+            excess->head_len += room;
+
+            ngx_memmove(excess->tail, excess->tail + len, END_LEN - len);
+            ngx_memcpy(excess->tail + END_LEN - len, in->buf->last - len, len);
+        }
+
         in->buf->pos = in->buf->last;
         r->request_body->last_saved |= in->buf->last_buf;
     }
@@ -70,65 +67,33 @@ on_body(ngx_http_request_t *r)
 }
 
 static ngx_flag_t
-has_error_page(ngx_http_core_loc_conf_t *clcf)
-{
-    ngx_uint_t           i;
-    ngx_http_err_page_t *pages =
-        clcf->error_pages ? clcf->error_pages->elts : NULL;
-
-    for (i = 0; pages && i < clcf->error_pages->nelts; i++) {
-        if (pages[i].status == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE) {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
-static ngx_flag_t
 is_worth_reading(ngx_http_request_t *r, ngx_http_core_loc_conf_t *clcf)
 {
+    ngx_uint_t     i;
+    ngx_array_t   *pages = clcf->error_pages;
     ngx_str_t      type = ngx_mcp_header_value(r, "Content-Type");
     ngx_mcp_ctx_t *ctx = ngx_mcp_ctx_find(r);
 
+    for (i = 0; pages && i < pages->nelts; i++) {
+        if (((ngx_http_err_page_t *) pages->elts)[i].status
+            == NGX_HTTP_REQUEST_ENTITY_TOO_LARGE)
+        {
+            return 0;
+        }
+    }
+
     return r == r->main && r->method == NGX_HTTP_POST && r->request_body == NULL
            && r->headers_in.content_length_n <= MAX_READ
-           && r->headers_in.expect == NULL && !has_error_page(clcf)
-           && !ngx_mcp_legacy_has_route(r)
+           && r->headers_in.expect == NULL && !ngx_mcp_legacy_has_route(r)
            && (ctx == NULL || ctx->state == NGX_MCP_REQUEST_NEW)
            && ngx_strlcasestrn(type.data, type.data + type.len,
                                (u_char *) "json", 3);
 }
 
-static ngx_int_t
-read_ends(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf)
-{
-    ngx_mcp_ctx_t *ctx = ngx_mcp_ctx_get(r);
-
-    if (ctx == NULL) {
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-    }
-
-    /* an internal redirect has cleared it, and the body filter looks there */
-    ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
-
-    ctx->conf = conf;
-    ctx->up = conf->upstream;
-
-    ctx->excess = ngx_pcalloc(r->pool, sizeof(ngx_mcp_excess_t));
-    if (ctx->excess == NULL) {
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-    }
-
-    ngx_memset(ctx->excess->tail, ' ', END_LEN);
-    ngx_mcp_debug(ctx, "reads a body that is too large, for its id");
-
-    return ngx_mcp_read_body_in_phase(r, on_body);
-}
-
 ngx_int_t
 ngx_mcp_too_large_handler(ngx_http_request_t *r)
 {
+    ngx_mcp_ctx_t            *ctx;
     ngx_mcp_loc_conf_t       *conf;
     ngx_http_core_loc_conf_t *clcf;
 
@@ -154,14 +119,32 @@ ngx_mcp_too_large_handler(ngx_http_request_t *r)
                   "client intended to send too large body: %O bytes",
                   r->headers_in.content_length_n);
 
-    if (conf->upstream && is_worth_reading(r, clcf)) {
-        return read_ends(r, conf);
+    if (conf->upstream == NULL || !is_worth_reading(r, clcf)) {
+        r->expect_tested = 1;
+        (void) ngx_http_discard_request_body(r);
+        return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
     }
 
-    r->expect_tested = 1;
-    (void) ngx_http_discard_request_body(r);
+    ctx = ngx_mcp_ctx_get(r);
+    if (ctx == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
 
-    return NGX_HTTP_REQUEST_ENTITY_TOO_LARGE;
+    /* an internal redirect has cleared it, and the body filter looks there */
+    ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
+
+    ctx->conf = conf;
+    ctx->up = conf->upstream;
+
+    ctx->excess = ngx_pcalloc(r->pool, sizeof(ngx_mcp_excess_t));
+    if (ctx->excess == NULL) {
+        return NGX_HTTP_INTERNAL_SERVER_ERROR;
+    }
+
+    ngx_memset(ctx->excess->tail, ' ', END_LEN);
+    ngx_mcp_debug(ctx, "reads a body that is too large, for its id");
+
+    return ngx_mcp_read_body_in_phase(r, on_body);
 }
 
 ngx_int_t
