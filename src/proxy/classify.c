@@ -324,48 +324,25 @@ ngx_mcp_is_unambiguous(ngx_mcp_ctx_t *ctx)
     return clear;
 }
 
-/* A script may act on a body whatever the request's method is. */
-static ngx_mcp_outcome_e
-check_other(ngx_mcp_ctx_t *ctx)
-{
-    if ((ctx->conf->inspect || is_shared(ctx)
-         || (guards_tasks(ctx) && may_name_task(ctx)))
-        && may_be_message(ctx))
-    {
-        return unclassifiable(
-            ctx, "Bad Request: a JSON-RPC message must be sent with POST");
-    }
-
-    return 0;
-}
-
-static ngx_mcp_outcome_e
-by_route(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_outcome_e refusal = ngx_mcp_legacy_read_route(ctx);
-
-    /* a preflight has no credentials to name its owner */
-
-    if (!refusal && ctx->r->method != NGX_HTTP_OPTIONS) {
-        ctx->kind = NGX_MCP_KIND_CALL;
-        ngx_mcp_session_key(&ctx->use.key, &ctx->id);
-    }
-
-    return refusal;
-}
-
 static ngx_mcp_outcome_e
 without_session(ngx_mcp_ctx_t *ctx)
 {
+    ngx_str_t  version;
     ngx_flag_t listens =
         ctx->r->method == NGX_HTTP_GET
         && mentions(ngx_mcp_request_header(ctx->r, "Accept", NULL),
                     "text/event-stream");
 
-    if (listens && ngx_mcp_legacy_is_likely(ctx->r)) {
-        ctx->kind = NGX_MCP_KIND_LEGACY_GET;
-        ctx->legacy = 1;
-        return 0;
+    /* a guess, which only an "endpoint" event settles */
+
+    if (listens) {
+        version = ngx_mcp_header_value(ctx->r, "MCP-Protocol-Version");
+
+        if (version.len == 0 || ngx_mcp_str_is(&version, "2024-11-05")) {
+            ctx->kind = NGX_MCP_KIND_LEGACY_GET;
+            ctx->legacy = 1;
+            return 0;
+        }
     }
 
     /* a daemon would take such a request for one of its only session */
@@ -463,7 +440,7 @@ find_kind(ngx_mcp_ctx_t *ctx)
         return 0;
     }
 
-    return has_route ? by_route(ctx) : without_session(ctx);
+    return has_route ? ngx_mcp_legacy_read_route(ctx) : without_session(ctx);
 }
 
 ngx_mcp_outcome_e
@@ -478,8 +455,17 @@ ngx_mcp_classify(ngx_mcp_ctx_t *ctx)
     /* the retries of listening streams keep a restarted server marked */
     ctx->route.insists = ngx_mcp_is_watched(ctx);
 
-    if (!refusal) {
-        refusal = is_post(ctx) ? check_post(ctx) : check_other(ctx);
+    if (!refusal && is_post(ctx)) {
+        refusal = check_post(ctx);
+
+    } else if (!refusal
+               && (ctx->conf->inspect || is_shared(ctx)
+                   || (guards_tasks(ctx) && may_name_task(ctx)))
+               && may_be_message(ctx))
+    {
+        /* a script may act on a body whatever the request's method is */
+        refusal = unclassifiable(
+            ctx, "Bad Request: a JSON-RPC message must be sent with POST");
     }
 
     ngx_mcp_debug(ctx, "request is \"%s\", with %ui tasks",

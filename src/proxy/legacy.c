@@ -4,14 +4,6 @@
 /* A route is a signed id, whose backend id is the query, sealed with this. */
 static const ngx_str_t seal_context = ngx_string("route");
 
-ngx_flag_t
-ngx_mcp_legacy_is_likely(ngx_http_request_t *r)
-{
-    ngx_str_t version = ngx_mcp_header_value(r, "MCP-Protocol-Version");
-
-    return version.len == 0 || ngx_mcp_str_is(&version, "2024-11-05");
-}
-
 static ngx_int_t
 find_route(ngx_http_request_t *r, ngx_str_t *route)
 {
@@ -85,11 +77,21 @@ ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_MALFORMED_ID;
     }
 
-    return ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &seal_context, &sealed,
-                          &ctx->id)
-                   == NGX_OK
-               ? 0
-               : NGX_MCP_FORGED_ID;
+    if (ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &seal_context, &sealed,
+                       &ctx->id)
+        != NGX_OK)
+    {
+        return NGX_MCP_FORGED_ID;
+    }
+
+    /* a preflight has no credentials to name its owner */
+
+    if (ctx->r->method != NGX_HTTP_OPTIONS) {
+        ctx->kind = NGX_MCP_KIND_CALL;
+        ngx_mcp_session_key(&ctx->use.key, &ctx->id);
+    }
+
+    return 0;
 }
 
 /* As the client sent it, whatever a "rewrite" has made of it. */
@@ -145,39 +147,11 @@ ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx)
     return NGX_OK;
 }
 
-/* The value of the route's argument, and behind it the arguments "more". */
-static ngx_int_t
-make_route(ngx_mcp_ctx_t *ctx, const ngx_str_t *more, ngx_str_t *route)
-{
-    ngx_str_t sealed;
-
-    if (ngx_mcp_seal(ctx->pool, &ctx->up->keyring, &seal_context, &ctx->id,
-                     &sealed)
-        != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    route->data = ngx_pnalloc(ctx->pool, ngx_base64_encoded_length(sealed.len)
-                                             + 1 + more->len);
-    if (route->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_encode_base64url(route, &sealed);
-
-    if (more->len) {
-        route->len =
-            ngx_sprintf(route->data + route->len, "&%V", more) - route->data;
-    }
-
-    return NGX_OK;
-}
-
 ngx_mcp_outcome_e
 ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_sse_event_t *event)
 {
-    ngx_str_t base, query, route, url, visible, own = client_query(ctx->r);
+    ngx_str_t           base, query, sealed, route, url, visible;
+    ngx_str_t           own = client_query(ctx->r);
     ngx_mcp_sse_event_t changed = *event;
     ngx_mcp_outcome_e   refusal;
 
@@ -194,10 +168,29 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_sse_event_t *event)
     }
 
     if (ngx_mcp_endpoint_common(ctx->pool, &own, &query, &visible) != NGX_OK
-        || make_route(ctx, &visible, &route) != NGX_OK
-        || ngx_mcp_endpoint_build(ctx->pool, &base, &ctx->conf->endpoint_from,
-                                  &ctx->conf->endpoint_to, &route, &url)
-               != NGX_OK
+        || ngx_mcp_seal(ctx->pool, &ctx->up->keyring, &seal_context, &ctx->id,
+                        &sealed)
+               != NGX_OK)
+    {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    route.data = ngx_pnalloc(ctx->pool, ngx_base64_encoded_length(sealed.len)
+                                            + 1 + visible.len);
+    if (route.data == NULL) {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    ngx_encode_base64url(&route, &sealed);
+
+    if (visible.len) {
+        route.len =
+            ngx_sprintf(route.data + route.len, "&%V", &visible) - route.data;
+    }
+
+    if (ngx_mcp_endpoint_build(ctx->pool, &base, &ctx->conf->endpoint_from,
+                               &ctx->conf->endpoint_to, &route, &url)
+            != NGX_OK
         || ngx_mcp_sse_replace(ctx->pool, &event->bytes, &url, &changed.bytes)
                != NGX_OK)
     {

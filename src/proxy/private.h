@@ -120,12 +120,9 @@ ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
 
 /* legacy.c */
 
-/* A guess for a GET with no session. Only an "endpoint" event settles it. */
-ngx_flag_t ngx_mcp_legacy_is_likely(ngx_http_request_t *r);
-
 ngx_flag_t ngx_mcp_legacy_has_route(ngx_http_request_t *r);
 
-/* Sets ctx->id from the route; returns 0, or why it could not. */
+/* Sets ctx->id and kind from the route; returns 0, or why it could not. */
 ngx_mcp_outcome_e ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx);
 
 /* Puts the query that the backend gave out in the route's place. */
