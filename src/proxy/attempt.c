@@ -94,6 +94,7 @@ static void
 on_reread(ngx_mcp_query_t *q)
 {
     ngx_flag_t        changed = 0;
+    ngx_mcp_id_t      id;
     ngx_mcp_ctx_t    *ctx = q->data;
     ngx_mcp_record_t *record = &ctx->record;
     ngx_mcp_outcome_e verdict = NGX_MCP_SERVER_GONE;
@@ -103,7 +104,8 @@ on_reread(ngx_mcp_query_t *q)
 
     if (q->result == NGX_MCP_RESULT_ERROR
         || (ctx->adopted && record->server.len == 0
-            && ngx_mcp_adopt(ctx) != NGX_OK))
+            && (ngx_mcp_verify_id(ctx, &id)
+                || ngx_mcp_adopt(ctx, &id) != NGX_OK)))
     {
         ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
         return;

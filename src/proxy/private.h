@@ -20,8 +20,8 @@ ngx_flag_t ngx_mcp_may_move(const ngx_mcp_ctx_t *ctx);
 
 /* route.c */
 
-/* Rebuilds ctx->record from ctx->id; its server is "" if none is listed. */
-ngx_int_t ngx_mcp_adopt(ngx_mcp_ctx_t *ctx);
+/* Rebuilds ctx->record from its id; its server is "" if none is listed. */
+ngx_int_t ngx_mcp_adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id);
 
 /* Seeks room for a new session, or for ctx->record's on another server. */
 ngx_int_t ngx_mcp_route_admit(ngx_mcp_ctx_t *ctx, ngx_flag_t opens,

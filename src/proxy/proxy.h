@@ -36,7 +36,9 @@ ngx_int_t ngx_mcp_inspect_handler(ngx_http_request_t *r);
 /* route.c: from a session id, or from none, to a server. */
 
 /* Returns why ctx->id is refused, or 0. */
-ngx_mcp_outcome_e ngx_mcp_verify(ngx_mcp_ctx_t *ctx);
+ngx_mcp_outcome_e ngx_mcp_verify_id(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id);
+
+#define ngx_mcp_verify(ctx) ngx_mcp_verify_id(ctx, &(ngx_mcp_id_t){0})
 
 /* Why a session that a batch, say, has opened must first be admitted, or 0. */
 ngx_mcp_outcome_e ngx_mcp_check_unadmitted(ngx_mcp_ctx_t *ctx);

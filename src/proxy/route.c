@@ -94,8 +94,8 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
     }
 }
 
-static ngx_mcp_outcome_e
-verify(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id)
+ngx_mcp_outcome_e
+ngx_mcp_verify_id(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id)
 {
     static const ngx_mcp_outcome_e outcomes[] = {
         [NGX_MCP_ID_MALFORMED] = NGX_MCP_MALFORMED_ID,
@@ -108,17 +108,9 @@ verify(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id)
                                       &ctx->owner, id)];
 }
 
-ngx_mcp_outcome_e
-ngx_mcp_verify(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_id_t id;
-
-    return verify(ctx, &id);
-}
-
 /* Rebuilds the record from the id, and lets the backend decide. */
-static ngx_int_t
-adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
+ngx_int_t
+ngx_mcp_adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
 {
     ngx_str_t        *names;
     ngx_uint_t        i;
@@ -150,14 +142,6 @@ adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     return ngx_mcp_record_copy(ctx->pool, record, record);
 }
 
-ngx_int_t
-ngx_mcp_adopt(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_id_t id;
-
-    return verify(ctx, &id) ? NGX_ERROR : adopt(ctx, &id);
-}
-
 static void
 on_session(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 {
@@ -168,13 +152,13 @@ on_session(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
         ctx->record = q->record;
 
     } else {
-        refusal = verify(ctx, &id);
+        refusal = ngx_mcp_verify_id(ctx, &id);
 
         if (!refusal && ngx_mcp_store_has_ended(q, id.issued)) {
             refusal = NGX_MCP_SESSION_UNKNOWN;
         }
 
-        if (refusal || adopt(ctx, &id) != NGX_OK) {
+        if (refusal || ngx_mcp_adopt(ctx, &id) != NGX_OK) {
             ngx_mcp_fail(ctx, refusal ? refusal : NGX_MCP_EDGE_FAILED);
             return;
         }
