@@ -27,8 +27,8 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
         return;
     }
 
-    if (ctx->meter) {
-        ngx_mcp_meter_send(ctx->meter);
+    if (ctx->meter && ctx->legacy && !ctx->meter->left) {
+        ngx_mcp_meter_leave(ctx->meter);
     }
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_FORWARDED);

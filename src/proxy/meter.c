@@ -43,8 +43,8 @@ name_call(ngx_mcp_call_t *call, ngx_str_t name)
     }
 }
 
-static void
-leave_to_stream(ngx_mcp_meter_t *meter)
+void
+ngx_mcp_meter_leave(ngx_mcp_meter_t *meter)
 {
     ngx_mcp_hash_t key;
 
@@ -91,14 +91,6 @@ ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
 
     if (ngx_mcp_method_has_names(meter->call.method)) {
         name_call(&meter->call, ngx_mcp_request_name(ctx));
-    }
-}
-
-void
-ngx_mcp_meter_send(ngx_mcp_meter_t *meter)
-{
-    if (meter->ctx->legacy && !meter->left) {
-        leave_to_stream(meter);
     }
 }
 
@@ -193,7 +185,7 @@ ngx_mcp_meter_stop(ngx_mcp_meter_t *meter)
     }
 
     if (ctx->response.paused) {
-        leave_to_stream(meter);
+        ngx_mcp_meter_leave(meter);
     }
 
     if (meter->left && ngx_mcp_is_success(ctx->r)) {

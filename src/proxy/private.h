@@ -144,8 +144,8 @@ void ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx);
 
 /* meter.c */
 
-/* It goes to its server now. */
-void ngx_mcp_meter_send(ngx_mcp_meter_t *meter);
+/* Its result is to come on a stream, which counts it. */
+void ngx_mcp_meter_leave(ngx_mcp_meter_t *meter);
 
 /* The first bytes of a message for the client, or all of them. */
 void ngx_mcp_meter_message(ngx_mcp_meter_t *meter, const ngx_str_t *head);
