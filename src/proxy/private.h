@@ -100,15 +100,13 @@ typedef void (*ngx_mcp_go_on_pt)(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
                                  ngx_mcp_outcome_e failure);
 
 typedef struct ngx_mcp_shared_s {
-    ngx_mcp_hash_t          key;    /* of the server's shared session */
-    ngx_mcp_record_header_t header; /* of that session, as last seen */
-    ngx_mcp_go_on_pt        failed; /* takes it over if a handshake fails */
-    ngx_str_t id;           /* the client's JSON-RPC id, as it was written */
-    ngx_str_t token;        /* likewise its progress token */
-    ngx_str_t mapped_id;    /* the id that the backend sees */
-    ngx_str_t mapped_token; /* the token that it sees */
-    unsigned  hosted:1;     /* "key" names this host too */
-    unsigned  taken:1;      /* another host has the key that does not */
+    ngx_mcp_hash_t          key;      /* of the server's shared session */
+    ngx_mcp_record_header_t header;   /* of that session, as last seen */
+    ngx_mcp_go_on_pt        failed;   /* takes it over if a handshake fails */
+    ngx_mcp_json_edit_t     id;       /* the client's id, and the backend's */
+    ngx_mcp_json_edit_t     token;    /* likewise the progress token */
+    unsigned                hosted:1; /* "key" names this host too */
+    unsigned taken:1; /* another host has the key that does not */
 } ngx_mcp_shared_t;
 
 /* Each of these two takes the request over. */

@@ -78,8 +78,8 @@ answer_initialize(ngx_mcp_ctx_t *ctx, const ngx_str_t *stored)
     ngx_str_t         result, body;
     ngx_mcp_outcome_e refusal = NGX_MCP_EDGE_FAILED;
 
-    body.data = ngx_pnalloc(ctx->pool,
-                            sizeof(RESULT) + ctx->shared->id.len + stored->len);
+    body.data = ngx_pnalloc(ctx->pool, sizeof(RESULT) + ctx->shared->id.span.len
+                                           + stored->len);
 
     if (body.data && ngx_mcp_json_find(stored, "result", &result) == NGX_OK) {
         refusal = ngx_mcp_session_create(ctx, &none, stored,
@@ -93,8 +93,8 @@ answer_initialize(ngx_mcp_ctx_t *ctx, const ngx_str_t *stored)
         return;
     }
 
-    body.len =
-        ngx_sprintf(body.data, RESULT, &ctx->shared->id, &result) - body.data;
+    body.len = ngx_sprintf(body.data, RESULT, &ctx->shared->id.span, &result)
+               - body.data;
 
     if (ctx->meter) {
         ngx_mcp_meter_message(ctx->meter, &body);
@@ -219,8 +219,9 @@ ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_go_on_pt failed)
     }
 
     if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        refusal = ctx->shared->id.len ? ngx_mcp_route_choose(&ctx->route, 0)
-                                      : NGX_MCP_UNCLASSIFIABLE;
+        refusal = ctx->shared->id.span.len
+                      ? ngx_mcp_route_choose(&ctx->route, 0)
+                      : NGX_MCP_UNCLASSIFIABLE;
     }
 
     if (refusal) {

@@ -15,33 +15,14 @@ enum {
 static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
                                           "params.requestId"};
 
-/* The same on every edge, so that a cancellation finds its call. */
-static ngx_int_t
-remap(ngx_mcp_ctx_t *ctx, const ngx_str_t *value, ngx_str_t *mapped_id)
-{
-    ngx_str_t      key = {NGX_MCP_HASH_LEN, ctx->use.key.bytes};
-    ngx_mcp_hash_t hash;
-
-    mapped_id->len = MAPPED_LEN;
-    mapped_id->data = ngx_pnalloc(ctx->pool, MAPPED_LEN);
-    if (mapped_id->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_mcp_hash(&hash, NGX_MCP_HASH_CALL, &key, value);
-    ngx_sprintf(mapped_id->data, "\"%*xs\"", (size_t) NGX_MCP_HASH_LEN,
-                hash.bytes);
-
-    return NGX_OK;
-}
-
 /* Maps the request's ids and tokens to values that no other client's have. */
 ngx_int_t
 ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t           changed, *body = ngx_mcp_request_body(ctx);
+    ngx_str_t           key = {NGX_MCP_HASH_LEN, ctx->use.key.bytes};
     ngx_uint_t          i, n = 0;
-    ngx_mcp_shared_t   *shared = ctx->shared;
+    ngx_mcp_hash_t      hash;
     ngx_mcp_json_edit_t found[PLACES] = {0}, edits[PLACES];
 
     /* the id of a client's response is the server's own */
@@ -56,17 +37,22 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
             continue;
         }
 
-        if (remap(ctx, &found[i].span, &found[i].with) != NGX_OK) {
+        found[i].with.len = MAPPED_LEN;
+        found[i].with.data = ngx_pnalloc(ctx->pool, MAPPED_LEN);
+        if (found[i].with.data == NULL) {
             return NGX_ERROR;
         }
+
+        /* the same on every edge, so that a cancellation finds its call */
+        ngx_mcp_hash(&hash, NGX_MCP_HASH_CALL, &key, &found[i].span);
+        ngx_sprintf(found[i].with.data, "\"%*xs\"", (size_t) NGX_MCP_HASH_LEN,
+                    hash.bytes);
 
         edits[n++] = found[i];
     }
 
-    shared->id = found[CALL_ID].span;
-    shared->mapped_id = found[CALL_ID].with;
-    shared->token = found[PROGRESS_TOKEN].span;
-    shared->mapped_token = found[PROGRESS_TOKEN].with;
+    ctx->shared->id = found[CALL_ID];
+    ctx->shared->token = found[PROGRESS_TOKEN];
 
     if (n == 0 || ctx->kind == NGX_MCP_KIND_INITIALIZE) {
         return NGX_OK;
@@ -93,18 +79,18 @@ shared_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
     ngx_mcp_shared_t   *shared = ctx->shared;
     ngx_mcp_json_edit_t edit;
 
-    if (shared->mapped_id.len
+    if (shared->id.with.len
         && ngx_mcp_json_find(text, "id", &edit.span) == NGX_OK
-        && ngx_mcp_str_equal(&edit.span, &shared->mapped_id))
+        && ngx_mcp_str_equal(&edit.span, &shared->id.with))
     {
-        edit.with = shared->id;
+        edit.with = shared->id.span;
 
-    } else if (shared->mapped_token.len
+    } else if (shared->token.with.len
                && ngx_mcp_json_find(text, "params.progressToken", &edit.span)
                       == NGX_OK
-               && ngx_mcp_str_equal(&edit.span, &shared->mapped_token))
+               && ngx_mcp_str_equal(&edit.span, &shared->token.with))
     {
-        edit.with = shared->token;
+        edit.with = shared->token.span;
 
     } else {
         return NGX_OK;
