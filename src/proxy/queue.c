@@ -387,10 +387,14 @@ reassign(ngx_mcp_queue_t *queue, ngx_mcp_backend_t *backend)
 }
 
 static void
-settle_released(ngx_mcp_queue_t *queue)
+on_queue_poll(ngx_event_t *ev)
 {
-    ngx_queue_t      *q, *next;
-    ngx_mcp_waiter_t *waiter;
+    ngx_mcp_queue_t   *queue = ev->data;
+    ngx_queue_t       *q, *next;
+    ngx_mcp_waiter_t  *waiter;
+    ngx_mcp_backend_t *backend;
+
+    ngx_mcp_dial(queue->up);
 
     ngx_mcp_each_safe(q, next, &queue->released) {
         waiter = waiter_of(q);
@@ -405,17 +409,6 @@ settle_released(ngx_mcp_queue_t *queue)
             ngx_mcp_queue_leave(waiter->ctx);
         }
     }
-}
-
-static void
-on_queue_poll(ngx_event_t *ev)
-{
-    ngx_mcp_queue_t   *queue = ev->data;
-    ngx_queue_t       *q;
-    ngx_mcp_backend_t *backend;
-
-    ngx_mcp_dial(queue->up);
-    settle_released(queue);
 
     ngx_mcp_each(q, &queue->up->worker->backends) {
         backend = ngx_mcp_backend_of(q);
