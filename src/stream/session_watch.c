@@ -177,48 +177,25 @@ ngx_mcp_stream_watch(ngx_mcp_stream_t *stream)
 }
 
 static void
-announce(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
-{
-    ngx_mcp_ctx_t *ctx = stream->ctx;
-
-    if (!stream->opened || ctx->writer->mid_event
-        || stream->session.announced > header->generation)
-    {
-        return;
-    }
-
-    stream->session.announced = header->generation + 1;
-    stream->gap.announced = 1;
-    ngx_mcp_writer_lists(ctx->writer, header->lists);
-
-    if (header->flags & NGX_MCP_FLAG_ANNOUNCE) {
-        ngx_mcp_update_flags(ctx->up, &ctx->use.key, 0, NGX_MCP_FLAG_ANNOUNCE);
-    }
-}
-
-static ngx_flag_t
-is_replaced(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
-{
-    /* one that has yet to claim may be the newer of two that came together */
-    return stream->session.update == NULL
-           && (stream->session.claim || stream->resumes
-               || !stream->session.trusted)
-           && (stream->resumes ? header->conflict : header->listener)
-                  > stream->session.number;
-}
-
-static void
 follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
 {
+    ngx_mcp_ctx_t           *ctx = stream->ctx;
     ngx_mcp_session_watch_t *session = &stream->session;
+
+    /* one that has yet to claim may be the newer of two that came together */
+    ngx_flag_t replaced =
+        session->update == NULL
+        && (session->claim || stream->resumes || !session->trusted)
+        && (stream->resumes ? header->conflict : header->listener)
+               > session->number;
 
     if (header->state == NGX_MCP_RECORD_ENDED) {
         ngx_mcp_stream_send_error(stream, ngx_mcp_outcome_of(header->reason));
 
-    } else if (stream->ctx->legacy) {
+    } else if (ctx->legacy) {
         return;
 
-    } else if (is_replaced(stream, header)) {
+    } else if (replaced) {
         /* a number that is not the real record's may be below an older one */
         ngx_mcp_stream_close(
             stream, NGX_MCP_STREAM_REPLACED,
@@ -245,8 +222,17 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
             ngx_mcp_stream_route(stream);
         }
 
-    } else {
-        announce(stream, header);
+    } else if (stream->opened && !ctx->writer->mid_event
+               && session->announced <= header->generation)
+    {
+        session->announced = header->generation + 1;
+        stream->gap.announced = 1;
+        ngx_mcp_writer_lists(ctx->writer, header->lists);
+
+        if (header->flags & NGX_MCP_FLAG_ANNOUNCE) {
+            ngx_mcp_update_flags(ctx->up, &ctx->use.key, 0,
+                                 NGX_MCP_FLAG_ANNOUNCE);
+        }
     }
 }
 
