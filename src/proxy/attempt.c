@@ -260,11 +260,3 @@ ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
         }
     }
 }
-
-void
-ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover)
-{
-    ctx->attempt.failover = failover;
-
-    ngx_mcp_go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
-}

@@ -117,12 +117,12 @@ typedef struct {
 /* Writes only facts->failure and ctx->attempt, and calls nothing of nginx's. */
 ngx_mcp_next_e ngx_mcp_next(ngx_mcp_ctx_t *ctx, ngx_mcp_facts_t *facts);
 
-/* The client has been sent nothing, so it can be answered or sent anew. */
+/*
+ * Takes over a request whose client has been sent nothing, so that it can be
+ * answered or sent anew. AFTER_ROUTING has its cause in ctx->attempt.failover.
+ */
 void ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
                    ngx_mcp_outcome_e failure);
-
-/* Takes over a request whose session is not where it was. */
-void ngx_mcp_failover(ngx_mcp_ctx_t *ctx, ngx_mcp_failover_e failover);
 
 /* response.c and filters.c: a server's response, and its messages. */
 

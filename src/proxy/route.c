@@ -84,7 +84,8 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
         ctx->ops->wait(ctx);
 
     } else if (failover) {
-        ngx_mcp_failover(ctx, failover);
+        ctx->attempt.failover = failover;
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
         ngx_mcp_shared_route(ctx, ngx_mcp_go_on);

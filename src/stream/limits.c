@@ -176,7 +176,7 @@ ngx_mcp_stream_wait_for_slot(ngx_mcp_stream_t *stream)
 
     if (stream->deferred && stream->slot.state == NGX_MCP_SLOT_HELD) {
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-        ngx_mcp_failover(ctx, ctx->attempt.failover);
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
 
     } else if (!ctx->route.pinned || stream->slot.state == NGX_MCP_SLOT_HELD) {
         ngx_mcp_stream_attach(stream);

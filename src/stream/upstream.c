@@ -133,7 +133,7 @@ await_ping(ngx_mcp_stream_t *stream)
     {
         ngx_mcp_stream_hang_up(stream);
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
-        ngx_mcp_failover(stream->ctx, NGX_MCP_FAILOVER_LOST);
+        ngx_mcp_go_on(stream->ctx, NGX_MCP_AFTER_SEND, NGX_MCP_SESSION_LOST);
 
     } else if (ping->status == 0 || ping->status == NGX_HTTP_TOO_MANY_REQUESTS
                || ping->status >= NGX_HTTP_INTERNAL_SERVER_ERROR)
