@@ -5,7 +5,7 @@
 
 #include "admin/admin.h"
 #include "http/request.h"
-#include "protocol/json.h"
+#include "protocol/protocol.h"
 
 #define MAX_BODY 16384
 

@@ -1,6 +1,6 @@
 #include "admin/admin.h"
-#include "http/local_response.h"
-#include "protocol/json.h"
+#include "http/request.h"
+#include "protocol/protocol.h"
 
 static void
 on_cleanup(void *data)

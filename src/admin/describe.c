@@ -1,7 +1,7 @@
 /* What the API says about one session. */
 
 #include "admin/admin.h"
-#include "http/local_response.h"
+#include "http/request.h"
 #include "format/kvlist.h"
 #include "format/id.h"
 

@@ -4,8 +4,8 @@
  */
 
 #include "admin/admin.h"
-#include "http/local_response.h"
-#include "protocol/json.h"
+#include "http/request.h"
+#include "protocol/protocol.h"
 
 /* Bounds what one call of print() writes, which is never a label's value. */
 #define MAX_PRINT 256

@@ -1,9 +1,8 @@
 /* Serves the status page, under a policy that lets only its own code run. */
 
 #include "admin/admin.h"
-#include "http/local_response.h"
 #include "http/request.h"
-#include "protocol/splice.h"
+#include "protocol/protocol.h"
 
 #include "ngx_mcp_page.h"
 

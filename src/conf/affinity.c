@@ -4,7 +4,7 @@
 
 #include "store/store.h"
 #include "http/internals.h"
-#include "http/peer.h"
+#include "http/request.h"
 #include "shm/calls.h"
 
 #define NGX_MCP_DEFAULT_ZONE ((ssize_t) 16 * 1024 * 1024)

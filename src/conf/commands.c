@@ -2,7 +2,7 @@
 
 #include "conf/directives.h"
 #include "admin/admin.h"
-#include "http/local_response.h"
+#include "http/request.h"
 
 #define NGX_MCP_HTTP_OR_UPS (NGX_HTTP_MAIN_CONF | NGX_HTTP_UPS_CONF)
 #define NGX_MCP_ANY_LEVEL                                                      \

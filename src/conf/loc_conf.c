@@ -2,7 +2,7 @@
 
 #include "conf/directives.h"
 
-#include "protocol/json.h"
+#include "protocol/protocol.h"
 
 #define NGX_MCP_DEFAULT_HEARTBEAT (15 * NGX_MCP_SECOND)
 

@@ -1,7 +1,7 @@
 /* The "mcp_redis" directive. */
 
 #include "conf/directives.h"
-#include "redis/conf.h"
+#include "redis/redis.h"
 
 #define NGX_MCP_REDIS_TIMEOUT 200
 

@@ -1,8 +1,8 @@
 /* Directives of the http and upstream contexts, and how they are inherited. */
 
 #include "conf/directives.h"
-#include "proxy/classify.h"
-#include "protocol/session_lost.h"
+#include "proxy/proxy.h"
+#include "protocol/protocol.h"
 
 #define NGX_MCP_DEFAULT_IDLE_TIMEOUT (1800 * NGX_MCP_SECOND)
 #define NGX_MCP_DEFAULT_KEEP NGX_MCP_DAY

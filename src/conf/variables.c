@@ -1,8 +1,8 @@
 #include "conf/directives.h"
 #include "http/request.h"
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 #include "format/kvlist.h"
-#include "proxy/meter.h"
+#include "proxy/proxy.h"
 
 /* Of a value that a client chooses. */
 #define MAX_TEXT 1024

@@ -122,7 +122,6 @@ struct ngx_mcp_upstream_s {
 
 typedef struct {
     ngx_array_t upstreams; /* ngx_mcp_upstream_t * */
-    ngx_array_t passes;    /* the handlers that a pass location may have */
     ngx_array_t
         entrances;      /* ngx_http_core_loc_conf_t *: those that a URI finds */
     ngx_array_t copies; /* indexes of variables that hold what is rewritten */

@@ -1,5 +1,5 @@
 #include "http/request.h"
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 
 /* Searching a larger body for its id would hold the worker up. */
 #define MAX_SEARCHED ((off_t) 64 * 1024 * 1024)

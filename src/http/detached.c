@@ -1,6 +1,5 @@
 #include "http/internals.h"
-#include "protocol/rpc.h"
-#include "protocol/session_lost.h"
+#include "protocol/protocol.h"
 
 /* Bytes of an event stream that are read ahead of the owner. */
 #define READ_AHEAD ((size_t) 32 * 1024)

@@ -3,9 +3,9 @@
 #ifndef NGX_MCP_HTTP_RELAY_H
 #define NGX_MCP_HTTP_RELAY_H
 
-#include "core/buffer.h"
+#include "core/core.h"
 #include "core/conf.h"
-#include "protocol/sse.h"
+#include "protocol/protocol.h"
 
 /*
  * The reader collects a response and hands it out as whole events. Buffers that

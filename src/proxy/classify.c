@@ -1,5 +1,5 @@
 #include "proxy/private.h"
-#include "protocol/message.h"
+#include "protocol/protocol.h"
 
 #define MAX_PREAMBLE 1024
 

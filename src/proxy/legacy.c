@@ -1,5 +1,5 @@
 #include "proxy/private.h"
-#include "protocol/endpoint.h"
+#include "protocol/protocol.h"
 
 /* A route is a signed id, whose backend id is the query, sealed with this. */
 static const ngx_str_t seal_context = ngx_string("route");

@@ -5,9 +5,8 @@
 
 #include "proxy/proxy.h"
 #include "http/internals.h"
-#include "http/local_response.h"
-#include "session/lifecycle.h"
-#include "session/replay.h"
+#include "http/request.h"
+#include "session/session.h"
 #include "store/admission.h"
 #include "store/update.h"
 #include "upstream/host.h"

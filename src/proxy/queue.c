@@ -8,7 +8,7 @@
 #include "proxy/private.h"
 #include "shm/worker.h"
 #include "store/waiting.h"
-#include "http/health.h"
+#include "http/detached.h"
 
 #define POLL 25
 

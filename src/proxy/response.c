@@ -2,7 +2,6 @@
 
 #include "proxy/private.h"
 #include "http/detached.h"
-#include "http/health.h"
 
 /* Nothing has been sent, so the request can be answered or sent anew. */
 static void

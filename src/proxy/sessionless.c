@@ -1,5 +1,5 @@
 #include "proxy/private.h"
-#include "http/peer.h"
+#include "http/request.h"
 #include "shm/worker.h"
 
 #define WARNING_PERIOD 60000

@@ -3,8 +3,7 @@
 #ifndef NGX_MCP_REDIS_PRIVATE_H
 #define NGX_MCP_REDIS_PRIVATE_H
 
-#include "core/buffer.h"
-#include "core/event.h"
+#include "core/core.h"
 #include "redis/redis.h"
 
 #include <hiredis/hiredis.h>

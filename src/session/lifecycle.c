@@ -1,8 +1,8 @@
 #include "session/session.h"
-#include "protocol/json.h"
+#include "protocol/protocol.h"
 #include "store/update.h"
 #include "upstream/host.h"
-#include "format/remembered.h"
+#include "format/record.h"
 
 #define MAX_VERSION 32
 

@@ -1,7 +1,7 @@
 #include "session/session.h"
 #include "format/kvlist.h"
 #include "store/update.h"
-#include "format/remembered.h"
+#include "format/record.h"
 
 #define MAX_CLIENT_NAME 64
 

@@ -1,6 +1,6 @@
 #include "session/session.h"
 #include "format/kvlist.h"
-#include "protocol/rpc.h"
+#include "protocol/protocol.h"
 #include "shm/worker.h"
 #include "store/admission.h"
 #include "store/update.h"

@@ -1,5 +1,5 @@
 #include "session/session.h"
-#include "protocol/chain.h"
+#include "protocol/protocol.h"
 #include "store/update.h"
 #include "format/kvlist.h"
 

@@ -6,7 +6,7 @@
 #ifndef NGX_MCP_SHM_CALLS_H
 #define NGX_MCP_SHM_CALLS_H
 
-#include "protocol/result.h"
+#include "protocol/protocol.h"
 #include "shm/zone.h"
 
 #define NGX_MCP_CALL_BUCKETS 14

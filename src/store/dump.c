@@ -1,6 +1,6 @@
 #include "store/dump.h"
 #include "format/state.h"
-#include "shm/evict.h"
+#include "shm/entry.h"
 
 /* Bytes that are read or written at a time. */
 #define CHUNK ((size_t) 128 * 1024)

@@ -3,7 +3,7 @@
 #ifndef NGX_MCP_STORE_DUMP_H
 #define NGX_MCP_STORE_DUMP_H
 
-#include "core/buffer.h"
+#include "core/core.h"
 #include "core/conf.h"
 
 /* The reading of one file. Starts zeroed. */

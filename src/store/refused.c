@@ -5,9 +5,9 @@
  */
 
 #include "store/script.h"
-#include "shm/evict.h"
+#include "shm/entry.h"
 #include "shm/worker.h"
-#include "format/remembered.h"
+#include "format/record.h"
 
 /* In one zone. This bounds the search for an owner's. */
 #define MAX_REFUSED 10000

@@ -7,7 +7,7 @@
 #include "store/change_log.h"
 #include "store/store.h"
 #include "upstream/host.h"
-#include "core/buffer.h"
+#include "core/core.h"
 
 typedef enum {
     NGX_MCP_SCRIPT_GET = 0,

@@ -3,10 +3,9 @@
 
 #include "store/script.h"
 #include "format/id.h"
-#include "redis/conf.h"
-#include "redis/url.h"
+#include "redis/redis.h"
 #include "shm/worker.h"
-#include "upstream/backend.h"
+#include "upstream/servers.h"
 
 #define UPGRADE_PERIOD 1000
 

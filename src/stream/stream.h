@@ -7,10 +7,9 @@
 #define NGX_MCP_STREAM_STREAM_H
 
 #include "http/detached.h"
-#include "http/local_response.h"
-#include "http/quirks.h"
+#include "http/request.h"
 #include "proxy/proxy.h"
-#include "session/lifecycle.h"
+#include "session/session.h"
 #include "shm/worker.h"
 #include "store/slots.h"
 #include "store/update.h"

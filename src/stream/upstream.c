@@ -2,7 +2,7 @@
 
 #include "stream/stream.h"
 #include "http/internals.h"
-#include "protocol/session_lost.h"
+#include "protocol/protocol.h"
 #include "store/admission.h"
 
 /* A GET gets its 200 after this long even if its backend holds its headers. */
