@@ -1,6 +1,6 @@
 #include "http/detached.h"
 #include "shm/worker.h"
-#include "upstream/health.h"
+#include "upstream/servers.h"
 
 #define DIAL_PERIOD 150
 #define DIAL_TIME 1000
@@ -154,7 +154,10 @@ ngx_mcp_health_tick(ngx_mcp_upstream_t *up)
         if (up->health == NULL) {
             backend->health->unhealthy = 0; /* a reload has turned it off */
 
-        } else if (ngx_mcp_health_take_turn(up, backend->health)) {
+        } else if (ngx_mcp_health_take_turn(up, backend->health)
+                   && ngx_mcp_server_listing(up, &backend->name)
+                          != NGX_MCP_LISTING_DOWN)
+        {
             start_probe(up, backend);
         }
     }

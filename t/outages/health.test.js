@@ -195,3 +195,13 @@ test('a reload that removes the check puts an unhealthy server back to work', as
   await edge.reload({ location: '' });
   await (await initialize(edge)).whoami();
 });
+
+test('a server that is marked down is not probed, and fills no log', async (lab) => {
+  const [well, marked] = await times(2, () => lab.scripted());
+  const edge = await lab.edge(observed({ servers: [well, `${marked.address} down`], location }));
+  await moreProbes(well, 4);
+  assert.deepEqual([marked.requests, edge.errorLog(/\[(error|warn)\]/)], [[], []]);
+
+  await edge.reload({ servers: [well, marked] });
+  await moreProbes(marked, 1);
+});
