@@ -1,7 +1,7 @@
 /* What an operator asks of the store: lists and labels of sessions, and drain
  * marks. */
 
-#include "store/script.h"
+#include "store/private.h"
 
 #define MAX_BUCKETS 16384
 

@@ -1,4 +1,6 @@
-#include "store/admission.h"
+/* Finds room for a session: in the zone, with its client, on a server. */
+
+#include "store/private.h"
 
 /* A claimed session may turn out to be in use, or its room be taken. */
 #define MAX_EVICTIONS 8

@@ -1,5 +1,4 @@
-#include "store/script.h"
-#include "shm/worker.h"
+#include "store/private.h"
 
 /* How far another worker's clock may be ahead of this one's. */
 #define CLOCK_SKEW 100

@@ -1,13 +1,13 @@
 /*
- * Reads and writes the zone's records, and counts the requests that use them.
- * These functions take the zone's lock themselves, except where noted.
+ * Reads the zone's records, and counts the requests that use them. These
+ * functions take the zone's lock themselves.
  */
 
 #ifndef NGX_MCP_SHM_CACHE_H
 #define NGX_MCP_SHM_CACHE_H
 
-#include "shm/worker.h"
-#include "shm/entry.h"
+#include "shm/lease.h"
+#include "shm/evict.h"
 
 typedef enum {
     NGX_MCP_CACHE_HIT = 0,
@@ -56,10 +56,6 @@ ngx_mcp_cached_e ngx_mcp_cache_use_key(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
 /* Counts as one use, now. */
 void ngx_mcp_cache_touch(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
 
-/* Marks the entry stale if it is this generation on another backend session. */
-void ngx_mcp_cache_doubt(ngx_mcp_upstream_t     *up,
-                         const ngx_mcp_record_t *record);
-
 /* Reads the header, and does not count as a use. */
 ngx_mcp_cached_e ngx_mcp_cache_peek(ngx_mcp_upstream_t      *up,
                                     const ngx_mcp_hash_t    *key,
@@ -73,14 +69,6 @@ ngx_mcp_cached_e ngx_mcp_cache_read(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
 ngx_flag_t ngx_mcp_cache_admits_body(ngx_mcp_upstream_t            *up,
                                      const ngx_mcp_record_header_t *header,
                                      size_t                         size);
-
-/* Under the lock: writes a record, evicting other things to make room. */
-ngx_mcp_entry_t *ngx_mcp_cache_write(ngx_mcp_upstream_t     *up,
-                                     const ngx_mcp_record_t *record,
-                                     ngx_flag_t              abandon);
-
-/* Under the lock: queues an entry's use for Redis, if the ring has room. */
-ngx_flag_t ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry);
 
 #define ngx_mcp_owned_by(header, owner)                                        \
     ((header)->flags & NGX_MCP_FLAG_OWNED                                      \

@@ -1,4 +1,6 @@
-#include "store/directory.h"
+/* The directory of mcp_state_path, which only the master opens. */
+
+#include "store/private.h"
 #include "format/state.h"
 #include "shm/zone.h"
 

@@ -1,6 +1,7 @@
-#include "store/dump.h"
+/* Writes a zone's records to a file, and merges such a file into a zone. */
+
+#include "store/private.h"
 #include "format/state.h"
-#include "shm/entry.h"
 
 /* Bytes that are read or written at a time. */
 #define CHUNK ((size_t) 128 * 1024)

@@ -5,7 +5,6 @@
 
 #include "shm/calls.h"
 #include "store/store.h"
-#include "upstream/servers.h"
 
 typedef struct {
     ngx_str_t       name;     /* its address */

@@ -1,6 +1,6 @@
 /* Applies the change log to the zone. */
 
-#include "store/script.h"
+#include "store/private.h"
 
 /* Zone bytes for each copy of a pending delete. A full zone evicts them. */
 #define COPY_SHARE ((size_t) 8 * NGX_MCP_USUAL_ENTRY)

@@ -1,6 +1,6 @@
 /* The lock that lets one request recover a session for all of them. */
 
-#include "store/script.h"
+#include "store/private.h"
 
 /* How long a session waits after a recovery has failed. */
 #define FAILURE_TIME 1000

@@ -4,7 +4,7 @@
  * them.
  */
 
-#include "store/script.h"
+#include "store/private.h"
 
 #define PAGE 100
 

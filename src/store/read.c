@@ -1,6 +1,6 @@
 /* Reads records, from Redis or else from the zone. */
 
-#include "store/script.h"
+#include "store/private.h"
 
 static void
 answer_from_zone(ngx_mcp_query_t *q, ngx_uint_t flags)

@@ -1,7 +1,6 @@
 /* Evictions, and the queue of backend sessions that await their DELETE. */
 
-#include "store/script.h"
-#include "shm/worker.h"
+#include "store/private.h"
 
 /* Bounds on the work done under the lock at one time. */
 #define MAX_SEARCH 4096

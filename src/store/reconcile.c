@@ -4,9 +4,7 @@
  * keys, that is repeated.
  */
 
-#include "store/script.h"
-#include "shm/worker.h"
-#include "upstream/servers.h"
+#include "store/private.h"
 
 #define BATCH 100
 #define MAX_BUCKETS 8192

@@ -4,10 +4,8 @@
  * see deletes.lua and put.lua.
  */
 
-#include "store/script.h"
-#include "shm/entry.h"
-#include "shm/worker.h"
-#include "format/record.h"
+#include "store/private.h"
+#include "format/remembered.h"
 
 /* In one zone. This bounds the search for an owner's. */
 #define MAX_REFUSED 10000

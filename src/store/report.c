@@ -1,4 +1,6 @@
-#include "store/report.h"
+/* Tells the operator how Redis stands, once for each change. */
+
+#include "store/private.h"
 
 /*
  * An error may strike some scripts and spare the sync. So Redis is said to be

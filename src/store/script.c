@@ -1,6 +1,4 @@
-#include "store/script.h"
-#include "store/report.h"
-#include "shm/worker.h"
+#include "store/private.h"
 #include "ngx_mcp_lua.h"
 
 #define SCRIPT(id)                                                             \

@@ -1,6 +1,5 @@
 #include "store/slots.h"
-#include "shm/worker.h"
-#include "store/store.h"
+#include "store/private.h"
 
 #define POLL_PERIOD 150
 #define RENEW_PERIOD 1000

@@ -7,15 +7,18 @@
  * reading.
  */
 
-#include "store/state.h"
-#include "shm/worker.h"
-#include "store/directory.h"
-#include "store/dump.h"
+#include "store/private.h"
 
 #include <sys/file.h>
 
 /* Zones of one namespace whose records may be on their way at one time. */
 #define MAX_FILES 16
+
+/* A client may be this much quicker than the write of its record. */
+#define YOUNG_ID 5000
+
+/* Within this time, an edge that saw an outage has moved the epoch. */
+#define YOUNG_ZONE 30000
 
 /* Workers that have not exited by then may stay for days, or be killed. */
 #define LINGER_TIME 1000
@@ -658,13 +661,22 @@ ngx_mcp_state_stop(ngx_mcp_upstream_t *up)
 }
 
 ngx_flag_t
-ngx_mcp_state_complete(ngx_mcp_upstream_t *up, uint64_t issued,
-                       ngx_flag_t young)
+ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued)
 {
-    common_t *common = up->state->common;
+    ngx_mcp_upstream_t *up = q->up;
+    common_t           *common = up->state->common;
+    int64_t             age = (int64_t) (ngx_mcp_store_time(up) - issued);
+    ngx_msec_int_t      uptime = ngx_mcp_since(up->zone->created);
+
+    if (q->trust != NGX_MCP_READ_AUTHORITATIVE || age <= -YOUNG_ID) {
+        return 0;
+    }
+
+    /* its write may be on its way, or have been lost with the last run */
 
     if (up->conf->redis) {
-        return young;
+        return age >= YOUNG_ID && (age <= uptime || uptime >= YOUNG_ZONE)
+               && age < (int64_t) q->lossless;
     }
 
     /* another zone may be opening sessions too */
@@ -673,7 +685,7 @@ ngx_mcp_state_complete(ngx_mcp_upstream_t *up, uint64_t issued,
         return 0;
     }
 
-    return young
+    return age < (int64_t) q->lossless
            || (common->from && issued >= common->from
                && issued <= common->until);
 }

@@ -1,8 +1,6 @@
 /* Sets the store up, and gives it its share of the timer. */
 
-#include "store/script.h"
-#include "store/report.h"
-#include "shm/worker.h"
+#include "store/private.h"
 
 #define BEAT_RETRY 100
 

@@ -7,6 +7,7 @@
 #define NGX_MCP_STORE_STORE_H
 
 #include "store/cache.h"
+#include "upstream/servers.h"
 
 /* How long a worker has for one DELETE before another may send it. */
 #define NGX_MCP_DELETE_LEASE 15000
@@ -176,10 +177,6 @@ void ngx_mcp_store_unlock(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                           const ngx_mcp_hash_t *token,
                           ngx_mcp_outcome_e     outcome);
 
-/* Reserves a session within a client's cap: OK or FULL. Sets "*lease". */
-void ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
-                           ngx_mcp_lease_t **lease);
-
 /*
  * Counts a stream, opened "age" ago, against its client's cap, or counts it
  * anew. The leases of the oldest beyond the cap get a notice.
@@ -187,37 +184,14 @@ void ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
 void ngx_mcp_store_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *client,
                         ngx_msec_t age, ngx_mcp_lease_t **lease);
 
-/* Gives back the lease of either of those two, if there is one. */
+/* Gives back a client's lease, if there is one. */
 void ngx_mcp_store_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease);
-
-/*
- * States a worker's demand for slots; "granted" is how many more it gets.
- * With "preempt", the worker with the quietest stream gets a notice.
- */
-void ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
-                         const ngx_mcp_demand_t *demand, ngx_uint_t limit,
-                         ngx_flag_t preempt);
-
-/*
- * Begins to evict the longest-idle session of a client or, with NULL, of any of
- * "servers" (ngx_str_t): OK with q->record.key, or NONE. q->cursor starts at 0.
- * CONFLICT if the search has more to do, and the same query is to be run again.
- */
-void ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
-                         ngx_array_t *servers);
-
-/* CONFLICT while the eviction of q->record.key is under way, then OK. */
-void ngx_mcp_store_evicting(ngx_mcp_query_t *q);
 
 /* Has Redis asked soon; true once a result asked for after "since" is in. */
 ngx_flag_t ngx_mcp_store_surveyed(ngx_mcp_upstream_t *up, ngx_msec_t since);
 
 /* Queues the DELETE of a backend session that never became a record. */
 void ngx_mcp_store_abandon(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record);
-
-/* Puts off the DELETE of a generation on which a call still runs. */
-void ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
-                            uint32_t generation);
 
 /*
  * Settles "n" DELETEs, and leases up to "room" pending deletes, as "items".
@@ -262,5 +236,113 @@ void ngx_mcp_store_drain(ngx_mcp_query_t *q, const ngx_str_t *server,
 
 /* Takes it away, with nobody to wait for that. */
 void ngx_mcp_store_undrain(ngx_mcp_upstream_t *up, const ngx_str_t *server);
+
+/* Whether a session whose id was issued then, and was not found, has ended. */
+ngx_flag_t ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued);
+
+/* Whether Redis has evicted the record, or may have. */
+#define ngx_mcp_store_has_evicted(q) ((q)->lossless == 0)
+
+/* Whether any request is queued on this edge. */
+#define ngx_mcp_waiting_any(up) ((up)->zone->waiting != 0)
+
+/* NGX_OK with "*lease", NGX_BUSY if the queue is full, or NGX_ERROR. */
+ngx_int_t ngx_mcp_waiting_join(ngx_mcp_upstream_t   *up,
+                               const ngx_mcp_hash_t *key,
+                               ngx_mcp_lease_t     **lease);
+
+/* Whether a session has a queued request ahead of a lease or, with NULL, any.
+ */
+ngx_flag_t ngx_mcp_waiting_ahead(ngx_mcp_upstream_t   *up,
+                                 const ngx_mcp_hash_t *key,
+                                 ngx_mcp_lease_t      *lease);
+
+typedef struct ngx_mcp_admission_s ngx_mcp_admission_t;
+
+/* "refusal" is 0 if there is room. It may run at once. */
+typedef void (*ngx_mcp_admitted_pt)(ngx_mcp_admission_t *admission,
+                                    ngx_mcp_outcome_e    refusal);
+
+/* The owner zeroes it and sets the first six fields. */
+struct ngx_mcp_admission_s {
+    ngx_mcp_route_t    *route;      /* gets the client's reservation */
+    ngx_connection_t   *connection; /* to run posted requests on, or NULL */
+    ngx_flag_t          opens;      /* the session is new to the zone */
+    ngx_mcp_admitted_pt handler;    /* hears the result */
+    void               *data;       /* for the handler */
+    ngx_mcp_hash_t      client;     /* whose cap applies; empty for nobody's */
+
+    ngx_mcp_query_t   query;   /* asks the store */
+    ngx_event_t       timer;   /* paces the wait for an eviction */
+    ngx_mcp_outcome_e refusal; /* the outcome if eviction does not help */
+    ngx_array_t *servers; /* where a victim is sought; NULL: with the client */
+    ngx_uint_t   evictions;               /* begun so far */
+    void (*step)(ngx_mcp_admission_t *a); /* how far the last one is */
+    ngx_msec_t since;                     /* when it got there */
+};
+
+/* "moving" is the session that is to change its server, or NULL. */
+void ngx_mcp_admit(ngx_mcp_admission_t           *admission,
+                   const ngx_mcp_record_header_t *moving);
+
+void ngx_mcp_admission_cancel(void *admission);
+
+/* Gives back what a session that was not opened held. */
+void ngx_mcp_reservation_free(ngx_mcp_upstream_t    *up,
+                              ngx_mcp_reservation_t *reservation);
+
+typedef struct ngx_mcp_update_s ngx_mcp_update_t;
+
+/* NGX_OK if the record is to be written, NGX_DECLINED if not, or NGX_ERROR. */
+typedef ngx_int_t (*ngx_mcp_edit_pt)(ngx_mcp_update_t *update,
+                                     ngx_mcp_record_t *record);
+
+/*
+ * Changes one thing about a session: it reads the record, edits it, and writes
+ * it if nobody else has meanwhile, or else tries again. It lives in its own
+ * pool, and goes on when its request has gone.
+ */
+struct ngx_mcp_update_s {
+    ngx_mcp_query_t  query;    /* holds the record */
+    ngx_mcp_edit_pt  edit;     /* makes the change */
+    ngx_mcp_record_t values;   /* for "edit"; strings are in query.pool */
+    u_char           set;      /* flags to set, if the record is written */
+    u_char           clear;    /* flags to clear */
+    ngx_flag_t       strict;   /* it fails while Redis is down */
+    ngx_flag_t       fresh;    /* a cached record could make "edit" decline */
+    ngx_uint_t       attempts; /* so far */
+
+    /* Hears query.result: OK if written, NONE if there was nothing to write. */
+    void (*handler)(ngx_mcp_update_t *update);
+    void *data; /* for the handler, which its owner may set to NULL */
+};
+
+/* NULL if memory is short. */
+ngx_mcp_update_t *ngx_mcp_update_create(ngx_mcp_upstream_t   *up,
+                                        const ngx_mcp_hash_t *key,
+                                        ngx_mcp_edit_pt       edit);
+
+/* Copies "values", runs the update and frees it. The handler may run now. */
+void ngx_mcp_update_run(ngx_mcp_update_t *update);
+
+/*
+ * An edit that makes values.server and values.backend_id the session's next
+ * generation, provided that it is still in values.header.generation.
+ */
+ngx_int_t ngx_mcp_edit_move(ngx_mcp_update_t *update, ngx_mcp_record_t *record);
+
+void ngx_mcp_update_flags(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                          u_char set, u_char clear);
+
+/* mcp_state_path. In the master, once a start or reload cannot be refused. */
+ngx_int_t ngx_mcp_state_init(ngx_cycle_t *cycle);
+
+/* In the master, after its workers have gone. */
+void ngx_mcp_state_exit(ngx_cycle_t *cycle);
+
+/* In a worker. The tick returns whether it has more to do at once. */
+void       ngx_mcp_state_start(ngx_mcp_upstream_t *up);
+ngx_flag_t ngx_mcp_state_tick(ngx_mcp_upstream_t *up);
+void       ngx_mcp_state_stop(ngx_mcp_upstream_t *up);
 
 #endif

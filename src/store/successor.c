@@ -1,11 +1,11 @@
 /* What an exiting worker can tell of the configuration that replaces its own.
  */
 
-#include "store/script.h"
+#include "store/private.h"
 #include "format/id.h"
-#include "redis/redis.h"
-#include "shm/worker.h"
-#include "upstream/servers.h"
+#include "redis/conf.h"
+#include "redis/url.h"
+#include "upstream/backend.h"
 
 #define UPGRADE_PERIOD 1000
 

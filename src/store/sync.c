@@ -3,10 +3,7 @@
  * it reports use, reads the change log and asks about the servers.
  */
 
-#include "store/script.h"
-#include "store/report.h"
-#include "shm/worker.h"
-#include "upstream/servers.h"
+#include "store/private.h"
 
 /* An edge that has no session, and has asked nothing for a while, rests. */
 #define WAKE_TIME 1000

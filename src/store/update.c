@@ -1,4 +1,4 @@
-#include "store/update.h"
+#include "store/private.h"
 
 /* Of the changes that collide, one succeeds in each round. */
 #define MAX_ATTEMPTS 100

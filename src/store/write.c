@@ -1,7 +1,7 @@
 /* Writes records to the zone and to Redis, several to a script where they come
  * together. */
 
-#include "store/script.h"
+#include "store/private.h"
 
 /* Keeps one script to about a millisecond of Redis's time. */
 #define MAX_BATCH 16

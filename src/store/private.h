@@ -1,13 +1,14 @@
-/* Runs the store's scripts, and keeps track of whether Redis answers. */
+/* What the store's files share with each other, and with nobody else. */
 
-#ifndef NGX_MCP_STORE_SCRIPT_H
-#define NGX_MCP_STORE_SCRIPT_H
+#ifndef NGX_MCP_STORE_PRIVATE_H
+#define NGX_MCP_STORE_PRIVATE_H
 
+#include "core/buffer.h"
 #include "redis/redis.h"
+#include "shm/worker.h"
 #include "store/change_log.h"
 #include "store/store.h"
 #include "upstream/host.h"
-#include "core/core.h"
 
 typedef enum {
     NGX_MCP_SCRIPT_GET = 0,
@@ -209,5 +210,141 @@ void ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put);
 
 /* Sends what is queued. */
 void ngx_mcp_put_flush(ngx_mcp_upstream_t *up);
+
+/* Reserves a session within a client's cap: OK or FULL. Sets "*lease". */
+void ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
+                           ngx_mcp_lease_t **lease);
+
+/*
+ * States a worker's demand for slots; "granted" is how many more it gets.
+ * With "preempt", the worker with the quietest stream gets a notice.
+ */
+void ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
+                         const ngx_mcp_demand_t *demand, ngx_uint_t limit,
+                         ngx_flag_t preempt);
+
+/*
+ * Begins to evict the longest-idle session of a client or, with NULL, of any of
+ * "servers" (ngx_str_t): OK with q->record.key, or NONE. q->cursor starts at 0.
+ * CONFLICT if the search has more to do, and the same query is to be run again.
+ */
+void ngx_mcp_store_evict(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
+                         ngx_array_t *servers);
+
+/* CONFLICT while the eviction of q->record.key is under way, then OK. */
+void ngx_mcp_store_evicting(ngx_mcp_query_t *q);
+
+/* Puts off the DELETE of a generation on which a call still runs. */
+void ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                            uint32_t generation);
+
+/* Marks the entry stale if it is this generation on another backend session. */
+void ngx_mcp_cache_doubt(ngx_mcp_upstream_t     *up,
+                         const ngx_mcp_record_t *record);
+
+/* Under the lock: writes a record, evicting other things to make room. */
+ngx_mcp_entry_t *ngx_mcp_cache_write(ngx_mcp_upstream_t     *up,
+                                     const ngx_mcp_record_t *record,
+                                     ngx_flag_t              abandon);
+
+/* Under the lock: queues an entry's use for Redis, if the ring has room. */
+ngx_flag_t ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry);
+
+/* A script has failed; with "refused", Redis has answered it with an error. */
+void ngx_mcp_report_down(ngx_mcp_upstream_t *up, const ngx_str_t *why,
+                         ngx_flag_t refused);
+
+/* A sync has succeeded: perhaps the first; with "full", near the memory limit.
+ */
+void ngx_mcp_report_up(ngx_mcp_upstream_t *up, ngx_flag_t first,
+                       ngx_flag_t full);
+
+/* Each of these is empty where Redis would not tell. */
+void ngx_mcp_report_version(ngx_mcp_upstream_t *up, const ngx_str_t *version);
+void ngx_mcp_report_policy(ngx_mcp_upstream_t *up, const ngx_str_t *policy);
+
+/* The commands that Redis refuses, if any. */
+void ngx_mcp_report_commands(ngx_mcp_upstream_t *up, const ngx_str_t *commands);
+
+/* Under the lock: whether the sync that is about to be sent is to read it. */
+ngx_flag_t ngx_mcp_report_wants_policy(ngx_mcp_zone_t *zone);
+
+/* Logs how many records were dropped lately. */
+void ngx_mcp_report_dropped(ngx_mcp_upstream_t *up);
+
+/* Has room for any file's name, with a namespace of 128 characters. */
+#define NGX_MCP_FILE_NAME 200
+
+typedef struct {
+    ngx_str_t  path; /* ends in a zero byte */
+    ngx_log_t *log;  /* the cycle's */
+    ngx_fd_t   fd;   /* open only while a configuration is being applied */
+    ngx_fd_t   lock; /* keeps other instances from this one's names */
+    u_char     instance[32]; /* begins the name of each file */
+    ngx_flag_t needed;       /* some upstream has no Redis */
+    ngx_flag_t warned;       /* it has been said to be of no use */
+} ngx_mcp_directory_t;
+
+/*
+ * Opens it, and finds this instance's names. "old" is that of the configuration
+ * before, or NULL. Without "create", a missing directory is no fault.
+ */
+ngx_int_t ngx_mcp_directory_open(ngx_mcp_directory_t *dir, ngx_cycle_t *cycle,
+                                 ngx_mcp_directory_t *old, ngx_flag_t create);
+
+/* Opens a regular file for reading and writing. */
+ngx_fd_t ngx_mcp_directory_file(ngx_mcp_directory_t *dir, const u_char *name,
+                                int flags);
+
+/* Says, once, that sessions will not be kept. */
+void ngx_mcp_directory_warn(ngx_mcp_directory_t *dir, ngx_err_t err,
+                            const char *why);
+
+void ngx_mcp_directory_set_aside(ngx_mcp_directory_t *dir, const u_char *name);
+
+/* Stores the zone's secret or, with "take", replaces it by the stored one. */
+void ngx_mcp_directory_secret(ngx_mcp_directory_t *dir, ngx_mcp_upstream_t *up,
+                              ngx_flag_t take);
+
+/* Closes "*fd", if it is open. */
+void ngx_mcp_file_close(ngx_fd_t *fd);
+
+/* Whether "fd" is open, and its file has not been deleted. */
+ngx_flag_t ngx_mcp_file_exists(ngx_fd_t fd);
+
+/* The reading of one file. Starts zeroed. */
+typedef struct {
+    off_t            offset;  /* of the next read */
+    ngx_mcp_buffer_t buffer;  /* the start of an item that is not all read */
+    ngx_mcp_hash_t   last;    /* the record that was queued last */
+    uint64_t         rival;   /* when the other records' zone was made, or 0 */
+    ngx_flag_t       running; /* the file's zone still has workers */
+    ngx_flag_t
+        partial; /* another zone, still running, may have used them since */
+    uint64_t  *newest;   /* when the newest zone with a file was made */
+    uint64_t   written;  /* when the file was written */
+    uint64_t   made;     /* when its zone was made */
+    uint64_t   complete; /* since when it lacks no record, or 0 */
+    ngx_uint_t taken;    /* records and bodies that the zone took */
+    ngx_uint_t dropped;  /* those that it had no room for */
+} ngx_mcp_load_file_t;
+
+/* Writes the whole zone, and takes no lock. Returns 0, or why it could not. */
+ngx_err_t ngx_mcp_dump_all(ngx_mcp_upstream_t *up, ngx_fd_t fd, uint64_t made,
+                           uint64_t complete);
+
+/*
+ * Writes what no id can bring back, which is the drain marks and the shared
+ * sessions, unless "*digest" shows that the file has them.
+ */
+ngx_err_t ngx_mcp_dump_servers(ngx_mcp_upstream_t *up, ngx_fd_t fd,
+                               uint64_t made, ngx_mcp_hash_t *digest);
+
+/*
+ * Merges the next part of a file: NGX_AGAIN, NGX_OK at its end, or NGX_DECLINED
+ * where it is damaged or cannot be read.
+ */
+ngx_int_t ngx_mcp_dump_load(ngx_mcp_upstream_t *up, ngx_fd_t fd,
+                            ngx_mcp_load_file_t *load);
 
 #endif
