@@ -83,7 +83,6 @@ struct ngx_mcp_store_s {
 
 /* Lasts as long as the op. NULL without Redis, or if memory is short. */
 ngx_pool_t *ngx_mcp_op_pool(ngx_mcp_op_t *op);
-void       *ngx_mcp_op_alloc(ngx_mcp_op_t *op, size_t size);
 
 /*
  * Adds a copy of one argument for each letter of the format:
@@ -102,6 +101,9 @@ void ngx_mcp_op_add(ngx_mcp_op_t *op, const char *format, ...);
 
 /* Adds the last arguments, and sends it. The handler may run at once. */
 void ngx_mcp_op_run(ngx_mcp_op_t *op, const char *format, ...);
+
+/* Reads the key with which one of the script's own arguments begins. */
+void ngx_mcp_op_key(ngx_mcp_op_t *op, ngx_uint_t i, ngx_mcp_hash_t *key);
 
 /* A reply's value as a number; 0 if it is none. */
 uint64_t ngx_mcp_reply_number(ngx_mcp_redis_reply_t *reply, ngx_uint_t i);
@@ -177,26 +179,9 @@ void ngx_mcp_refused_keep(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);
 /* Frees locks that have run out. */
 void ngx_mcp_lock_sweep(ngx_mcp_upstream_t *up);
 
-/* Values of a reply for each record; the second is one of the enum's. */
-#define NGX_MCP_PUT_VALUES 3
-
-typedef enum {
-    NGX_MCP_PUT_KEPT = 0,
-    NGX_MCP_PUT_WRITTEN,
-    NGX_MCP_PUT_OVER_BOUND
-} ngx_mcp_put_status_e;
-
-typedef enum {
-    NGX_MCP_PUT_MERGE = 0, /* if it is the newer */
-    NGX_MCP_PUT_SWAP,      /* only in place of its earlier revision */
-    NGX_MCP_PUT_RESTORE,   /* a merge of what Redis has had before */
-    NGX_MCP_PUT_STALE,     /* the same, once no edge has had a newer one */
-    NGX_MCP_PUT_PENDING    /* a pending delete that Redis has had */
-} ngx_mcp_put_mode_e;
-
 typedef struct {
     const ngx_mcp_record_t *record;      /* what is written */
-    ngx_mcp_put_mode_e      mode;        /* and how */
+    const char             *mode;        /* and how; see put.lua */
     int32_t                 offset;      /* its last use, relative to now */
     const ngx_str_t        *body;        /* its initialize body, or NULL */
     const ngx_mcp_hash_t   *reservation; /* the one that it takes up, or NULL */

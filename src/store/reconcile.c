@@ -23,24 +23,18 @@
 #define is_for_redis(state)                                                    \
     (!is_pending(state) || (state) == NGX_MCP_RECORD_COPY || ngx_exiting)
 
+/* op->arg counts them. */
 static void
 add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
 {
     u_char           packed[PACKED_LEN], *p;
     u_char           both[NGX_MCP_MAX_SERVER_NAME + NGX_MCP_MAX_BACKEND_ID];
     ngx_str_t        identity = {0, both};
-    ngx_mcp_hash_t  *key = ngx_array_push(op->data);
     ngx_mcp_record_t view;
 
-    if (key == NULL) {
-        op->failed = 1;
-        return;
-    }
-
     ngx_mcp_entry_view(entry, &view);
-    *key = view.key;
 
-    p = ngx_hex_dump(packed, key->bytes, NGX_MCP_HASH_LEN);
+    p = ngx_hex_dump(packed, view.key.bytes, NGX_MCP_HASH_LEN);
     *p++ =
         is_pending(view.header.state) ? NGX_MCP_RECORD_COPY : view.header.state;
     p = ngx_mcp_number_append(p, view.header.generation);
@@ -55,6 +49,7 @@ add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
                        - both;
     }
 
+    op->arg++;
     ngx_mcp_op_add(op, "VV", &(ngx_str_t){PACKED_LEN, packed}, &identity);
 }
 
@@ -62,11 +57,10 @@ static void
 add_batch(ngx_mcp_op_t *op, ngx_mcp_zone_t *zone)
 {
     ngx_uint_t            n;
-    ngx_array_t          *keys = op->data;
     ngx_mcp_sync_state_t *sync = &zone->sync;
     ngx_mcp_entry_t      *entry;
 
-    for (n = 0; n < MAX_BUCKETS && keys->nelts < BATCH; n++) {
+    for (n = 0; n < MAX_BUCKETS && op->arg < BATCH; n++) {
 
         if (sync->scan >> zone->bits) {
             sync->scanning = 0;
@@ -101,9 +95,9 @@ ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
         put.offset = entry->used || entry->header.state != NGX_MCP_RECORD_LIVE
                          ? ngx_mcp_entry_offset(up, entry)
                          : 0;
-        put.mode = entry->unwritten ? NGX_MCP_PUT_MERGE : NGX_MCP_PUT_RESTORE;
-        put.mode = entry->stale && ngx_mcp_store_evicts(up) ? NGX_MCP_PUT_STALE
-                                                            : put.mode;
+        put.mode = entry->unwritten ? "merge" : "restore";
+        put.mode =
+            entry->stale && ngx_mcp_store_evicts(up) ? "stale" : put.mode;
         entry->unwritten &= entry->header.state == NGX_MCP_RECORD_ENDED;
     }
 
@@ -118,7 +112,7 @@ ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
 
     if (is_pending(record.header.state) && is_for_redis(record.header.state)) {
         record.header.state = NGX_MCP_RECORD_LIVE;
-        put.mode = NGX_MCP_PUT_PENDING;
+        put.mode = "pending";
     }
 
     if ((rc == NGX_MCP_CACHE_HIT || rc == NGX_MCP_CACHE_STALE)
@@ -168,20 +162,21 @@ end_turn(ngx_mcp_upstream_t *up)
 static void
 on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    ngx_uint_t      i;
-    ngx_array_t    *batch = op->data;
-    ngx_mcp_hash_t *keys = batch->elts;
+    ngx_uint_t     i;
+    ngx_mcp_hash_t key;
 
     if (reply == NULL) {
         op->up->zone->sync.scan_turn = 0;
         return;
     }
 
-    for (i = 0; i < ngx_min(batch->nelts, reply->values[0].len); i++) {
+    for (i = 0; i < ngx_min(op->arg, reply->values[0].len); i++) {
+        ngx_mcp_op_key(op, 2 * i, &key);
+
         if (reply->values[0].data[i] == 'w') {
-            ngx_mcp_write_back(op->up, &keys[i]);
+            ngx_mcp_write_back(op->up, &key);
         } else {
-            settle(op->up->zone, &keys[i], reply->values[0].data[i]);
+            settle(op->up->zone, &key, reply->values[0].data[i]);
         }
     }
 
@@ -223,7 +218,6 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 {
     size_t            at;
     ngx_flag_t        due;
-    ngx_array_t      *keys;
     ngx_mcp_buffer_t *wanted = &up->store->wanted;
     ngx_mcp_op_t      op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
                             .least = 1};
@@ -243,13 +237,9 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
         return;
     }
 
-    keys = ngx_array_create(op.pool, BATCH + 8, sizeof(ngx_mcp_hash_t));
-    op.data = keys;
-
     ngx_mcp_zone_lock(zone);
 
-    due = keys && is_due(&zone->sync)
-          && !(ngx_exiting && ngx_mcp_holder_stays(zone));
+    due = is_due(&zone->sync) && !(ngx_exiting && ngx_mcp_holder_stays(zone));
 
     if (due) {
         zone->sync.scan_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
@@ -258,7 +248,7 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 
     ngx_mcp_zone_unlock(zone);
 
-    if (due && keys->nelts) {
+    if (op.arg) {
         ngx_mcp_op_run(&op, "");
         return;
     }

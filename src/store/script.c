@@ -1,6 +1,9 @@
 #include "store/private.h"
 #include "ngx_mcp_lua.h"
 
+/* Those of common.lua, which ngx_mcp_op_pool() adds. */
+#define COMMON_ARGS 2
+
 #define SCRIPT(id)                                                             \
     [NGX_MCP_SCRIPT_##                                                         \
         id] = {#id, ngx_string(NGX_MCP_LUA_COMMON NGX_MCP_LUA_##id), ""}
@@ -175,16 +178,12 @@ ngx_mcp_op_pool(ngx_mcp_op_t *op)
     return op->pool;
 }
 
-void *
-ngx_mcp_op_alloc(ngx_mcp_op_t *op, size_t size)
+void
+ngx_mcp_op_key(ngx_mcp_op_t *op, ngx_uint_t i, ngx_mcp_hash_t *key)
 {
-    void *p = ngx_mcp_op_pool(op) ? ngx_palloc(op->pool, size) : NULL;
+    ngx_str_t *arg = (ngx_str_t *) op->args.elts + COMMON_ARGS + i;
 
-    if (p == NULL) {
-        op->failed = 1;
-    }
-
-    return p;
+    (void) ngx_mcp_log_key(&(ngx_str_t){NGX_MCP_HEX_LEN, arg->data}, key);
 }
 
 static void

@@ -6,20 +6,28 @@
 /* Keeps one script to about a millisecond of Redis's time. */
 #define MAX_BATCH 16
 
-/* Adds a record to a run of the script. "copy" lasts as long as the op. */
-static void
-put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put, ngx_mcp_record_t *copy)
-{
-    static const char *const modes[] = {"merge", "swap", "restore", "stale",
-                                        "pending"};
+/* For each record: the script's arguments, and the values of its reply. */
+#define ARGS 7
+#define VALUES 3
 
+/* The second of those values. */
+enum {
+    KEPT = 0,
+    WRITTEN,
+    OVER_BOUND
+};
+
+/* Adds a record to a run of the script, and leaves a copy in op->record. */
+static void
+put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put)
+{
     ngx_str_t value;
 
-    copy->key = put->record->key;
+    op->record.key = put->record->key;
 
     if (ngx_mcp_op_pool(op) == NULL
         || ngx_mcp_record_export(op->pool, put->record, &value) != NGX_OK
-        || ngx_mcp_record_import(op->pool, &value, copy) != NGX_OK)
+        || ngx_mcp_record_import(op->pool, &value, &op->record) != NGX_OK)
     {
         op->failed = 1;
         return;
@@ -28,41 +36,40 @@ put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put, ngx_mcp_record_t *copy)
     ngx_mcp_debug_key(op->up->log, &put->record->key,
                       "sends redis revision %uD", put->record->header.revision);
 
-    op->least += NGX_MCP_PUT_VALUES;
-    ngx_mcp_op_add(op, "kVsiVkn", &copy->key, &value, modes[put->mode],
+    op->least += VALUES;
+    ngx_mcp_op_add(op, "kVsiVkn", &put->record->key, &value, put->mode,
                    (ngx_int_t) put->offset, put->body, put->reservation,
                    (ngx_uint_t) NGX_MCP_MAX_TASKS);
 }
 
-/* Caches the record that Redis holds after a merge of that copy. */
+/* Caches the records that Redis holds in place of those that were sent. */
 static void
-put_merged(ngx_mcp_op_t *op, ngx_mcp_record_t *copy,
-           ngx_mcp_redis_reply_t *reply)
+on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    if (ngx_mcp_reply_record(op, &reply->values[2], copy) != NGX_OK) {
-        return;
+    ngx_uint_t       i;
+    ngx_mcp_record_t record;
+
+    for (i = 0; reply && i < op->least; i += VALUES) {
+        ngx_mcp_op_key(op, i / VALUES * ARGS, &record.key);
+
+        if (ngx_mcp_reply_record(op, &reply->values[i + 2], &record) != NGX_OK)
+        {
+            continue;
+        }
+
+        /* Redis's record stands even against a rival with more revisions */
+
+        if (ngx_mcp_reply_number(reply, i + 1) == KEPT) {
+            ngx_mcp_cache_doubt(op->up, &record);
+        }
+
+        ngx_mcp_store_learn(op->up, &record, ngx_mcp_reply_number(reply, i), 0);
     }
 
-    /* Redis's record stands even against a rival with more revisions */
-
-    if (ngx_mcp_reply_number(reply, 1) == NGX_MCP_PUT_KEPT) {
-        ngx_mcp_cache_doubt(op->up, copy);
-    }
-
-    ngx_mcp_store_learn(op->up, copy, ngx_mcp_reply_number(reply, 0), 0);
-}
-
-static void
-on_batch(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
-{
-    ngx_uint_t            i;
-    ngx_mcp_record_t     *copies = op->data;
-    ngx_mcp_redis_reply_t part = {.count = NGX_MCP_PUT_VALUES};
-
-    for (i = 0; reply && i < op->arg; i++) {
-        part.values = reply->values + i * NGX_MCP_PUT_VALUES;
-        put_merged(op, &copies[i], &part);
-    }
+    ngx_mcp_query_done(op->query,
+                       reply && ngx_mcp_reply_number(reply, 1) == OVER_BOUND
+                           ? NGX_MCP_RESULT_FULL
+                           : NGX_MCP_RESULT_OK);
 }
 
 static void
@@ -82,16 +89,13 @@ ngx_mcp_put_queue(ngx_mcp_upstream_t *up, const ngx_mcp_put_t *put)
     }
 
     if (op->arg++ == 0) {
-        *op = (ngx_mcp_op_t){up, NGX_MCP_SCRIPT_PUT, .handler = on_batch,
+        *op = (ngx_mcp_op_t){up, NGX_MCP_SCRIPT_PUT, .handler = on_merge,
                              .arg = 1};
-        op->data = ngx_mcp_op_alloc(op, MAX_BATCH * sizeof(ngx_mcp_record_t));
         ngx_mcp_event_init(&store->flush, on_flush, up, up->log);
         ngx_post_event(&store->flush, &ngx_posted_events);
     }
 
-    if (op->data) {
-        put_add(op, put, (ngx_mcp_record_t *) op->data + op->arg - 1);
-    }
+    put_add(op, put);
 
     if (op->failed || op->arg == MAX_BATCH) {
         ngx_mcp_put_flush(up);
@@ -218,33 +222,17 @@ ngx_mcp_store_put(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     ngx_mcp_zone_unlock(zone);
 
     if (rc == NGX_OK) {
-        ngx_mcp_put_queue(up, &(ngx_mcp_put_t){.record = record,
-                                               .offset = offset,
-                                               .body = body,
-                                               .reservation = reserved});
+        ngx_mcp_put_queue(
+            up, &(ngx_mcp_put_t){record, "merge", offset, body, reserved});
     }
 
     return rc;
 }
 
-static void
-on_publish(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
-{
-    if (reply) {
-        put_merged(op, &op->record, reply);
-    }
-
-    ngx_mcp_query_done(op->query, reply
-                                          && ngx_mcp_reply_number(reply, 1)
-                                                 == NGX_MCP_PUT_OVER_BOUND
-                                      ? NGX_MCP_RESULT_FULL
-                                      : NGX_MCP_RESULT_OK);
-}
-
 void
 ngx_mcp_store_publish(ngx_mcp_query_t *q)
 {
-    ngx_mcp_op_t op = {ngx_mcp_op_for(q, PUT), .handler = on_publish};
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, PUT), .handler = on_merge};
     int32_t      offset;
     ngx_int_t    rc;
 
@@ -257,8 +245,7 @@ ngx_mcp_store_publish(ngx_mcp_query_t *q)
         return;
     }
 
-    put_add(&op, &(ngx_mcp_put_t){.record = &q->record, .offset = offset},
-            &op.record);
+    put_add(&op, &(ngx_mcp_put_t){&q->record, "merge", .offset = offset});
     ngx_mcp_op_run(&op, "");
 }
 
@@ -321,7 +308,7 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         return;
     }
 
-    if (ngx_mcp_reply_number(reply, 1) == NGX_MCP_PUT_OVER_BOUND) {
+    if (ngx_mcp_reply_number(reply, 1) == OVER_BOUND) {
         ngx_mcp_query_done(q, NGX_MCP_RESULT_FULL);
         return;
     }
@@ -335,8 +322,7 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     if (q) {
         ngx_mcp_query_answer(q, &op->record,
-                             ngx_mcp_reply_number(reply, 1)
-                                     == NGX_MCP_PUT_WRITTEN
+                             ngx_mcp_reply_number(reply, 1) == WRITTEN
                                  ? NGX_MCP_RESULT_OK
                                  : NGX_MCP_RESULT_CONFLICT);
     }
@@ -348,8 +334,6 @@ ngx_mcp_store_swap(ngx_mcp_query_t *q, ngx_flag_t strict)
     ngx_mcp_op_t op = {ngx_mcp_op_for(q, PUT), .handler = on_swap,
                        .arg = strict};
 
-    put_add(&op,
-            &(ngx_mcp_put_t){.record = &q->record, .mode = NGX_MCP_PUT_SWAP},
-            &op.record);
+    put_add(&op, &(ngx_mcp_put_t){&q->record, .mode = "swap"});
     ngx_mcp_op_run(&op, "");
 }

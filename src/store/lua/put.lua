@@ -1,8 +1,8 @@
 -- Writes records, each if it is newer than the stored one.
 -- Arguments, for each: key, record, mode, its last use relative to now, initialize
 -- body, the reservation that it takes up, a client's bound on pins. The mode is
--- "swap", "merge", "restore" (Redis has had it before), "stale" (and a newer one) or
--- "pending" (a delete).
+-- "merge", "swap" (only in place of its earlier revision), "restore" (Redis has had it
+-- before), "stale" (and a newer one) or "pending" (a delete).
 -- Returns, for each: log position, 1 if written (0 kept, 2 over the bound), and
 -- the stored record where that is not the one given.
 
