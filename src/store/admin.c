@@ -31,7 +31,7 @@ list_zone(ngx_mcp_query_t *q, uint64_t cursor, const ngx_mcp_hash_t *client,
     q->cursor = cursor >> zone->bits ? 0 : cursor;
 }
 
-static void
+static ngx_mcp_result_e
 on_list(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (op->query && reply) {
@@ -39,8 +39,7 @@ on_list(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_reply_items(op, reply, 1);
     }
 
-    ngx_mcp_query_done(op->query,
-                       reply ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_DOWN);
+    return reply ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_DOWN;
 }
 
 void
@@ -97,29 +96,26 @@ find_label_in_zone(ngx_mcp_query_t *q, ngx_mcp_zone_t *zone)
     return 0;
 }
 
-static void
+static ngx_mcp_result_e
 on_label(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     uint64_t         cursor;
     ngx_mcp_query_t *q = op->query;
 
     if (q == NULL || reply == NULL) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
-        return;
+        return op->up->conf->redis ? NGX_MCP_RESULT_DOWN : NGX_MCP_RESULT_NONE;
     }
 
     cursor = ngx_mcp_reply_number(reply, 0);
     q->cursor = cursor + ((uint64_t) 1 << q->up->zone->bits);
 
     if (reply->values[1].len == 0) {
-        ngx_mcp_query_done(q, cursor ? NGX_MCP_RESULT_CONFLICT
-                                     : NGX_MCP_RESULT_NONE);
-    } else {
-        ngx_mcp_query_done(q, ngx_mcp_log_key(&reply->values[1], &q->record.key)
-                                      == NGX_OK
-                                  ? NGX_MCP_RESULT_OK
-                                  : NGX_MCP_RESULT_FULL);
+        return cursor ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_NONE;
     }
+
+    return ngx_mcp_log_key(&reply->values[1], &q->record.key) == NGX_OK
+               ? NGX_MCP_RESULT_OK
+               : NGX_MCP_RESULT_FULL;
 }
 
 void
@@ -137,11 +133,6 @@ ngx_mcp_store_find_label(ngx_mcp_query_t *q)
 
         ngx_mcp_query_done(q,
                            found ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_CONFLICT);
-        return;
-    }
-
-    if (q->up->conf->redis == NULL) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_NONE);
         return;
     }
 
@@ -169,12 +160,11 @@ mark(ngx_mcp_upstream_t *up, const ngx_str_t *name, ngx_uint_t drain)
     return server ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_ERROR;
 }
 
-static void
+static ngx_mcp_result_e
 on_drain(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    ngx_mcp_query_done(op->query,
-                       reply ? mark(op->up, &op->record.server, op->arg)
-                             : NGX_MCP_RESULT_DOWN);
+    return reply ? mark(op->up, &op->record.server, op->arg)
+                 : NGX_MCP_RESULT_DOWN;
 }
 
 void

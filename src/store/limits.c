@@ -27,7 +27,7 @@ run_client(ngx_mcp_op_t *op, ngx_mcp_lease_t *lease, ngx_uint_t limit,
                    &lease->client->node.key, &lease->id, limit, age);
 }
 
-static void
+static ngx_mcp_result_e
 on_reserve(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_flag_t fits =
@@ -37,8 +37,7 @@ on_reserve(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_lease_release(op->up, op->data);
     }
 
-    ngx_mcp_query_done(op->query,
-                       fits ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_FULL);
+    return fits ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_FULL;
 }
 
 void
@@ -208,7 +207,7 @@ fair_share(ngx_mcp_lease_t *lease, rivals_t *rivals, ngx_uint_t limit)
     return urgent + ngx_max(ngx_min(wanted, room), 0);
 }
 
-static void
+static ngx_mcp_result_e
 on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t       granted, others;
@@ -236,7 +235,7 @@ on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         q->granted = granted;
     }
 
-    ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
+    return NGX_MCP_RESULT_OK;
 }
 
 void

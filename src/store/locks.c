@@ -112,12 +112,11 @@ failure_named(const ngx_str_t *name)
     return NGX_MCP_RECOVERY_FAILED;
 }
 
-static void
+static ngx_mcp_result_e
 on_lock(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (reply && ngx_mcp_reply_number(reply, 0)) {
-        ngx_mcp_query_done(op->query, NGX_MCP_RESULT_OK);
-        return;
+        return NGX_MCP_RESULT_OK;
     }
 
     unlock_zone(op->up->zone, &op->record.key, &op->token, 0);
@@ -126,8 +125,7 @@ on_lock(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         op->query->failure = failure_named(&reply->values[1]);
     }
 
-    ngx_mcp_query_done(op->query,
-                       reply ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_DOWN);
+    return reply ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_DOWN;
 }
 
 void

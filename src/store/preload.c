@@ -40,7 +40,7 @@ preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
     ngx_mcp_store_cache_body(up, &record->key);
 }
 
-static void
+static ngx_mcp_result_e
 on_page(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t       i;
@@ -68,6 +68,8 @@ on_page(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     zone->sync.scan_turn = 0;
+
+    return NGX_MCP_RESULT_OK;
 }
 
 static ngx_flag_t

@@ -35,9 +35,11 @@ typedef struct ngx_mcp_op_s    ngx_mcp_op_t;
 
 /*
  * Runs once. "reply" is NULL if Redis is not configured, is down or did not
- * answer; the handler then makes do with the zone.
+ * answer; the handler then makes do with the zone. The op's query, if it has
+ * one, gets the result.
  */
-typedef void (*ngx_mcp_op_pt)(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply);
+typedef ngx_mcp_result_e (*ngx_mcp_op_pt)(ngx_mcp_op_t          *op,
+                                          ngx_mcp_redis_reply_t *reply);
 
 /*
  * One run of a script. Its owner sets the fields up to "pool", on its own
@@ -123,9 +125,10 @@ void ngx_mcp_query_add(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
 /* Gives a query its result, unless it is NULL. */
 void ngx_mcp_query_done(ngx_mcp_query_t *q, ngx_mcp_result_e result);
 
-/* The same, with a copy of a record; "q" may not be NULL. */
-void ngx_mcp_query_answer(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
-                          ngx_mcp_result_e result);
+/* Copies a record into q->record. Returns "result", or ERROR. */
+ngx_mcp_result_e ngx_mcp_query_keep(ngx_mcp_query_t        *q,
+                                    const ngx_mcp_record_t *record,
+                                    ngx_mcp_result_e        result);
 
 /* Caches a record that Redis had at this position of the change log. */
 void ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,

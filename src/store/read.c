@@ -2,25 +2,6 @@
 
 #include "store/private.h"
 
-static void
-answer_from_zone(ngx_mcp_query_t *q, ngx_uint_t flags)
-{
-    switch (ngx_mcp_cache_read(q->up, q->pool, &q->record,
-                               flags & NGX_MCP_LOAD_BODY ? &q->body : NULL))
-    {
-    case NGX_MCP_CACHE_MISS:
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_NONE);
-        break;
-
-    case NGX_MCP_CACHE_ERROR:
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_ERROR);
-        break;
-
-    default:
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_OK);
-    }
-}
-
 /* So that what is written back can still be replayed. */
 static void
 keep_body(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
@@ -40,11 +21,12 @@ keep_body(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
     ngx_mcp_zone_unlock(zone);
 }
 
-static void
+static ngx_mcp_result_e
 on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_int_t               rc = NGX_DECLINED;
     ngx_mcp_query_t        *q = op->query;
+    ngx_mcp_cached_e        found;
     ngx_mcp_record_header_t cached;
     ngx_mcp_sync_state_t   *sync = &op->up->zone->sync;
 
@@ -68,7 +50,7 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     if (q == NULL) {
-        return;
+        return NGX_MCP_RESULT_OK;
     }
 
     if (reply) {
@@ -81,8 +63,7 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         if ((op->arg & NGX_MCP_LOAD_BODY)
             && ngx_mcp_str_copy(q->pool, &q->body, &reply->values[2]) != NGX_OK)
         {
-            ngx_mcp_query_done(q, NGX_MCP_RESULT_ERROR);
-            return;
+            return NGX_MCP_RESULT_ERROR;
         }
     }
 
@@ -92,19 +73,27 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
             || ngx_mcp_record_compare(&cached, &op->record.header)
                    < (ngx_mcp_record_is_shed(&cached) ? 1 : 0)))
     {
-        ngx_mcp_query_answer(q, &op->record, NGX_MCP_RESULT_OK);
+        return ngx_mcp_query_keep(q, &op->record, NGX_MCP_RESULT_OK);
+    }
 
-    } else if (reply && rc != NGX_OK && q->trust == NGX_MCP_READ_AUTHORITATIVE
-               && q->lossless && !sync->scanning
-               && ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
-                      == NGX_MCP_CACHE_STALE)
+    if (reply && rc != NGX_OK && q->trust == NGX_MCP_READ_AUTHORITATIVE
+        && q->lossless && !sync->scanning
+        && ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
+               == NGX_MCP_CACHE_STALE)
     {
         /* what replaced the cached record has expired */
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_NONE);
-
-    } else {
-        answer_from_zone(q, op->arg);
+        return NGX_MCP_RESULT_NONE;
     }
+
+    found = ngx_mcp_cache_read(q->up, q->pool, &q->record,
+                               op->arg & NGX_MCP_LOAD_BODY ? &q->body : NULL);
+
+    if (found == NGX_MCP_CACHE_ERROR) {
+        return NGX_MCP_RESULT_ERROR;
+    }
+
+    return found == NGX_MCP_CACHE_MISS ? NGX_MCP_RESULT_NONE
+                                       : NGX_MCP_RESULT_OK;
 }
 
 static ngx_flag_t

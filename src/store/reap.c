@@ -70,7 +70,7 @@ evict_in_zone(ngx_mcp_query_t *query, const ngx_mcp_hash_t *client,
     return NGX_MCP_RESULT_NONE;
 }
 
-static void
+static ngx_mcp_result_e
 on_evict(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_mcp_query_t *q = op->query;
@@ -78,12 +78,11 @@ on_evict(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     op->up->zone->sync.next_sync = ngx_current_msec;
     ngx_mcp_worker_wake(op->up);
 
-    ngx_mcp_query_done(
-        q,
-        q && reply
-                && ngx_mcp_log_key(&reply->values[0], &q->record.key) == NGX_OK
-            ? NGX_MCP_RESULT_OK
-            : NGX_MCP_RESULT_NONE);
+    return q && reply
+                   && ngx_mcp_log_key(&reply->values[0], &q->record.key)
+                          == NGX_OK
+               ? NGX_MCP_RESULT_OK
+               : NGX_MCP_RESULT_NONE;
 }
 
 void
@@ -124,7 +123,7 @@ find_pending(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
                                                                   : NULL;
 }
 
-static void
+static ngx_mcp_result_e
 on_evicting(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_flag_t       pending;
@@ -144,8 +143,7 @@ on_evicting(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_zone_unlock(zone);
     }
 
-    ngx_mcp_query_done(op->query,
-                       pending ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_OK);
+    return pending ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_OK;
 }
 
 void
@@ -309,7 +307,7 @@ settle_in_zone(ngx_mcp_upstream_t *up, ngx_mcp_settled_t *settled, ngx_uint_t n)
     return left;
 }
 
-static void
+static ngx_mcp_result_e
 on_deletes(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     if (op->query && reply) {
@@ -317,7 +315,7 @@ on_deletes(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         op->up->store->deletes_due = reply->count != 0;
     }
 
-    ngx_mcp_query_done(op->query, NGX_MCP_RESULT_OK);
+    return NGX_MCP_RESULT_OK;
 }
 
 void

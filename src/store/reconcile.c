@@ -159,7 +159,7 @@ end_turn(ngx_mcp_upstream_t *up)
     ngx_mcp_set_timer(&up->worker->tick, PAUSE);
 }
 
-static void
+static ngx_mcp_result_e
 on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t     i;
@@ -167,7 +167,7 @@ on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     if (reply == NULL) {
         op->up->zone->sync.scan_turn = 0;
-        return;
+        return NGX_MCP_RESULT_OK;
     }
 
     for (i = 0; i < ngx_min(op->arg, reply->values[0].len); i++) {
@@ -181,6 +181,8 @@ on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     end_turn(op->up);
+
+    return NGX_MCP_RESULT_OK;
 }
 
 static ngx_flag_t

@@ -138,7 +138,7 @@ on_reply(void *data, ngx_mcp_redis_reply_t *reply)
     }
 
     if (op->handler) {
-        op->handler(op, reply);
+        ngx_mcp_query_done(op->query, op->handler(op, reply));
     }
 
     ngx_destroy_pool(op->pool);
@@ -321,7 +321,7 @@ ngx_mcp_op_run(ngx_mcp_op_t *op, const char *format, ...)
     }
 
     if (op->handler) {
-        op->handler(op, NULL);
+        ngx_mcp_query_done(op->query, op->handler(op, NULL));
     }
 
     if (op->pool) {
@@ -413,15 +413,13 @@ ngx_mcp_reply_items(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply,
     }
 }
 
-void
-ngx_mcp_query_answer(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
-                     ngx_mcp_result_e result)
+ngx_mcp_result_e
+ngx_mcp_query_keep(ngx_mcp_query_t *q, const ngx_mcp_record_t *record,
+                   ngx_mcp_result_e result)
 {
-    if (ngx_mcp_record_copy(q->pool, &q->record, record) != NGX_OK) {
-        result = NGX_MCP_RESULT_ERROR;
-    }
-
-    ngx_mcp_query_done(q, result);
+    return ngx_mcp_record_copy(q->pool, &q->record, record) == NGX_OK
+               ? result
+               : NGX_MCP_RESULT_ERROR;
 }
 
 void

@@ -93,7 +93,7 @@ ngx_mcp_store_close(ngx_mcp_upstream_t *up)
     }
 }
 
-static void
+static ngx_mcp_result_e
 on_beat(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     op->up->store->beating = 0;
@@ -101,6 +101,8 @@ on_beat(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     if (reply) {
         op->up->worker->holder->failed = 0;
     }
+
+    return NGX_MCP_RESULT_OK;
 }
 
 static void
@@ -131,7 +133,7 @@ beat(ngx_mcp_upstream_t *up)
     ngx_mcp_op_run(&op, "V", &(ngx_str_t){sizeof(worker), worker});
 }
 
-static void
+static ngx_mcp_result_e
 on_check(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_mcp_report_t *report = &op->up->zone->report;
@@ -145,6 +147,8 @@ on_check(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         report->polled = ngx_current_msec;
         report->checked = !op->up->zone->sync.down;
     }
+
+    return NGX_MCP_RESULT_OK;
 }
 
 /* After a new connection or an error, until Redis works again. */

@@ -294,7 +294,7 @@ write_drains_back(ngx_mcp_upstream_t *up)
     }
 }
 
-static void
+static ngx_mcp_result_e
 on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     int64_t               step;
@@ -311,7 +311,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         sync->behind |= !ngx_exiting || (op->arg & SENT_BEHIND);
         sync->sync_turn = reply ? sync->sync_turn : 0;
         ngx_mcp_zone_unlock(zone);
-        return;
+        return NGX_MCP_RESULT_OK;
     }
 
     if (sync->down && !any_worker_failed(zone)) {
@@ -368,6 +368,8 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     if (soon || reply->values[ITEMS_AT].len || up->store->deletes_due) {
         ngx_mcp_worker_wake(up);
     }
+
+    return NGX_MCP_RESULT_OK;
 }
 
 static ngx_flag_t

@@ -43,7 +43,7 @@ put_add(ngx_mcp_op_t *op, const ngx_mcp_put_t *put)
 }
 
 /* Caches the records that Redis holds in place of those that were sent. */
-static void
+static ngx_mcp_result_e
 on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t       i;
@@ -66,10 +66,9 @@ on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_store_learn(op->up, &record, ngx_mcp_reply_number(reply, i), 0);
     }
 
-    ngx_mcp_query_done(op->query,
-                       reply && ngx_mcp_reply_number(reply, 1) == OVER_BOUND
-                           ? NGX_MCP_RESULT_FULL
-                           : NGX_MCP_RESULT_OK);
+    return reply && ngx_mcp_reply_number(reply, 1) == OVER_BOUND
+               ? NGX_MCP_RESULT_FULL
+               : NGX_MCP_RESULT_OK;
 }
 
 static void
@@ -249,83 +248,67 @@ ngx_mcp_store_publish(ngx_mcp_query_t *q)
     ngx_mcp_op_run(&op, "");
 }
 
-static void
-swap_in_zone(ngx_mcp_query_t *q, ngx_flag_t strict)
+/* Under the lock. */
+static ngx_mcp_result_e
+swap_in_zone(ngx_mcp_query_t *q)
 {
     ngx_mcp_zone_t  *zone = q->up->zone;
-    ngx_mcp_entry_t *entry;
+    ngx_mcp_entry_t *entry = ngx_mcp_entry_find_valid(zone, &q->record.key);
     ngx_mcp_record_t view;
-    ngx_mcp_result_e result = NGX_MCP_RESULT_OK;
-
-    if (strict && q->up->conf->redis) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_DOWN);
-        return;
-    }
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find_valid(zone, &q->record.key);
 
     if (entry
         && (entry->header.state == NGX_MCP_RECORD_ENDED
             || entry->header.revision >= q->record.header.revision))
     {
         ngx_mcp_entry_view(entry, &view);
-
-        result = ngx_mcp_record_copy(q->pool, &q->record, &view) == NGX_OK
-                     ? NGX_MCP_RESULT_CONFLICT
-                     : NGX_MCP_RESULT_ERROR;
-
-    } else if (entry == NULL && over_bound(zone, &q->record)) {
-        result = NGX_MCP_RESULT_FULL;
-
-    } else {
-        entry = write_entry(q->up, &q->record, entry);
-
-        if (entry) {
-            entry->diverged = 1;
-
-        } else {
-            result = NGX_MCP_RESULT_FULL;
-        }
+        return ngx_mcp_query_keep(q, &view, NGX_MCP_RESULT_CONFLICT);
     }
 
-    ngx_mcp_zone_unlock(zone);
+    if (entry == NULL && over_bound(zone, &q->record)) {
+        return NGX_MCP_RESULT_FULL;
+    }
 
-    ngx_mcp_query_done(q, result);
+    entry = write_entry(q->up, &q->record, entry);
+    if (entry == NULL) {
+        return NGX_MCP_RESULT_FULL;
+    }
+
+    entry->diverged = 1;
+
+    return NGX_MCP_RESULT_OK;
 }
 
-static void
+static ngx_mcp_result_e
 on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_mcp_query_t *q = op->query;
+    ngx_mcp_result_e result = NGX_MCP_RESULT_DOWN;
 
     if (reply == NULL) {
-        if (q) {
-            swap_in_zone(q, op->arg);
+        if (q && !(op->arg && op->up->conf->redis)) {
+            ngx_mcp_zone_lock(op->up->zone);
+            result = swap_in_zone(q);
+            ngx_mcp_zone_unlock(op->up->zone);
         }
 
-        return;
+        return result;
     }
 
     if (ngx_mcp_reply_number(reply, 1) == OVER_BOUND) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_FULL);
-        return;
+        return NGX_MCP_RESULT_FULL;
     }
 
     if (ngx_mcp_reply_record(op, &reply->values[2], &op->record) == NGX_ERROR) {
-        ngx_mcp_query_done(q, NGX_MCP_RESULT_ERROR);
-        return;
+        return NGX_MCP_RESULT_ERROR;
     }
 
     ngx_mcp_store_learn(op->up, &op->record, ngx_mcp_reply_number(reply, 0), 0);
 
-    if (q) {
-        ngx_mcp_query_answer(q, &op->record,
-                             ngx_mcp_reply_number(reply, 1) == WRITTEN
-                                 ? NGX_MCP_RESULT_OK
-                                 : NGX_MCP_RESULT_CONFLICT);
-    }
+    result = ngx_mcp_reply_number(reply, 1) == WRITTEN
+                 ? NGX_MCP_RESULT_OK
+                 : NGX_MCP_RESULT_CONFLICT;
+
+    return q ? ngx_mcp_query_keep(q, &op->record, result) : result;
 }
 
 void
