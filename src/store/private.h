@@ -66,17 +66,17 @@ struct ngx_mcp_op_s {
 struct ngx_mcp_store_s {
     ngx_mcp_redis_t *redis; /* NULL: the zone is the whole store */
 
-    ngx_mcp_hash_t edge;        /* names this host and configuration */
-    ngx_uint_t     connects;    /* the client's count, as last seen */
-    ngx_msec_t     beaten;      /* when this worker last said it is alive */
-    ngx_flag_t     beating;     /* that is under way */
-    ngx_flag_t     deletes_due; /* Redis has DELETEs to hand out */
-    ngx_flag_t     closed;      /* the worker is exiting */
-    ngx_msec_t     stopping;    /* when it was told to, or 0 */
-    ngx_mcp_op_t   batch;       /* has "arg" records that are yet to be sent */
-    ngx_event_t    flush;       /* sends them */
-    ngx_mcp_buffer_t
-        wanted; /* keys that Redis has asked for, until the next tick */
+    ngx_mcp_hash_t   edge;        /* names this host and configuration */
+    ngx_uint_t       connects;    /* the client's count, as last seen */
+    ngx_msec_t       beaten;      /* when this worker last said it is alive */
+    ngx_flag_t       beating;     /* that is under way */
+    ngx_flag_t       deletes_due; /* Redis has DELETEs to hand out */
+    ngx_flag_t       closed;      /* the worker is exiting */
+    ngx_msec_t       stopping;    /* when it was told to, or 0 */
+    ngx_mcp_op_t     batch;  /* has "arg" records that are yet to be sent */
+    ngx_event_t      flush;  /* sends them */
+    ngx_mcp_buffer_t wanted; /* keys that Redis has just asked for */
+    ngx_queue_t      wait_queues; /* for each server that has streams */
 };
 
 /* The start of an op that answers a query. */
@@ -202,14 +202,6 @@ void ngx_mcp_put_flush(ngx_mcp_upstream_t *up);
 /* Reserves a session within a client's cap: OK or FULL. Sets "*lease". */
 void ngx_mcp_store_reserve(ngx_mcp_query_t *q, const ngx_mcp_hash_t *client,
                            ngx_mcp_lease_t **lease);
-
-/*
- * States a worker's demand for slots; "granted" is how many more it gets.
- * With "preempt", the worker with the quietest stream gets a notice.
- */
-void ngx_mcp_store_slots(ngx_mcp_query_t *q, ngx_mcp_lease_t *lease,
-                         const ngx_mcp_demand_t *demand, ngx_uint_t limit,
-                         ngx_flag_t preempt);
 
 /*
  * Begins to evict the longest-idle session of a client or, with NULL, of any of

@@ -4,26 +4,23 @@
 #define POLL_PERIOD 150
 #define RENEW_PERIOD 1000
 
-struct ngx_mcp_slots_s {
-    ngx_queue_t queues; /* one for each server that has streams */
-};
-
 typedef struct ngx_mcp_wait_queue_s {
-    ngx_queue_t      queue;       /* in slots->queues */
-    ngx_str_t        server;      /* its address; the bytes follow */
-    ngx_uint_t       limit;       /* the cap */
-    ngx_mcp_lease_t *lease;       /* this worker's demand, in the zone */
-    ngx_mcp_query_t  query;       /* states that demand */
-    ngx_event_t      event;       /* posted when the demand has changed */
-    ngx_mcp_watch_t  watch;       /* fires when a stream is to yield */
-    ngx_queue_t      urgent;      /* slots that wait, oldest first */
-    ngx_queue_t      ordinary;    /* likewise */
-    ngx_queue_t      preemptible; /* slots held, quietest first */
-    ngx_mcp_demand_t demand;      /* the counts; the rest is set when stated */
-    ngx_uint_t       round;       /* how often the demand has been stated */
-    ngx_msec_t       stated;      /* when that last was */
-    ngx_msec_t       preempted;   /* when a slot was last asked back, or 0 */
-    ngx_flag_t       changed;     /* since it was stated */
+    ngx_queue_t         queue;       /* in store->wait_queues */
+    ngx_mcp_upstream_t *up;          /* whose server it is for */
+    ngx_uint_t          limit;       /* the cap */
+    ngx_mcp_lease_t    *lease;       /* this worker's demand, in the zone */
+    ngx_flag_t          asking;      /* Redis has yet to answer that demand */
+    ngx_uint_t          granted;     /* slots that the zone has given for it */
+    ngx_event_t         event;       /* posted when the demand has changed */
+    ngx_mcp_watch_t     watch;       /* fires when a stream is to yield */
+    ngx_queue_t         urgent;      /* slots that wait, oldest first */
+    ngx_queue_t         ordinary;    /* likewise */
+    ngx_queue_t         preemptible; /* slots held, quietest first */
+    ngx_mcp_demand_t    demand;    /* the counts; the rest is set when stated */
+    ngx_uint_t          round;     /* how often the demand has been stated */
+    ngx_msec_t          stated;    /* when that last was */
+    ngx_msec_t          preempted; /* when a slot was last asked back, or 0 */
+    ngx_flag_t          changed;   /* since it was stated */
 } wait_queue_t;
 
 #define slot_of(q) (ngx_queue_data(q, ngx_mcp_slot_t, queue))
@@ -88,31 +85,133 @@ deny(wait_queue_t *wq, ngx_queue_t *waiting)
     }
 }
 
-static void
-on_answer(ngx_mcp_query_t *q)
-{
-    wait_queue_t *wq = q->data;
-    ngx_uint_t    unused;
+/* What the other workers of this edge hold and want on one server. */
+typedef struct {
+    ngx_mcp_demand_t sum;     /* "oldest" and "quiet" are the least of theirs */
+    ngx_uint_t       waiters; /* workers with a stream waiting */
+    ngx_mcp_lease_t *victim;  /* has the quietest stream; may be this worker */
+} rivals_t;
 
-    unused = grant(wq, &wq->ordinary, grant(wq, &wq->urgent, q->granted));
+static void
+survey_rivals(ngx_mcp_lease_t *mine, rivals_t *rivals)
+{
+    ngx_queue_t      *q;
+    ngx_mcp_lease_t  *lease;
+    ngx_mcp_demand_t *d, *sum = &rivals->sum;
+
+    ngx_memzero(rivals, sizeof(rivals_t));
+
+    ngx_mcp_each(q, &mine->server->leases) {
+        lease = ngx_queue_data(q, ngx_mcp_lease_t, of_subject);
+        d = &lease->demand;
+
+        if (d->preemptible
+            && (!rivals->victim
+                || (ngx_msec_int_t) (d->quiet - sum->quiet) < 0))
+        {
+            rivals->victim = lease;
+            sum->quiet = d->quiet;
+        }
+
+        if (lease == mine) {
+            continue;
+        }
+
+        if (d->waiting
+            && (rivals->waiters++ == 0
+                || (ngx_msec_int_t) (d->oldest - sum->oldest) < 0))
+        {
+            sum->oldest = d->oldest;
+        }
+
+        sum->held += d->held;
+        sum->waiting += d->waiting;
+        sum->urgent += d->urgent;
+    }
+}
+
+/*
+ * Urgent streams go first. A single free slot goes to the stream that has
+ * waited longest on this edge; many at once are divided among the workers.
+ */
+static ngx_uint_t
+fair_share(ngx_mcp_lease_t *lease, rivals_t *rivals, ngx_uint_t limit)
+{
+    ngx_mcp_demand_t *mine = &lease->demand;
+    ngx_int_t room = (ngx_int_t) (limit - rivals->sum.held - mine->held);
+    ngx_int_t urgent = ngx_max(ngx_min((ngx_int_t) mine->urgent, room), 0);
+    ngx_int_t wanted = (ngx_int_t) (mine->waiting - mine->urgent);
+    ngx_int_t spare;
+
+    room -= urgent + (ngx_int_t) rivals->sum.urgent;
+    spare = room - (ngx_int_t) lease->server->streams_elsewhere;
+
+    if (rivals->waiters && spare < wanted + (ngx_int_t) rivals->sum.waiting) {
+        spare = ngx_max(spare, 0) / (ngx_int_t) (rivals->waiters + 1);
+
+        if (spare == 0
+            && (ngx_msec_int_t) (mine->oldest - rivals->sum.oldest) <= 0) {
+            spare = 1;
+        }
+
+        wanted = ngx_min(wanted, spare);
+    }
+
+    return urgent + ngx_max(ngx_min(wanted, room), 0);
+}
+
+/* Redis may give fewer than the zone has. op->arg is what the rivals hold. */
+static ngx_mcp_result_e
+on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
+{
+    wait_queue_t    *wq = op->data;
+    ngx_uint_t       granted = wq->granted, others, unused;
+    ngx_mcp_zone_t  *zone = op->up->zone;
+    ngx_mcp_lease_t *lease = wq->lease;
+
+    wq->asking = 0;
+
+    if (reply) {
+        granted = ngx_min(ngx_mcp_reply_number(reply, 0), wq->granted);
+        others = ngx_mcp_reply_number(reply, 1);
+
+        ngx_mcp_zone_lock(zone);
+
+        lease->demand.held -= wq->granted - granted;
+        lease->demand.waiting += wq->granted - granted;
+        lease->server->streams_elsewhere = others - ngx_min(others, op->arg);
+
+        if (ngx_mcp_reply_number(reply, 2)) {
+            ngx_mcp_zone_notify(zone, &lease->id);
+            ngx_mcp_worker_wake(op->up);
+        }
+
+        ngx_mcp_zone_unlock(zone);
+    }
+
+    unused = grant(wq, &wq->ordinary, grant(wq, &wq->urgent, granted));
 
     deny(wq, &wq->urgent);
     deny(wq, &wq->ordinary);
 
-    if (unused || wq->changed || (q->granted && wq->demand.waiting)) {
+    if (unused || wq->changed || (granted && wq->demand.waiting)) {
         note_change(wq);
     }
+
+    return NGX_MCP_RESULT_OK;
 }
 
+/* For an urgent stream, the worker with the quietest one gets a notice. */
 static void
 state_demand(wait_queue_t *wq)
 {
-    ngx_flag_t        preempt;
-    ngx_mcp_demand_t *demand = &wq->demand;
-
-    if (wq->query.op) {
-        return;
-    }
+    rivals_t            rivals;
+    ngx_mcp_upstream_t *up = wq->up;
+    ngx_mcp_lease_t    *lease = wq->lease;
+    ngx_mcp_demand_t   *demand = &wq->demand;
+    ngx_flag_t   preempt, remote = up->conf->redis && !up->zone->sync.down;
+    ngx_mcp_op_t op = {up, NGX_MCP_SCRIPT_SLOTS, .handler = on_slots,
+                       .least = 3, .data = wq};
 
     if (demand->waiting) {
         demand->oldest = slot_of(ngx_queue_head((ngx_queue_empty(&wq->ordinary)
@@ -139,7 +238,35 @@ state_demand(wait_queue_t *wq)
     wq->stated = ngx_current_msec;
     wq->round++;
 
-    ngx_mcp_store_slots(&wq->query, wq->lease, demand, wq->limit, preempt);
+    ngx_mcp_zone_lock(up->zone);
+
+    lease->demand = *demand;
+    survey_rivals(lease, &rivals);
+
+    wq->granted = fair_share(lease, &rivals, wq->limit);
+    lease->demand.held += wq->granted;
+    lease->demand.waiting -= wq->granted;
+    lease->demand.urgent -= ngx_min(wq->granted, demand->urgent);
+
+    if (preempt && lease->demand.urgent && rivals.victim && !remote) {
+        ngx_mcp_zone_notify(up->zone, &rivals.victim->id);
+        ngx_mcp_worker_wake(up);
+    }
+
+    ngx_mcp_zone_unlock(up->zone);
+
+    if (!remote || wq->limit == NGX_MCP_UNLIMITED) {
+        (void) on_slots(&op, NULL);
+        return;
+    }
+
+    wq->asking = 1;
+    op.arg = rivals.sum.held;
+    ngx_mcp_op_run(
+        &op, "Sknnnnii", &lease->server->name, &lease->id, wq->limit,
+        demand->held, wq->granted, demand->urgent,
+        demand->preemptible ? ngx_max(ngx_mcp_since(demand->quiet), 0) : -1,
+        preempt);
 }
 
 static void
@@ -159,16 +286,26 @@ on_event(ngx_event_t *ev)
 
     wq->watch.fired = 0;
 
-    if (wq->changed) {
+    if (wq->changed && !wq->asking) {
         state_demand(wq);
     }
 }
 
 static wait_queue_t *
-create_queue(ngx_mcp_upstream_t *up, const ngx_str_t *server)
+get_queue(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 {
-    wait_queue_t *wq = ngx_calloc(sizeof(wait_queue_t) + server->len, up->log);
+    wait_queue_t *wq;
+    ngx_queue_t  *q;
 
+    ngx_mcp_each(q, &up->store->wait_queues) {
+        wq = ngx_queue_data(q, wait_queue_t, queue);
+
+        if (ngx_mcp_str_equal(&wq->lease->server->name, server)) {
+            return wq;
+        }
+    }
+
+    wq = ngx_calloc(sizeof(wait_queue_t), up->log);
     if (wq == NULL) {
         return NULL;
     }
@@ -182,54 +319,20 @@ create_queue(ngx_mcp_upstream_t *up, const ngx_str_t *server)
         return NULL;
     }
 
-    wq->server.len = server->len;
-    wq->server.data = (u_char *) (wq + 1);
-    ngx_memcpy(wq->server.data, server->data, server->len);
-
+    wq->up = up;
     wq->limit = ngx_mcp_str_is(server, NGX_MCP_PARKING)
                     ? up->conf->parked
                     : up->conf->streams_per_server;
 
-    wq->query.up = up;
-    wq->query.handler = on_answer;
-    wq->query.data = wq;
-
     ngx_queue_init(&wq->urgent);
     ngx_queue_init(&wq->ordinary);
     ngx_queue_init(&wq->preemptible);
-    ngx_queue_insert_tail(&up->slots->queues, &wq->queue);
+    ngx_queue_insert_tail(&up->store->wait_queues, &wq->queue);
 
     ngx_mcp_event_init(&wq->event, on_event, wq, up->log);
     ngx_mcp_watch(up, &wq->watch, &wq->lease->id, &wq->event);
 
     return wq;
-}
-
-static wait_queue_t *
-get_queue(ngx_mcp_upstream_t *up, const ngx_str_t *server)
-{
-    wait_queue_t *wq;
-    ngx_queue_t  *q;
-
-    ngx_mcp_each(q, &up->slots->queues) {
-        wq = ngx_queue_data(q, wait_queue_t, queue);
-
-        if (ngx_mcp_str_equal(&wq->server, server)) {
-            return wq;
-        }
-    }
-
-    return create_queue(up, server);
-}
-
-static void
-free_queue(ngx_mcp_upstream_t *up, wait_queue_t *wq)
-{
-    ngx_queue_remove(&wq->queue);
-    ngx_mcp_unwatch(up, &wq->watch);
-    ngx_mcp_event_cancel(&wq->event);
-    ngx_mcp_lease_release(up, &wq->lease);
-    ngx_free(wq);
 }
 
 void
@@ -239,7 +342,7 @@ ngx_mcp_slots_tick(ngx_mcp_upstream_t *up)
     ngx_queue_t   *q, *next;
     ngx_msec_int_t age;
 
-    ngx_mcp_each_safe(q, next, &up->slots->queues) {
+    ngx_mcp_each_safe(q, next, &up->store->wait_queues) {
         wq = ngx_queue_data(q, wait_queue_t, queue);
         age = ngx_mcp_since(wq->stated);
 
@@ -249,9 +352,13 @@ ngx_mcp_slots_tick(ngx_mcp_upstream_t *up)
             note_change(wq);
 
         } else if (!wq->demand.waiting && !wq->demand.held && !wq->changed
-                   && wq->query.op == NULL)
+                   && !wq->asking)
         {
-            free_queue(up, wq);
+            ngx_queue_remove(&wq->queue);
+            ngx_mcp_unwatch(up, &wq->watch);
+            ngx_mcp_event_cancel(&wq->event);
+            ngx_mcp_lease_release(up, &wq->lease);
+            ngx_free(wq);
         }
     }
 }
@@ -332,7 +439,7 @@ ngx_mcp_slot_preemptible(ngx_mcp_slot_t *slot)
 const ngx_str_t *
 ngx_mcp_slot_server(ngx_mcp_slot_t *slot)
 {
-    return &slot->wq->server;
+    return &slot->wq->lease->server->name;
 }
 
 ngx_flag_t
@@ -372,17 +479,4 @@ ngx_mcp_slot_release(ngx_mcp_slot_t *slot)
     slot->urgent = 0;
     slot->preemptible = 0;
     slot->preempted = 0;
-}
-
-ngx_int_t
-ngx_mcp_slots_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up)
-{
-    up->slots = ngx_palloc(cycle->pool, sizeof(ngx_mcp_slots_t));
-    if (up->slots == NULL) {
-        return NGX_ERROR;
-    }
-
-    ngx_queue_init(&up->slots->queues);
-
-    return NGX_OK;
 }

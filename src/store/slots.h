@@ -8,8 +8,6 @@
 /* Parked streams are counted as the slots of a server with this name. */
 #define NGX_MCP_PARKING "(parked)"
 
-typedef struct ngx_mcp_slots_s ngx_mcp_slots_t;
-
 typedef enum {
     NGX_MCP_SLOT_NONE = 0,
     NGX_MCP_SLOT_ASKED,   /* the store has yet to answer */
@@ -31,8 +29,7 @@ typedef struct {
     unsigned    preempted:1;   /* and now it is to */
 } ngx_mcp_slot_t;
 
-ngx_int_t ngx_mcp_slots_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up);
-void      ngx_mcp_slots_tick(ngx_mcp_upstream_t *up);
+void ngx_mcp_slots_tick(ngx_mcp_upstream_t *up);
 
 ngx_int_t ngx_mcp_slot_ask(ngx_mcp_upstream_t *up, ngx_mcp_slot_t *slot,
                            const ngx_str_t *server, ngx_flag_t urgent);

@@ -72,6 +72,7 @@ ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
         return NGX_ERROR;
     }
 
+    ngx_queue_init(&up->store->wait_queues);
     up->shm->init = ngx_mcp_zone_init;
 
     return up->conf->redis ? create_client(cf, up) : NGX_OK;

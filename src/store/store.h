@@ -75,9 +75,8 @@ struct ngx_mcp_query_s {
     ngx_mcp_read_e   trust;  /* for a load */
     ngx_mcp_record_t record; /* what is asked about, and what was found */
     ngx_str_t        body;   /* the initialize body that was found */
-    uint64_t   lossless; /* for how many ms no write was lost; 0 if evicted */
-    uint64_t   cursor;   /* where the next step of a search begins */
-    ngx_uint_t granted;  /* stream slots */
+    uint64_t lossless; /* for how many ms no write was lost; 0 if evicted */
+    uint64_t cursor;   /* where the next step of a search begins */
     ngx_mcp_outcome_e failure; /* of a recovery that has just failed, or 0 */
     ngx_array_t      *items;   /* ngx_mcp_item_t, for lists */
 };
