@@ -219,31 +219,6 @@ ngx_mcp_cache_touch(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
     ngx_mcp_zone_unlock(zone);
 }
 
-void
-ngx_mcp_cache_doubt(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record)
-{
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_entry_t *entry;
-    ngx_mcp_record_t view;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, &record->key);
-
-    if (entry && entry->header.state == NGX_MCP_RECORD_LIVE) {
-        ngx_mcp_entry_view(entry, &view);
-
-        if (view.header.generation == record->header.generation
-            && !(ngx_mcp_str_equal(&view.server, &record->server)
-                 && ngx_mcp_str_equal(&view.backend_id, &record->backend_id)))
-        {
-            ngx_mcp_entry_set_stale(zone, entry);
-        }
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
 static ngx_mcp_cached_e
 freshness(ngx_mcp_entry_t *entry)
 {
@@ -443,14 +418,11 @@ ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     ngx_mcp_entry_t *entry;
     ngx_flag_t       counted;
 
-    ngx_mcp_zone_lock(zone);
-
     entry = ngx_mcp_entry_find_valid(zone, &record->key);
 
     if (entry && !entry->stale
         && ngx_mcp_record_compare(&entry->header, &record->header) > 0)
     {
-        ngx_mcp_zone_unlock(zone);
         return;
     }
 
@@ -477,8 +449,6 @@ ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
     } else if (entry && unclaimed) {
         entry->claimed = 0;
     }
-
-    ngx_mcp_zone_unlock(zone);
 }
 
 int32_t

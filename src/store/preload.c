@@ -25,10 +25,9 @@ preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
         return;
     }
 
-    ngx_mcp_store_learn(up, record, position, 0);
-
     ngx_mcp_zone_lock(up->zone);
 
+    ngx_mcp_store_learn(up, record, position, 0);
     entry = ngx_mcp_entry_find(up->zone, &record->key);
 
     if (entry && !entry->used) {
@@ -99,10 +98,6 @@ ngx_mcp_preload_tick(ngx_mcp_upstream_t *up)
     ngx_flag_t   due;
     ngx_mcp_op_t op = {up, NGX_MCP_SCRIPT_LIST, .handler = on_page, .least = 2};
     ngx_mcp_sync_state_t *sync = &up->zone->sync;
-
-    if (!is_due(up->zone)) {
-        return;
-    }
 
     ngx_mcp_zone_lock(up->zone);
 

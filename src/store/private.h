@@ -130,7 +130,7 @@ ngx_mcp_result_e ngx_mcp_query_keep(ngx_mcp_query_t        *q,
                                     const ngx_mcp_record_t *record,
                                     ngx_mcp_result_e        result);
 
-/* Caches a record that Redis had at this position of the change log. */
+/* Under the lock: caches a record that Redis had at this place in the log. */
 void ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
                          uint64_t position, ngx_flag_t unclaimed);
 
@@ -217,10 +217,6 @@ void ngx_mcp_store_evicting(ngx_mcp_query_t *q);
 /* Puts off the DELETE of a generation on which a call still runs. */
 void ngx_mcp_store_postpone(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                             uint32_t generation);
-
-/* Marks the entry stale if it is this generation on another backend session. */
-void ngx_mcp_cache_doubt(ngx_mcp_upstream_t     *up,
-                         const ngx_mcp_record_t *record);
 
 /* Under the lock: writes a record, evicting other things to make room. */
 ngx_mcp_entry_t *ngx_mcp_cache_write(ngx_mcp_upstream_t     *up,

@@ -2,25 +2,6 @@
 
 #include "store/private.h"
 
-/* So that what is written back can still be replayed. */
-static void
-keep_body(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
-          const ngx_str_t *body)
-{
-    ngx_mcp_entry_t *entry;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, &record->key);
-
-    if (entry && ngx_mcp_hash_equal(&entry->header.body, &record->header.body))
-    {
-        ngx_mcp_entry_fill_body(zone, entry, body);
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
 static ngx_mcp_result_e
 on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
@@ -28,19 +9,29 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     ngx_mcp_query_t        *q = op->query;
     ngx_mcp_cached_e        found;
     ngx_mcp_record_header_t cached;
-    ngx_mcp_sync_state_t   *sync = &op->up->zone->sync;
+    ngx_mcp_zone_t         *zone = op->up->zone;
+    ngx_mcp_entry_t        *entry;
 
     if (reply) {
         rc = ngx_mcp_reply_record(op, &reply->values[1], &op->record);
     }
 
     if (rc == NGX_OK) {
+        ngx_mcp_zone_lock(zone);
+
         ngx_mcp_store_learn(op->up, &op->record, ngx_mcp_reply_number(reply, 0),
                             op->arg & NGX_MCP_LOAD_CALL);
-    }
+        entry = ngx_mcp_entry_find(zone, &op->record.key);
 
-    if (rc == NGX_OK && reply->values[2].len) {
-        keep_body(op->up->zone, &op->record, &reply->values[2]);
+        /* so that what is written back can still be replayed */
+
+        if (reply->values[2].len && entry
+            && ngx_mcp_hash_equal(&entry->header.body, &op->record.header.body))
+        {
+            ngx_mcp_entry_fill_body(zone, entry, &reply->values[2]);
+        }
+
+        ngx_mcp_zone_unlock(zone);
 
     } else if (reply && rc == NGX_DECLINED
                && ngx_mcp_reply_number(reply, 3) == 0) {
@@ -56,7 +47,7 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     if (reply) {
         q->lossless = ngx_mcp_reply_number(reply, 3);
         q->trust = ngx_mcp_reply_number(reply, 4) || rc == NGX_ERROR
-                           || (rc != NGX_OK && sync->behind)
+                           || (rc != NGX_OK && zone->sync.behind)
                        ? NGX_MCP_READ_MAYBE_STALE
                        : NGX_MCP_READ_AUTHORITATIVE;
 
@@ -77,7 +68,7 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     if (reply && rc != NGX_OK && q->trust == NGX_MCP_READ_AUTHORITATIVE
-        && q->lossless && !sync->scanning
+        && q->lossless && !zone->sync.scanning
         && ngx_mcp_cache_peek(op->up, &op->record.key, &cached)
                == NGX_MCP_CACHE_STALE)
     {

@@ -47,7 +47,9 @@ static ngx_mcp_result_e
 on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t       i;
-    ngx_mcp_record_t record;
+    ngx_mcp_zone_t  *zone = op->up->zone;
+    ngx_mcp_entry_t *entry;
+    ngx_mcp_record_t record, view;
 
     for (i = 0; reply && i < op->least; i += VALUES) {
         ngx_mcp_op_key(op, i / VALUES * ARGS, &record.key);
@@ -57,13 +59,29 @@ on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
             continue;
         }
 
+        ngx_mcp_zone_lock(zone);
+
+        entry = ngx_mcp_entry_find(zone, &record.key);
+
         /* Redis's record stands even against a rival with more revisions */
 
-        if (ngx_mcp_reply_number(reply, i + 1) == KEPT) {
-            ngx_mcp_cache_doubt(op->up, &record);
+        if (ngx_mcp_reply_number(reply, i + 1) == KEPT && entry
+            && entry->header.state == NGX_MCP_RECORD_LIVE)
+        {
+            ngx_mcp_entry_view(entry, &view);
+
+            if (view.header.generation == record.header.generation
+                && !(
+                    ngx_mcp_str_equal(&view.server, &record.server)
+                    && ngx_mcp_str_equal(&view.backend_id, &record.backend_id)))
+            {
+                ngx_mcp_entry_set_stale(zone, entry);
+            }
         }
 
         ngx_mcp_store_learn(op->up, &record, ngx_mcp_reply_number(reply, i), 0);
+
+        ngx_mcp_zone_unlock(zone);
     }
 
     return reply && ngx_mcp_reply_number(reply, 1) == OVER_BOUND
@@ -302,7 +320,9 @@ on_swap(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         return NGX_MCP_RESULT_ERROR;
     }
 
+    ngx_mcp_zone_lock(op->up->zone);
     ngx_mcp_store_learn(op->up, &op->record, ngx_mcp_reply_number(reply, 0), 0);
+    ngx_mcp_zone_unlock(op->up->zone);
 
     result = ngx_mcp_reply_number(reply, 1) == WRITTEN
                  ? NGX_MCP_RESULT_OK
