@@ -3,8 +3,6 @@
 /* Of the changes that collide, one succeeds in each round. */
 #define MAX_ATTEMPTS 100
 
-static void attempt(ngx_mcp_update_t *update);
-
 static void
 finish(ngx_mcp_update_t *update, ngx_mcp_result_e result)
 {
@@ -30,26 +28,22 @@ finish(ngx_mcp_update_t *update, ngx_mcp_result_e result)
     ngx_destroy_pool(q->pool);
 }
 
+/* Edits the record that was found, or the one that came first, and writes it.
+ */
 static void
-on_swap(ngx_mcp_query_t *q)
-{
-    ngx_mcp_update_t *update = q->data;
-
-    if (q->result == NGX_MCP_RESULT_CONFLICT
-        && ++update->attempts < MAX_ATTEMPTS) {
-        attempt(update);
-
-    } else {
-        finish(update, q->result);
-    }
-}
-
-static void
-attempt(ngx_mcp_update_t *update)
+on_answer(ngx_mcp_query_t *q)
 {
     ngx_int_t                rc = NGX_DECLINED;
-    ngx_mcp_query_t         *q = &update->query;
+    ngx_mcp_update_t        *update = q->data;
     ngx_mcp_record_header_t *header = &q->record.header;
+
+    if (q->result
+            != (update->attempts ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_OK)
+        || update->attempts++ == MAX_ATTEMPTS)
+    {
+        finish(update, q->result);
+        return;
+    }
 
     if (header->state != NGX_MCP_RECORD_ENDED) {
         rc = update->edit(update, &q->record);
@@ -64,19 +58,7 @@ attempt(ngx_mcp_update_t *update)
     header->flags = (header->flags & ~update->clear) | update->set;
     header->revision++;
 
-    q->handler = on_swap;
     ngx_mcp_store_swap(q, update->strict);
-}
-
-static void
-on_find(ngx_mcp_query_t *q)
-{
-    if (q->result == NGX_MCP_RESULT_OK) {
-        attempt(q->data);
-
-    } else {
-        finish(q->data, q->result);
-    }
 }
 
 ngx_mcp_update_t *
@@ -92,7 +74,7 @@ ngx_mcp_update_create(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
         update->edit = edit;
         update->query.up = up;
         update->query.pool = pool;
-        update->query.handler = on_find;
+        update->query.handler = on_answer;
         update->query.data = update;
         update->query.record.key = *key;
 
