@@ -10,7 +10,6 @@
 #define FIRST_PROBATION 2000
 #define LONGEST_PROBATION 60000
 
-#define POLICY_PERIOD 10000
 #define DROPPED_PERIOD 10000
 
 #define OLDEST_REDIS 6
@@ -104,19 +103,6 @@ set_problem(ngx_mcp_upstream_t *up, ngx_mcp_problem_e kind, const char *format,
 }
 
 void
-ngx_mcp_report_version(ngx_mcp_upstream_t *up, const ngx_str_t *version)
-{
-    u_char *dot = ngx_strlchr(version->data, version->data + version->len, '.');
-
-    set_problem(
-        up, NGX_MCP_PROBLEM_VERSION,
-        dot && ngx_atoi(version->data, dot - version->data) < OLDEST_REDIS
-            ? "Redis %V is too old; upgrade it to 6.0 or later"
-            : NULL,
-        version);
-}
-
-void
 ngx_mcp_report_policy(ngx_mcp_upstream_t *up, const ngx_str_t *policy)
 {
     if (policy->len) {
@@ -129,30 +115,41 @@ ngx_mcp_report_policy(ngx_mcp_upstream_t *up, const ngx_str_t *policy)
     }
 }
 
-void
-ngx_mcp_report_commands(ngx_mcp_upstream_t *up, const ngx_str_t *commands)
+ngx_mcp_result_e
+ngx_mcp_report_check(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    set_problem(up, NGX_MCP_PROBLEM_COMMANDS,
-                commands->len
+    u_char           *dot;
+    ngx_str_t        *version;
+    ngx_mcp_report_t *report = &op->up->zone->report;
+
+    if (reply == NULL) {
+        return NGX_MCP_RESULT_DOWN;
+    }
+
+    version = &reply->values[0];
+    dot = ngx_strlchr(version->data, version->data + version->len, '.');
+
+    set_problem(
+        op->up, NGX_MCP_PROBLEM_VERSION,
+        dot && ngx_atoi(version->data, dot - version->data) < OLDEST_REDIS
+            ? "Redis %V is too old; upgrade it to 6.0 or later"
+            : NULL,
+        version);
+
+    ngx_mcp_report_policy(op->up, &reply->values[1]);
+
+    set_problem(op->up, NGX_MCP_PROBLEM_COMMANDS,
+                reply->values[2].len
                     ? "Redis refuses commands that the module needs; allow "
                       "them, on the keys \"mcp:*\", in its user's ACL: %V"
                     : NULL,
-                commands);
-}
+                &reply->values[2]);
 
-ngx_flag_t
-ngx_mcp_report_wants_policy(ngx_mcp_zone_t *zone)
-{
-    if (!zone->report.has_policy
-        || (ngx_mcp_since(zone->report.polled) < POLICY_PERIOD
-            && !zone->report.out_of_memory))
-    {
-        return 0;
-    }
+    report->has_policy = reply->values[1].len != 0;
+    report->polled = ngx_current_msec;
+    report->checked = !op->up->zone->sync.down;
 
-    zone->report.polled = ngx_current_msec;
-
-    return 1;
+    return NGX_MCP_RESULT_OK;
 }
 
 void

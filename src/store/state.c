@@ -55,9 +55,8 @@ typedef struct ngx_mcp_state_s {
     ngx_uint_t          count;              /* of those */
     ngx_mcp_load_file_t load;               /* of the one being merged */
     source_t           *merging;            /* that one, or NULL */
-    ngx_msec_t          stopping;  /* when this worker was told to exit, or 0 */
-    ngx_flag_t          upgrading; /* there are two masters */
-    ngx_flag_t          failing;   /* the last write has failed */
+    ngx_flag_t          upgrading;          /* there are two masters */
+    ngx_flag_t          failing;            /* the last write has failed */
 } state_t;
 
 typedef struct {
@@ -530,12 +529,8 @@ save_lingering(ngx_mcp_upstream_t *up)
 {
     state_t *state = up->state;
 
-    if (state->stopping == 0) {
-        state->stopping = ngx_current_msec;
-    }
-
     if (state->fd == NGX_INVALID_FILE
-        || ngx_mcp_since(state->stopping) < LINGER_TIME)
+        || ngx_mcp_since(up->store->stopping) < LINGER_TIME)
     {
         return;
     }

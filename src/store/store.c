@@ -15,23 +15,6 @@
 /* Uses that are renewed before other events get their turn. */
 #define MAX_RENEWED 2000
 
-static ngx_int_t
-print(ngx_pool_t *pool, ngx_str_t *s, size_t size, const char *format, ...)
-{
-    va_list args;
-
-    s->data = ngx_pnalloc(pool, size);
-    if (s->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    va_start(args, format);
-    s->len = ngx_vslprintf(s->data, s->data + size, format, args) - s->data;
-    va_end(args);
-
-    return NGX_OK;
-}
-
 /*
  * The second key never exists. While their slot migrates, Redis Cluster thus
  * refuses a script before it runs, and not halfway through.
@@ -39,16 +22,19 @@ print(ngx_pool_t *pool, ngx_str_t *s, size_t size, const char *format, ...)
 static ngx_int_t
 create_client(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
 {
-    size_t           size = up->space.len + sizeof("mcp:1:{}:meta");
+    size_t           size = up->space.len + sizeof("mcp:1:{}:meta") - 1;
     ngx_str_t       *keys = ngx_palloc(cf->pool, 2 * sizeof(ngx_str_t));
+    u_char          *p = ngx_pnalloc(cf->pool, 2 * size);
     ngx_mcp_store_t *store = up->store;
 
-    if (keys == NULL
-        || print(cf->pool, &keys[0], size, "mcp:1:{%V}:meta", &up->space)
-        || print(cf->pool, &keys[1], size, "mcp:1:{%V}:none", &up->space))
-    {
+    if (keys == NULL || p == NULL) {
         return NGX_ERROR;
     }
+
+    keys[0] = (ngx_str_t){size, p};
+    keys[1] = (ngx_str_t){size, p + size};
+    ngx_sprintf(keys[0].data, "mcp:1:{%V}:meta", &up->space);
+    ngx_sprintf(keys[1].data, "mcp:1:{%V}:none", &up->space);
 
     ngx_mcp_hash(&store->edge, NGX_MCP_HASH_EDGE, &cf->cycle->hostname,
                  &cf->cycle->conf_file);
@@ -134,24 +120,6 @@ beat(ngx_mcp_upstream_t *up)
     ngx_mcp_op_run(&op, "V", &(ngx_str_t){sizeof(worker), worker});
 }
 
-static ngx_mcp_result_e
-on_check(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
-{
-    ngx_mcp_report_t *report = &op->up->zone->report;
-
-    if (reply) {
-        ngx_mcp_report_version(op->up, &reply->values[0]);
-        ngx_mcp_report_policy(op->up, &reply->values[1]);
-        ngx_mcp_report_commands(op->up, &reply->values[2]);
-
-        report->has_policy = reply->values[1].len != 0;
-        report->polled = ngx_current_msec;
-        report->checked = !op->up->zone->sync.down;
-    }
-
-    return NGX_MCP_RESULT_OK;
-}
-
 /* After a new connection or an error, until Redis works again. */
 static void
 check(ngx_mcp_upstream_t *up)
@@ -164,7 +132,8 @@ check(ngx_mcp_upstream_t *up)
     {
         report->checking = ngx_current_msec;
         ngx_mcp_op_run(&(ngx_mcp_op_t){up, NGX_MCP_SCRIPT_CHECK,
-                                       .handler = on_check, .least = 3},
+                                       .handler = ngx_mcp_report_check,
+                                       .least = 3},
                        "");
     }
 }
@@ -205,21 +174,16 @@ renew_uses(ngx_mcp_upstream_t *up)
 static ngx_flag_t
 must_linger(ngx_mcp_upstream_t *up)
 {
-    ngx_uint_t       i;
-    ngx_flag_t       must = 0;
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_store_t *store = up->store;
+    ngx_uint_t      i;
+    ngx_flag_t      must = 0;
+    ngx_mcp_zone_t *zone = up->zone;
 
     if (!ngx_exiting) {
         return 1; /* until a tick has looked */
     }
 
-    if (store->stopping == 0) {
-        store->stopping = ngx_current_msec;
-    }
-
     if (!(zone->sync.down || zone->sync.behind || zone->sync.scanning)
-        || ngx_mcp_since(store->stopping) > LINGER_TIME)
+        || ngx_mcp_since(up->store->stopping) > LINGER_TIME)
     {
         return 0;
     }
@@ -241,6 +205,10 @@ ngx_flag_t
 ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t more = renew_uses(up);
+
+    if (ngx_exiting && up->store->stopping == 0) {
+        up->store->stopping = ngx_current_msec;
+    }
 
     if (ngx_exiting) {
         up->worker->holder->failed = 0;

@@ -39,6 +39,7 @@ enum {
 #define MAX_TOUCHES 500
 #define TOUCH_LEN (NGX_MCP_HEX_LEN + 5)
 #define RENEW_HOURS 6
+#define POLICY_PERIOD 10000
 
 #define SENT_BEHIND 0x01
 #define SURVEYING 0x02
@@ -444,7 +445,11 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
         *p++ = 'z';
     }
 
-    if (ngx_mcp_report_wants_policy(zone)) {
+    if (zone->report.has_policy
+        && (ngx_mcp_since(zone->report.polled) >= POLICY_PERIOD
+            || zone->report.out_of_memory))
+    {
+        zone->report.polled = ngx_current_msec;
         *p++ = 'p';
     }
 
