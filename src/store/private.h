@@ -10,24 +10,30 @@
 #include "store/store.h"
 #include "upstream/host.h"
 
+/* The files of lua/ that run behind common.lua. */
+#define NGX_MCP_SCRIPTS(X)                                                     \
+    X(GET)                                                                     \
+    X(PUT)                                                                     \
+    X(SYNC)                                                                    \
+    X(COMPARE)                                                                 \
+    X(BEAT)                                                                    \
+    X(LOCK)                                                                    \
+    X(CLIENT)                                                                  \
+    X(SLOTS)                                                                   \
+    X(EVICT)                                                                   \
+    X(EVICTING)                                                                \
+    X(DELETES)                                                                 \
+    X(POSTPONE)                                                                \
+    X(DRAIN)                                                                   \
+    X(LIST)                                                                    \
+    X(ENDINGS)                                                                 \
+    X(LABEL)
+
+#define NGX_MCP_SCRIPT_ENUM(id) NGX_MCP_SCRIPT_##id,
+
 typedef enum {
-    NGX_MCP_SCRIPT_GET = 0,
-    NGX_MCP_SCRIPT_PUT,
-    NGX_MCP_SCRIPT_SYNC,
-    NGX_MCP_SCRIPT_COMPARE,
-    NGX_MCP_SCRIPT_BEAT,
-    NGX_MCP_SCRIPT_LOCK,
-    NGX_MCP_SCRIPT_CLIENT,
-    NGX_MCP_SCRIPT_SLOTS,
-    NGX_MCP_SCRIPT_EVICT,
-    NGX_MCP_SCRIPT_EVICTING,
-    NGX_MCP_SCRIPT_DELETES,
-    NGX_MCP_SCRIPT_POSTPONE,
-    NGX_MCP_SCRIPT_DRAIN,
-    NGX_MCP_SCRIPT_LIST,
-    NGX_MCP_SCRIPT_ENDINGS,
-    NGX_MCP_SCRIPT_LABEL,
-    NGX_MCP_SCRIPT_CHECK
+    NGX_MCP_SCRIPT_CHECK = 0,
+    NGX_MCP_SCRIPTS(NGX_MCP_SCRIPT_ENUM)
 } ngx_mcp_script_e;
 
 typedef struct ngx_mcp_store_s ngx_mcp_store_t;

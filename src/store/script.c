@@ -4,28 +4,10 @@
 /* Those of common.lua, which ngx_mcp_op_pool() adds. */
 #define COMMON_ARGS 2
 
-#define SCRIPT(id)                                                             \
-    [NGX_MCP_SCRIPT_##                                                         \
-        id] = {#id, ngx_string(NGX_MCP_LUA_COMMON NGX_MCP_LUA_##id), ""}
+#define SCRIPT(id) {#id, ngx_string(NGX_MCP_LUA_COMMON NGX_MCP_LUA_##id), ""},
 
 static ngx_mcp_redis_script_t scripts[] = {
-    SCRIPT(GET),
-    SCRIPT(PUT),
-    SCRIPT(SYNC),
-    SCRIPT(COMPARE),
-    SCRIPT(BEAT),
-    SCRIPT(LOCK),
-    SCRIPT(CLIENT),
-    SCRIPT(SLOTS),
-    SCRIPT(EVICT),
-    SCRIPT(EVICTING),
-    SCRIPT(DELETES),
-    SCRIPT(POSTPONE),
-    SCRIPT(DRAIN),
-    SCRIPT(LIST),
-    SCRIPT(ENDINGS),
-    SCRIPT(LABEL),
-    [NGX_MCP_SCRIPT_CHECK] = {"CHECK", ngx_string(NGX_MCP_LUA_CHECK), ""}};
+    {"CHECK", ngx_string(NGX_MCP_LUA_CHECK), ""}, NGX_MCP_SCRIPTS(SCRIPT)};
 
 const ngx_uint_t ngx_mcp_latency_bounds[NGX_MCP_LATENCY_BUCKETS] = {
     250, 500, 1000, 2500, 10000, 25000, 100000, 250000};
@@ -254,23 +236,20 @@ ngx_mcp_op_add(ngx_mcp_op_t *op, const char *format, ...)
     va_end(args);
 }
 
-/* Those that an edge runs by itself, whether or not it has any work. */
-static ngx_flag_t
-is_routine(ngx_mcp_script_e script)
-{
-    return script == NGX_MCP_SCRIPT_SYNC || script == NGX_MCP_SCRIPT_BEAT
-           || script == NGX_MCP_SCRIPT_CHECK;
-}
-
 static ngx_int_t
 send_op(ngx_mcp_op_t *op)
 {
     ngx_mcp_op_t       *copy;
     ngx_mcp_upstream_t *up = op->up;
 
+    /* an edge runs these by itself, whether or not it has any work */
+    ngx_flag_t routine = op->script == NGX_MCP_SCRIPT_SYNC
+                         || op->script == NGX_MCP_SCRIPT_BEAT
+                         || op->script == NGX_MCP_SCRIPT_CHECK;
+
     ngx_mcp_put_flush(up);
 
-    if (!is_routine(op->script) && op->script != NGX_MCP_SCRIPT_COMPARE) {
+    if (!routine && op->script != NGX_MCP_SCRIPT_COMPARE) {
         ngx_mcp_sync_wake(up);
     }
 
@@ -283,7 +262,7 @@ send_op(ngx_mcp_op_t *op)
     /* until a sync has moved the epoch, Redis's answers could mislead */
 
     if (copy == NULL || op->failed || up->store->closed
-        || (ngx_mcp_store_down(up) && !is_routine(op->script)))
+        || (ngx_mcp_store_down(up) && !routine))
     {
         note_dropped(up->zone);
         return NGX_DECLINED;
