@@ -62,26 +62,12 @@ count_elsewhere(ngx_mcp_server_t *server, ngx_uint_t total, ngx_flag_t resting)
     server->sample = sample;
 }
 
-/* Under the lock. Redis leaves out the tag of one host, its "home". */
-static ngx_mcp_server_t *
-get_surveyed(ngx_mcp_op_t *op, const ngx_str_t *name, const ngx_str_t *home)
-{
-    ngx_str_t address = ngx_mcp_host_address(name);
-    ngx_str_t tag = {name->len - address.len, name->data + address.len};
-
-    if (ngx_mcp_host_name(op->pool, tag.len ? &tag : home, &address) != NGX_OK)
-    {
-        return NULL;
-    }
-
-    return ngx_mcp_server_get(op->up->zone, &address);
-}
-
 /* Under the lock. */
 static void
 apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_mcp_zone_t   *zone = op->up->zone;
+    ngx_str_t         name, tag;
     ngx_uint_t        i;
     ngx_queue_t      *q;
     ngx_mcp_server_t *server;
@@ -97,7 +83,20 @@ apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     for (i = SERVERS_AT; i + 7 < reply->count; i += 8) {
-        server = get_surveyed(op, &reply->values[i], &reply->values[HOME_AT]);
+        name = ngx_mcp_host_address(&reply->values[i]);
+        tag = (ngx_str_t){reply->values[i].len - name.len,
+                          reply->values[i].data + name.len};
+
+        /* Redis leaves out the tag of one host, its "home" */
+
+        if (ngx_mcp_host_name(op->pool,
+                              tag.len ? &tag : &reply->values[HOME_AT], &name)
+            != NGX_OK)
+        {
+            continue;
+        }
+
+        server = ngx_mcp_server_get(zone, &name);
 
         if (server) {
             count_elsewhere(server, ngx_mcp_reply_number(reply, i + 1),
@@ -217,22 +216,6 @@ has_nothing(ngx_mcp_zone_t *zone)
                || ngx_mcp_since(zone->sync.woken) >= WAKE_TIME);
 }
 
-/* Returns whether it was told to rest, and cannot any more. */
-static ngx_flag_t
-apply_rest(ngx_mcp_upstream_t *up, ngx_flag_t allowed, ngx_msec_t sent)
-{
-    ngx_mcp_sync_state_t *sync = &up->zone->sync;
-
-    sync->resting = allowed && !sync->down && has_nothing(up->zone);
-
-    if (sync->resting) {
-        ngx_mcp_debug_log(up->log, "edge has no session, and rests");
-        sync->next_sync = sent + NGX_MCP_REST_PERIOD;
-    }
-
-    return allowed && !sync->resting;
-}
-
 static ngx_flag_t
 any_worker_failed(ngx_mcp_zone_t *zone)
 {
@@ -248,26 +231,22 @@ any_worker_failed(ngx_mcp_zone_t *zone)
 }
 
 static void
-count_left(ngx_mcp_upstream_t *up, ngx_mcp_left_e cause, ngx_uint_t n)
+count_left(ngx_mcp_upstream_t *up, ngx_uint_t unlisted, ngx_uint_t refused)
 {
-    if (n == 0) {
-        return;
-    }
-
-    ngx_atomic_fetch_add(&up->zone->stats.left[cause], n);
-
-    if (cause == NGX_MCP_LEFT_UNLISTED) {
+    if (unlisted) {
+        ngx_mcp_store_count(up, left[NGX_MCP_LEFT_UNLISTED], unlisted);
         ngx_log_error(
             NGX_LOG_NOTICE, up->log, 0,
             "mcp gives up DELETEs on servers of \"%V\" that no edge lists",
             &up->name);
+    }
 
-    } else {
+    if (refused) {
+        ngx_mcp_store_count(up, left[NGX_MCP_LEFT_REFUSED], refused);
         ngx_log_error(NGX_LOG_WARN, up->log, 0,
                       "mcp gives up %ui DELETEs that servers of \"%V\" "
-                      "refused, and waits no "
-                      "longer for their owners",
-                      n, &up->name);
+                      "refused, and waits no longer for their owners",
+                      refused, &up->name);
     }
 }
 
@@ -324,10 +303,17 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     step = apply_time(sync, reply, op->sent);
     wiped = apply_position(sync, reply, (op->arg & SENT_BEHIND) || step);
-    soon = apply_rest(up, has_flag(reply, 'z'), op->sent);
-    soon |= ngx_mcp_follow_log(up, reply->values[ITEMS_AT])
-            || has_flag(reply, 'm')
-            || zone->touched - zone->reported >= MAX_TOUCHES;
+
+    sync->resting = has_flag(reply, 'z') && !sync->down && has_nothing(zone);
+
+    if (sync->resting) {
+        ngx_mcp_debug_log(up->log, "edge has no session, and rests");
+        sync->next_sync = op->sent + NGX_MCP_REST_PERIOD;
+    }
+
+    soon = ngx_mcp_follow_log(up, reply->values[ITEMS_AT])
+           || (has_flag(reply, 'z') && !sync->resting) || has_flag(reply, 'm')
+           || zone->touched - zone->reported >= MAX_TOUCHES;
 
     ngx_mcp_follow_pending(op, reply->values[PENDING_AT]);
 
@@ -359,9 +345,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         write_drains_back(up);
     }
 
-    count_left(up, NGX_MCP_LEFT_UNLISTED,
-               ngx_mcp_reply_number(reply, UNLISTED_AT));
-    count_left(up, NGX_MCP_LEFT_REFUSED,
+    count_left(up, ngx_mcp_reply_number(reply, UNLISTED_AT),
                ngx_mcp_reply_number(reply, REFUSED_AT));
 
     up->store->deletes_due |= has_flag(reply, 'o');
@@ -388,35 +372,14 @@ is_due(ngx_mcp_zone_t *zone)
            && !any_worker_failed(zone);
 }
 
-static ngx_flag_t
-begin_survey(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone)
-{
-    ngx_queue_t      *q;
-    ngx_mcp_server_t *server;
-
-    if (!zone->sync.survey && zone->sync.surveyed
-        && up->conf->sessions_per_server == NGX_MCP_UNLIMITED
-        && ngx_mcp_since(zone->sync.surveyed) < NGX_MCP_SURVEY_PERIOD)
-    {
-        return 0;
-    }
-
-    zone->sync.survey = 0;
-
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-        server->surveyed = server->sessions;
-    }
-
-    return 1;
-}
-
 /* Under the lock: takes the turn, and adds the arguments that the zone has. */
 static void
 begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
 {
     u_char                flags[7], buffer[MAX_TOUCHES * TOUCH_LEN], *p = flags;
     ngx_str_t             touches = {0, buffer};
+    ngx_queue_t          *q;
+    ngx_mcp_server_t     *server;
     ngx_mcp_zone_t       *zone = op->up->zone;
     ngx_mcp_sync_state_t *sync = &zone->sync;
 
@@ -457,9 +420,18 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
         *p++ = 'u';
     }
 
-    if (begin_survey(op->up, zone)) {
+    if (sync->survey || sync->surveyed == 0
+        || op->up->conf->sessions_per_server != NGX_MCP_UNLIMITED
+        || ngx_mcp_since(sync->surveyed) >= NGX_MCP_SURVEY_PERIOD)
+    {
         *p++ = 's';
         op->arg |= SURVEYING;
+        sync->survey = 0;
+
+        ngx_mcp_each(q, &zone->servers) {
+            server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+            server->surveyed = server->sessions;
+        }
     }
 
     ngx_mcp_op_add(op, "LLVV", sync->data_set, sync->cursor,
