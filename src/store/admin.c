@@ -1,5 +1,4 @@
-/* What an operator asks of the store: lists and labels of sessions, and drain
- * marks. */
+/* What an operator asks of the store: lists, labels and drain marks. */
 
 #include "store/private.h"
 
@@ -74,28 +73,6 @@ ngx_mcp_store_list(ngx_mcp_query_t *q, uint64_t cursor,
     }
 }
 
-/* The cursor goes through the zone's buckets, and from there on is Redis's. */
-static ngx_flag_t
-find_label_in_zone(ngx_mcp_query_t *q, ngx_mcp_zone_t *zone)
-{
-    uint64_t         stop = q->cursor + MAX_BUCKETS;
-    ngx_mcp_entry_t *entry;
-
-    while (!(q->cursor >> zone->bits) && q->cursor < stop) {
-        ngx_mcp_each_entry(entry, zone, q->cursor++) {
-            if (ngx_memcmp(&entry->node.key, &q->record.key, NGX_MCP_LABEL_LEN)
-                    == 0
-                && entry->header.state <= NGX_MCP_RECORD_ENDED)
-            {
-                q->record.key = entry->node.key;
-                return 1;
-            }
-        }
-    }
-
-    return 0;
-}
-
 static ngx_mcp_result_e
 on_label(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
@@ -118,17 +95,34 @@ on_label(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
                : NGX_MCP_RESULT_FULL;
 }
 
+/* The cursor goes through the zone's buckets, and from there on is Redis's. */
 void
 ngx_mcp_store_find_label(ngx_mcp_query_t *q)
 {
-    u_char          hex[2 * NGX_MCP_LABEL_LEN];
-    ngx_flag_t      found;
-    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, LABEL), on_label, .least = 2};
-    ngx_mcp_zone_t *zone = q->up->zone;
+    u_char           hex[2 * NGX_MCP_LABEL_LEN];
+    uint64_t         stop = q->cursor + MAX_BUCKETS;
+    ngx_flag_t       found = 0;
+    ngx_mcp_entry_t *entry;
+    ngx_mcp_op_t     op = {ngx_mcp_op_for(q, LABEL), on_label, .least = 2};
+    ngx_mcp_zone_t  *zone = q->up->zone;
 
     if (!(q->cursor >> zone->bits)) {
         ngx_mcp_zone_lock(zone);
-        found = find_label_in_zone(q, zone);
+
+        while (!found && !(q->cursor >> zone->bits) && q->cursor < stop) {
+            ngx_mcp_each_entry(entry, zone, q->cursor++) {
+                if (ngx_memcmp(&entry->node.key, &q->record.key,
+                               NGX_MCP_LABEL_LEN)
+                        == 0
+                    && entry->header.state <= NGX_MCP_RECORD_ENDED)
+                {
+                    q->record.key = entry->node.key;
+                    found = 1;
+                    break;
+                }
+            }
+        }
+
         ngx_mcp_zone_unlock(zone);
 
         ngx_mcp_query_done(q,

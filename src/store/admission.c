@@ -22,8 +22,7 @@ advance(ngx_mcp_admission_t *a, void (*step)(ngx_mcp_admission_t *a))
 static void
 await_counts(ngx_mcp_admission_t *a)
 {
-    if (a->refusal == NGX_MCP_SERVERS_FULL
-        && !ngx_mcp_store_surveyed(a->query.up, a->since)
+    if (a->servers && !ngx_mcp_store_surveyed(a->query.up, a->since)
         && ngx_mcp_since(a->since) < EVICTION_TIME)
     {
         ngx_add_timer(&a->timer, EVICTION_POLL);
@@ -106,7 +105,6 @@ make_room(ngx_mcp_admission_t *a, ngx_mcp_outcome_e refusal,
         return;
     }
 
-    a->refusal = refusal;
     a->servers = servers;
     a->step = seek_victim;
     a->since = ngx_current_msec;

@@ -95,34 +95,31 @@ unlock_zone(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key,
     ngx_mcp_zone_unlock(zone);
 }
 
-/* Redis holds the name, since edges may run different releases. */
-static ngx_mcp_outcome_e
-failure_named(const ngx_str_t *name)
-{
-    ngx_uint_t i;
-
-    for (i = 0; i < NGX_MCP_OUTCOME_COUNT; i++) {
-        if (ngx_mcp_outcomes[i].status
-            && ngx_mcp_str_equal(&ngx_mcp_outcomes[i].name, name))
-        {
-            return (ngx_mcp_outcome_e) i;
-        }
-    }
-
-    return NGX_MCP_RECOVERY_FAILED;
-}
-
 static ngx_mcp_result_e
 on_lock(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
+    ngx_uint_t i;
+
     if (reply && ngx_mcp_reply_number(reply, 0)) {
         return NGX_MCP_RESULT_OK;
     }
 
     unlock_zone(op->up->zone, &op->record.key, &op->token, 0);
 
+    /* Redis holds a failure's name, since edges may run different releases */
+
     if (op->query && reply && reply->values[1].len) {
-        op->query->failure = failure_named(&reply->values[1]);
+        op->query->failure = NGX_MCP_RECOVERY_FAILED;
+
+        for (i = 0; i < NGX_MCP_OUTCOME_COUNT; i++) {
+            if (ngx_mcp_outcomes[i].status
+                && ngx_mcp_str_equal(&ngx_mcp_outcomes[i].name,
+                                     &reply->values[1]))
+            {
+                op->query->failure = (ngx_mcp_outcome_e) i;
+                break;
+            }
+        }
     }
 
     return reply ? NGX_MCP_RESULT_CONFLICT : NGX_MCP_RESULT_DOWN;

@@ -26,32 +26,26 @@ is_candidate(ngx_mcp_entry_t *entry, const ngx_mcp_hash_t *client,
     return 0;
 }
 
-/* Where the last step stopped, unless that session has moved in the queue. */
-static ngx_queue_t *
-resume_search(ngx_mcp_query_t *query, ngx_mcp_zone_t *zone)
-{
-    ngx_mcp_entry_t *entry =
-        query->cursor ? ngx_mcp_entry_find(zone, &query->record.key) : NULL;
-
-    return entry && entry->header.state == NGX_MCP_RECORD_LIVE
-                   && entry->active == query->cursor
-               ? &entry->queue
-               : ngx_queue_head(&zone->entries[NGX_MCP_RECORD_LIVE]);
-}
-
 static ngx_mcp_result_e
 evict_in_zone(ngx_mcp_query_t *query, const ngx_mcp_hash_t *client,
               ngx_array_t *servers)
 {
     ngx_uint_t       n = 0;
     ngx_mcp_zone_t  *zone = query->up->zone;
-    ngx_queue_t     *q = resume_search(query, zone);
-    ngx_mcp_entry_t *entry;
+    ngx_queue_t     *live = &zone->entries[NGX_MCP_RECORD_LIVE];
+    ngx_queue_t     *q = ngx_queue_head(live);
+    ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &query->record.key);
 
-    for (/* void */;
-         q != ngx_queue_sentinel(&zone->entries[NGX_MCP_RECORD_LIVE]);
-         q = ngx_queue_next(q))
+    /* it goes on where it stopped, unless that session has moved in the queue
+     */
+
+    if (query->cursor && entry && entry->header.state == NGX_MCP_RECORD_LIVE
+        && entry->active == query->cursor)
     {
+        q = &entry->queue;
+    }
+
+    for (/* void */; q != ngx_queue_sentinel(live); q = ngx_queue_next(q)) {
         entry = ngx_mcp_entry_of(q);
         query->record.key = entry->node.key;
 

@@ -53,29 +53,6 @@ add_entry(ngx_mcp_op_t *op, ngx_mcp_entry_t *entry)
     ngx_mcp_op_add(op, "VV", &(ngx_str_t){PACKED_LEN, packed}, &identity);
 }
 
-static void
-add_batch(ngx_mcp_op_t *op, ngx_mcp_zone_t *zone)
-{
-    ngx_uint_t            n;
-    ngx_mcp_sync_state_t *sync = &zone->sync;
-    ngx_mcp_entry_t      *entry;
-
-    for (n = 0; n < MAX_BUCKETS && op->arg < BATCH; n++) {
-
-        if (sync->scan >> zone->bits) {
-            sync->scanning = 0;
-            sync->scanned = ngx_current_msec;
-            return;
-        }
-
-        ngx_mcp_each_entry(entry, zone, sync->scan++) {
-            if (is_for_redis(entry->header.state)) {
-                add_entry(op, entry);
-            }
-        }
-    }
-}
-
 void
 ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
 {
@@ -220,6 +197,8 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 {
     size_t            at;
     ngx_flag_t        due;
+    ngx_uint_t        n;
+    ngx_mcp_entry_t  *entry;
     ngx_mcp_buffer_t *wanted = &up->store->wanted;
     ngx_mcp_op_t      op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
                             .least = 1};
@@ -245,7 +224,20 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 
     if (due) {
         zone->sync.scan_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
-        add_batch(&op, zone);
+    }
+
+    for (n = 0; due && n < MAX_BUCKETS && op.arg < BATCH; n++) {
+        if (zone->sync.scan >> zone->bits) {
+            zone->sync.scanning = 0;
+            zone->sync.scanned = ngx_current_msec;
+            break;
+        }
+
+        ngx_mcp_each_entry(entry, zone, zone->sync.scan++) {
+            if (is_for_redis(entry->header.state)) {
+                add_entry(&op, entry);
+            }
+        }
     }
 
     ngx_mcp_zone_unlock(zone);

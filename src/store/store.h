@@ -271,10 +271,9 @@ struct ngx_mcp_admission_s {
     void               *data;       /* for the handler */
     ngx_mcp_hash_t      client;     /* whose cap applies; empty for nobody's */
 
-    ngx_mcp_query_t   query;   /* asks the store */
-    ngx_event_t       timer;   /* paces the wait for an eviction */
-    ngx_mcp_outcome_e refusal; /* the outcome if eviction does not help */
-    ngx_array_t *servers; /* where a victim is sought; NULL: with the client */
+    ngx_mcp_query_t query; /* asks the store */
+    ngx_event_t     timer; /* paces the wait for an eviction */
+    ngx_array_t *servers;  /* where a victim is sought; NULL: with the client */
     ngx_uint_t   evictions;               /* begun so far */
     void (*step)(ngx_mcp_admission_t *a); /* how far the last one is */
     ngx_msec_t since;                     /* when it got there */
