@@ -87,18 +87,12 @@ static void
 hash_paths(ngx_cycle_t *cycle, ngx_mcp_hash_t *hash)
 {
     u_char           cwd[NGX_MAX_PATH];
-    ngx_str_t        parts[4], before = {sizeof(*hash), hash->bytes};
     ngx_uint_t       i;
     ngx_mcp_hash_t   next;
-    ngx_core_conf_t *ccf;
-
-    ccf = (ngx_core_conf_t *) ngx_get_conf(cycle->conf_ctx, ngx_core_module);
-
-    parts[0] = cycle->conf_file;
-    parts[1] = cycle->prefix;
-    parts[2] = ccf->pid;
-    parts[3].data = cwd;
-    parts[3].len = 0;
+    ngx_core_conf_t *ccf =
+        (ngx_core_conf_t *) ngx_get_conf(cycle->conf_ctx, ngx_core_module);
+    ngx_str_t before = {sizeof(*hash), hash->bytes};
+    ngx_str_t parts[] = {cycle->conf_file, cycle->prefix, ccf->pid, {0, cwd}};
 
     if (cycle->prefix.data[0] != '/' && ngx_getcwd(cwd, sizeof(cwd))) {
         parts[3].len = ngx_strlen(cwd);

@@ -437,28 +437,13 @@ merge_body(ngx_mcp_zone_t *zone, ngx_mcp_state_item_t *item)
     return user.body->bytes.len ? NGX_OK : NGX_DECLINED;
 }
 
-/* Of the drain marks in files, only those of the newest zone count. */
-static void
-forget_marks(ngx_mcp_zone_t *zone)
-{
-    ngx_queue_t      *q;
-    ngx_mcp_server_t *server;
-
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
-        if (server->marked == 0) {
-            server->drain = NGX_MCP_DRAIN_OFF;
-        }
-    }
-}
-
 /* NGX_AGAIN while more items are to come. */
 static ngx_int_t
 merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
            ngx_mcp_state_item_t *item)
 {
     ngx_int_t         rc;
+    ngx_queue_t      *q;
     ngx_mcp_server_t *server;
 
     if (load->written == 0 && item->type != NGX_MCP_ITEM_VERSION) {
@@ -474,9 +459,18 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
     case NGX_MCP_ITEM_ZONE:
         load->made = item->time;
 
+        /* of the drain marks in files, only those of the newest zone count */
+
         if (load->made >= *load->newest) {
             *load->newest = load->made;
-            forget_marks(zone);
+
+            ngx_mcp_each(q, &zone->servers) {
+                server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+
+                if (server->marked == 0) {
+                    server->drain = NGX_MCP_DRAIN_OFF;
+                }
+            }
         }
 
         return NGX_AGAIN;

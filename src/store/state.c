@@ -67,14 +67,6 @@ typedef struct {
 /* That of the configuration in force, which a reload takes over from. */
 static cycle_state_t *running;
 
-static off_t
-file_size(ngx_fd_t fd)
-{
-    ngx_file_info_t info;
-
-    return ngx_fd_info(fd, &info) == 0 ? ngx_file_size(&info) : 0;
-}
-
 static void
 empty_file(ngx_mcp_upstream_t *up, ngx_fd_t fd)
 {
@@ -620,7 +612,7 @@ ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
 
     /* an empty one has been merged by the worker before this one */
 
-    if (file_size(source->fd)) {
+    if (ngx_fd_info(source->fd, &info) == 0 && ngx_file_size(&info)) {
         report_load(up, &state->load);
 
         if (rc != NGX_OK) {
