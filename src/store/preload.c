@@ -18,6 +18,7 @@ static void
 preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
         ngx_msec_t idle)
 {
+    ngx_flag_t              lacks;
     ngx_mcp_entry_t        *entry;
     ngx_mcp_record_header_t header;
 
@@ -29,6 +30,7 @@ preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
 
     ngx_mcp_store_learn(up, record, position, 0);
     entry = ngx_mcp_entry_find(up->zone, &record->key);
+    lacks = ngx_mcp_lacks_body(entry);
 
     if (entry && !entry->used) {
         entry->active = ngx_current_msec - idle;
@@ -36,7 +38,9 @@ preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
 
     ngx_mcp_zone_unlock(up->zone);
 
-    ngx_mcp_store_cache_body(up, &record->key);
+    if (up->conf->recover && lacks) {
+        ngx_mcp_store_fetch(up, NULL, &record->key, NGX_MCP_LOAD_QUIET);
+    }
 }
 
 static ngx_mcp_result_e

@@ -140,12 +140,13 @@ ngx_mcp_result_e ngx_mcp_query_keep(ngx_mcp_query_t        *q,
 void ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
                          uint64_t position, ngx_flag_t unclaimed);
 
-/* Caches the initialize body of a cached record, if that is missing. */
-void ngx_mcp_store_cache_body(ngx_mcp_upstream_t   *up,
-                              const ngx_mcp_hash_t *key);
+/* Reads a record into the zone, with NGX_MCP_LOAD_* flags. "q" may be NULL. */
+void ngx_mcp_store_fetch(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
+                         const ngx_mcp_hash_t *key, ngx_uint_t flags);
 
-/* Loads a session that is in use and not cached, which counts as a call. */
-void ngx_mcp_store_cache(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
+/* Whether an entry, which may be NULL, is without the bytes of its body. */
+#define ngx_mcp_lacks_body(entry)                                              \
+    ((entry) == NULL || ((entry)->body && (entry)->body->bytes.len == 0))
 
 /* Under the lock: an entry's last use, as Redis is to note it. */
 int32_t ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry);

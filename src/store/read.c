@@ -87,31 +87,25 @@ on_get(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
                                        : NGX_MCP_RESULT_OK;
 }
 
-static ngx_flag_t
-lacks_body(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
+void
+ngx_mcp_store_fetch(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q,
+                    const ngx_mcp_hash_t *key, ngx_uint_t flags)
 {
-    ngx_flag_t       lacks;
+    u_char           letters[5];
+    ngx_flag_t       lacks = 0;
     ngx_mcp_entry_t *entry;
+    ngx_mcp_op_t     op = {up,         NGX_MCP_SCRIPT_GET, q,           on_get,
+                           .least = 5, .record.key = *key, .arg = flags};
 
-    ngx_mcp_zone_lock(up->zone);
-    entry = ngx_mcp_entry_find(up->zone, key);
-    lacks = entry == NULL || (entry->body && entry->body->bytes.len == 0);
-    ngx_mcp_zone_unlock(up->zone);
-
-    return lacks;
-}
-
-static void
-run_get(ngx_mcp_upstream_t *up, ngx_mcp_query_t *q, const ngx_mcp_hash_t *key,
-        ngx_uint_t flags)
-{
-    u_char       letters[5];
-    ngx_mcp_op_t op = {up,         NGX_MCP_SCRIPT_GET, q,           on_get,
-                       .least = 5, .record.key = *key, .arg = flags};
+    if (up->conf->recover) {
+        ngx_mcp_zone_lock(up->zone);
+        entry = ngx_mcp_entry_find(up->zone, key);
+        lacks = ngx_mcp_lacks_body(entry);
+        ngx_mcp_zone_unlock(up->zone);
+    }
 
     ngx_sprintf(letters, "%s%s%s%s%Z", flags & NGX_MCP_LOAD_CALL ? "c" : "",
-                flags & NGX_MCP_LOAD_BODY ? "b" : "",
-                up->conf->recover && lacks_body(up, key) ? "k" : "",
+                flags & NGX_MCP_LOAD_BODY ? "b" : "", lacks ? "k" : "",
                 ngx_mcp_store_evicts(up) && !(flags & NGX_MCP_LOAD_QUIET) ? "e"
                                                                           : "");
     ngx_mcp_op_run(&op, "ks", key, letters);
@@ -125,27 +119,7 @@ ngx_mcp_store_load(ngx_mcp_query_t *q, ngx_uint_t flags)
     q->lossless = ngx_max(ngx_mcp_since(q->up->zone->created), 1);
     ngx_str_null(&q->body);
 
-    run_get(q->up, q, &q->record.key, flags);
-}
-
-void
-ngx_mcp_store_cache(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
-{
-    ngx_mcp_record_header_t header;
-
-    if (up->conf->redis && !ngx_mcp_store_down(up)
-        && ngx_mcp_cache_peek(up, key, &header) == NGX_MCP_CACHE_MISS)
-    {
-        run_get(up, NULL, key, NGX_MCP_LOAD_CALL);
-    }
-}
-
-void
-ngx_mcp_store_cache_body(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
-{
-    if (up->conf->recover && lacks_body(up, key)) {
-        run_get(up, NULL, key, NGX_MCP_LOAD_QUIET);
-    }
+    ngx_mcp_store_fetch(q->up, q, &q->record.key, flags);
 }
 
 void

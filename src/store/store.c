@@ -142,10 +142,11 @@ check(ngx_mcp_upstream_t *up)
 static ngx_flag_t
 renew_uses(ngx_mcp_upstream_t *up)
 {
-    ngx_uint_t     n;
-    ngx_queue_t   *uses = &up->worker->uses;
-    ngx_mcp_use_t *use;
-    ngx_msec_int_t period =
+    ngx_uint_t              n;
+    ngx_queue_t            *uses = &up->worker->uses;
+    ngx_mcp_use_t          *use;
+    ngx_mcp_record_header_t header;
+    ngx_msec_int_t          period =
         ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
 
     for (n = 0; n < MAX_RENEWED; n++) {
@@ -163,8 +164,12 @@ renew_uses(ngx_mcp_upstream_t *up)
             ngx_mcp_store_postpone(up, &use->key, use->generation);
         }
 
-        if (use->refs_id == 0) {
-            ngx_mcp_store_cache(up, &use->key);
+        /* a session that is in use and not cached is loaded, as for a call */
+
+        if (use->refs_id == 0 && up->conf->redis && !ngx_mcp_store_down(up)
+            && ngx_mcp_cache_peek(up, &use->key, &header) == NGX_MCP_CACHE_MISS)
+        {
+            ngx_mcp_store_fetch(up, NULL, &use->key, NGX_MCP_LOAD_CALL);
         }
     }
 
