@@ -157,20 +157,17 @@ mark(ngx_mcp_upstream_t *up, const ngx_str_t *name, ngx_uint_t drain)
 static ngx_mcp_result_e
 on_drain(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    return reply ? mark(op->up, &op->record.server, op->arg)
-                 : NGX_MCP_RESULT_DOWN;
+    return reply || op->up->conf->redis == NULL
+               ? mark(op->up, &op->record.server, op->arg)
+               : NGX_MCP_RESULT_DOWN;
 }
 
 void
 ngx_mcp_store_drain(ngx_mcp_query_t *q, const ngx_str_t *server,
                     ngx_mcp_drain_e drain)
 {
-    ngx_mcp_op_t op = {ngx_mcp_op_for(q, DRAIN), on_drain, .arg = drain};
-
-    if (q->up->conf->redis == NULL) {
-        ngx_mcp_query_done(q, mark(q->up, server, drain));
-        return;
-    }
+    ngx_mcp_op_t op = {ngx_mcp_op_for(q, DRAIN), on_drain,
+                       .record.server = *server, .arg = drain};
 
     if (ngx_mcp_op_pool(&op)
         && ngx_mcp_str_copy(op.pool, &op.record.server, server) != NGX_OK)
