@@ -2,7 +2,6 @@
 
 #include "store/private.h"
 #include "format/state.h"
-#include "shm/zone.h"
 
 #include <sys/file.h>
 

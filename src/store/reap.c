@@ -36,8 +36,7 @@ evict_in_zone(ngx_mcp_query_t *query, const ngx_mcp_hash_t *client,
     ngx_queue_t     *q = ngx_queue_head(live);
     ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &query->record.key);
 
-    /* it goes on where it stopped, unless that session has moved in the queue
-     */
+    /* it goes on where it stopped, unless that session has moved since */
 
     if (query->cursor && entry && entry->header.state == NGX_MCP_RECORD_LIVE
         && entry->active == query->cursor)

@@ -5,7 +5,6 @@
 #include "format/id.h"
 #include "redis/conf.h"
 #include "redis/url.h"
-#include "upstream/backend.h"
 
 #define UPGRADE_PERIOD 1000
 

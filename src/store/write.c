@@ -71,9 +71,9 @@ on_merge(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
             ngx_mcp_entry_view(entry, &view);
 
             if (view.header.generation == record.header.generation
-                && !(
-                    ngx_mcp_str_equal(&view.server, &record.server)
-                    && ngx_mcp_str_equal(&view.backend_id, &record.backend_id)))
+                && (!ngx_mcp_str_equal(&view.server, &record.server)
+                    || !ngx_mcp_str_equal(&view.backend_id,
+                                          &record.backend_id)))
             {
                 ngx_mcp_entry_set_stale(zone, entry);
             }
