@@ -28,8 +28,7 @@ finish(ngx_mcp_update_t *update, ngx_mcp_result_e result)
     ngx_destroy_pool(q->pool);
 }
 
-/* Edits the record that was found, or the one that came first, and writes it.
- */
+/* Edits and writes the record that was found, or the one that came first. */
 static void
 on_answer(ngx_mcp_query_t *q)
 {
