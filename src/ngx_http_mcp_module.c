@@ -5,7 +5,6 @@
 #include "http/internals.h"
 #include "proxy/proxy.h"
 #include "session/session.h"
-#include "store/state.h"
 #include "stream/stream.h"
 
 #define TICK 100
@@ -290,8 +289,7 @@ init_worker(ngx_cycle_t *cycle)
     for (i = 0; (up = served_upstream(cycle, i)) != NULL; i++) {
         if (ngx_mcp_worker_start(cycle, up, on_timer) != NGX_OK
             || ngx_mcp_reaper_start(cycle, up) != NGX_OK
-            || ngx_mcp_queue_start(cycle, up) != NGX_OK
-            || ngx_mcp_slots_start(cycle, up) != NGX_OK)
+            || ngx_mcp_queue_start(cycle, up) != NGX_OK)
         {
             return NGX_ERROR;
         }

@@ -117,7 +117,6 @@ struct ngx_mcp_upstream_s {
     /* the worker's state */
     struct ngx_mcp_store_s  *store;
     struct ngx_mcp_worker_s *worker;
-    struct ngx_mcp_slots_s  *slots;
 };
 
 typedef struct {

@@ -1,5 +1,4 @@
 #include "http/request.h"
-#include "store/admission.h"
 
 /* The limit modules keep these to themselves. */
 #define LIMIT_REQ_REJECTED 3

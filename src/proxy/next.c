@@ -1,5 +1,4 @@
 #include "proxy/private.h"
-#include "store/absence.h"
 
 #define MAX_ADMISSIONS 4
 #define MAX_INITIALIZES 3

@@ -7,8 +7,6 @@
 #include "http/internals.h"
 #include "http/request.h"
 #include "session/session.h"
-#include "store/admission.h"
-#include "store/update.h"
 #include "upstream/host.h"
 
 /* Whether every server reads in its body the method that the module does. */

@@ -7,7 +7,6 @@
 
 #include "proxy/private.h"
 #include "shm/worker.h"
-#include "store/waiting.h"
 #include "http/detached.h"
 
 #define POLL 25

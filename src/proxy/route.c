@@ -1,5 +1,4 @@
 #include "proxy/private.h"
-#include "store/absence.h"
 
 static ngx_mcp_failover_e
 find_failover(ngx_mcp_ctx_t *ctx)

@@ -1,6 +1,5 @@
 #include "session/session.h"
 #include "protocol/protocol.h"
-#include "store/update.h"
 #include "upstream/host.h"
 #include "format/record.h"
 

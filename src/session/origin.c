@@ -1,6 +1,5 @@
 #include "session/session.h"
 #include "format/kvlist.h"
-#include "store/update.h"
 #include "format/record.h"
 
 #define MAX_CLIENT_NAME 64

@@ -2,8 +2,6 @@
 #include "format/kvlist.h"
 #include "protocol/protocol.h"
 #include "shm/worker.h"
-#include "store/admission.h"
-#include "store/update.h"
 
 /* After this long, an initialize is tried on another server, if any. */
 #define INITIALIZE_TIME 10000

@@ -1,6 +1,5 @@
 #include "session/session.h"
 #include "protocol/protocol.h"
-#include "store/update.h"
 #include "format/kvlist.h"
 
 #define MAX_RESTORE ((size_t) 32 * 1024)

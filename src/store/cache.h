@@ -6,8 +6,8 @@
 #ifndef NGX_MCP_SHM_CACHE_H
 #define NGX_MCP_SHM_CACHE_H
 
-#include "shm/lease.h"
-#include "shm/evict.h"
+#include "shm/worker.h"
+#include "shm/entry.h"
 
 typedef enum {
     NGX_MCP_CACHE_HIT = 0,

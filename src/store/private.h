@@ -3,7 +3,7 @@
 #ifndef NGX_MCP_STORE_PRIVATE_H
 #define NGX_MCP_STORE_PRIVATE_H
 
-#include "core/buffer.h"
+#include "core/core.h"
 #include "redis/redis.h"
 #include "shm/worker.h"
 #include "store/change_log.h"

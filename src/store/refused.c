@@ -5,7 +5,7 @@
  */
 
 #include "store/private.h"
-#include "format/remembered.h"
+#include "format/record.h"
 
 /* In one zone. This bounds the search for an owner's. */
 #define MAX_REFUSED 10000

@@ -3,8 +3,7 @@
 
 #include "store/private.h"
 #include "format/id.h"
-#include "redis/conf.h"
-#include "redis/url.h"
+#include "redis/redis.h"
 
 #define UPGRADE_PERIOD 1000
 

@@ -12,7 +12,6 @@
 #include "session/session.h"
 #include "shm/worker.h"
 #include "store/slots.h"
-#include "store/update.h"
 
 typedef struct ngx_mcp_stream_s ngx_mcp_stream_t;
 

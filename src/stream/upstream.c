@@ -3,7 +3,6 @@
 #include "stream/stream.h"
 #include "http/internals.h"
 #include "protocol/protocol.h"
-#include "store/admission.h"
 
 /* A GET gets its 200 after this long even if its backend holds its headers. */
 #define HEADER_TIME 2000
