@@ -154,9 +154,9 @@ ngx_mcp_health_tick(ngx_mcp_upstream_t *up)
         if (up->health == NULL) {
             backend->health->unhealthy = 0; /* a reload has turned it off */
 
-        } else if (ngx_mcp_health_take_turn(up, backend->health)
-                   && ngx_mcp_server_listing(up, &backend->name)
-                          != NGX_MCP_LISTING_DOWN)
+        } else if (ngx_mcp_server_listing(up, &backend->name)
+                       != NGX_MCP_LISTING_DOWN
+                   && ngx_mcp_health_take_turn(up, backend->health))
         {
             start_probe(up, backend);
         }

@@ -198,7 +198,12 @@ test('a reload that removes the check puts an unhealthy server back to work', as
 
 test('a server that is marked down is not probed, and fills no log', async (lab) => {
   const [well, marked] = await times(2, () => lab.scripted());
-  const edge = await lab.edge(observed({ servers: [well, `${marked.address} down`], location }));
+  const edge = await lab.edge(
+    observed({
+      servers: [well, `${marked.address} down`],
+      location: 'mcp_health_check interval=200ms timeout=60s;',
+    }),
+  );
   await moreProbes(well, 4);
   assert.deepEqual([marked.requests, edge.errorLog(/\[(error|warn)\]/)], [[], []]);
 
