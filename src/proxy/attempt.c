@@ -153,28 +153,34 @@ reread(ngx_mcp_ctx_t *ctx)
     }
 }
 
+static void
+gather_facts(ngx_mcp_ctx_t *ctx, ngx_mcp_facts_t *f)
+{
+    ngx_connection_t *c = ctx->r->connection;
+
+    if (ngx_mcp_in_session(ctx)) {
+        f->trusted = ngx_mcp_session_trusted(ctx) != 0;
+        f->remote = ngx_mcp_server_is_remote(&ctx->record.server) != 0;
+        f->stranded = ngx_exiting && ctx->stream;
+        f->overdue = ngx_mcp_waited(ctx) >= WRITE_BACK_TIME;
+
+    } else if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
+        f->repeatable = f->failure == NGX_MCP_SERVER_TIMEOUT
+                        && ngx_mcp_route_has_choice(&ctx->route) && !c->error
+                        && !c->read->pending_eof && ngx_mcp_is_unambiguous(ctx);
+    }
+}
+
 void
 ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
               ngx_mcp_outcome_e failure)
 {
-    ngx_str_t         server = ngx_null_string;
-    ngx_mcp_next_e    next;
-    ngx_connection_t *c = ctx->r->connection;
-    ngx_mcp_facts_t   f = {
-          .after = after, .failure = failure, .read = ctx->query};
+    ngx_str_t       server = ngx_null_string;
+    ngx_mcp_next_e  next;
+    ngx_mcp_facts_t f = {
+        .after = after, .failure = failure, .read = ctx->query};
 
-    if (ngx_mcp_in_session(ctx)) {
-        f.trusted = ngx_mcp_session_trusted(ctx) != 0;
-        f.remote = ngx_mcp_server_is_remote(&ctx->record.server) != 0;
-        f.stranded = ngx_exiting && ctx->stream;
-        f.overdue = ngx_mcp_waited(ctx) >= WRITE_BACK_TIME;
-
-    } else if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        f.repeatable = failure == NGX_MCP_SERVER_TIMEOUT
-                       && ngx_mcp_route_has_choice(&ctx->route) && !c->error
-                       && !c->read->pending_eof && ngx_mcp_is_unambiguous(ctx);
-    }
-
+    gather_facts(ctx, &f);
     next = ngx_mcp_next(ctx, &f);
 
     ngx_mcp_debug(ctx, "fails over from \"%V\": %s, next: %s",
