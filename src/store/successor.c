@@ -209,7 +209,9 @@ ngx_mcp_store_successor(ngx_mcp_upstream_t *up, const ngx_str_t *server)
         ngx_mcp_each(q, &holder->leases) {
             lease = ngx_queue_data(q, ngx_mcp_lease_t, of_holder);
 
-            if (holder->exiting || lease->kind != NGX_MCP_LEASE_CALLS) {
+            if (holder->exiting || holder == up->worker->holder
+                || lease->kind != NGX_MCP_LEASE_CALLS)
+            {
                 continue;
             }
 
