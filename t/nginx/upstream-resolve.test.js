@@ -199,6 +199,19 @@ onBothStores('idle sessions are deleted on every address', async (start) => {
   }
 });
 
+onBothStores('an idle session is deleted on an address that has left', async (start) => {
+  const [old, added] = await pair();
+  const { edges, resolveTo } = await start([old], { upstream: 'mcp_idle_timeout 2s;' });
+  const session = await initialize(edges);
+  const running = session.call('block');
+  await waitFor(() => old.ledger.calls().length);
+
+  await resolveTo([added]);
+  old.release();
+  await running;
+  await eventually(() => old.ledger.live(), []);
+});
+
 onBothStores('the metrics and the admin API go by address', async (start) => {
   const [old, added] = await pair();
   const { edges, resolveTo } = await start([old]);

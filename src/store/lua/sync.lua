@@ -192,15 +192,8 @@ local function migrate_pending()
   end
 end
 
--- Whether a DELETE is due on one of this edge's servers, which no other edge may reach.
-local function has_due()
-  local any = call('SCARD', prefix .. 'orphaned') > 0
-  for server in string.gmatch(any and servers or '', '[^\n]+') do
-    if #call('ZRANGEBYSCORE', prefix .. 'orphans:' .. server, '-inf', now, 'LIMIT', 0, 1) > 0 then
-      return true
-    end
-  end
-  return false
+local function is_due(server)
+  return #call('ZRANGEBYSCORE', prefix .. 'orphans:' .. server, '-inf', now, 'LIMIT', 0, 1) > 0
 end
 
 -- Pending deletes, by server and in all. Those of a server that no edge lists are given up.
@@ -346,15 +339,19 @@ end
 
 -- Whether it can leave the reaping, if there is any, to another edge.
 local function may_rest(edges)
-  if has_due() then
-    return false
+  local pending = call('SCARD', prefix .. 'orphaned')
+  -- no other edge may be able to reach its servers
+  for server in string.gmatch(pending > 0 and servers or '', '[^\n]+') do
+    if is_due(server) then
+      return false
+    end
   end
   for name, edge in pairs(edges) do
     if name ~= me and not is_sibling(name) and edge.ack < RESTING and edge.age < SILENT then
       return true
     end
   end
-  return call('ZCARD', prefix .. 'seen') + call('SCARD', prefix .. 'orphaned') == 0
+  return call('ZCARD', prefix .. 'seen') + pending == 0
 end
 
 -- A script that Redis was slow to run looks like a step.
@@ -424,7 +421,10 @@ lib.index('HSET', 'edges', me,
 if flag('r') and not news.z then
   confirm(edges)
   claim_idle()
-  news.o = has_due()
+  -- on any server, since one that has just left DNS is still served
+  for _, server in ipairs(call('SRANDMEMBER', prefix .. 'orphaned', MAX_GIVEN_UP)) do
+    news.o = news.o or is_due(server)
+  end
 end
 
 local reply = { data_set, epoch, 0, '', '', now, real, '', '', lost, 0, 0 }
