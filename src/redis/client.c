@@ -73,6 +73,7 @@ static void
 fail_all(ngx_mcp_redis_t *redis, ngx_queue_t *queue, ngx_str_t *error)
 {
     while (!ngx_queue_empty(queue)) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): finish() unlinks it */
         finish(redis, ngx_mcp_redis_first(queue),
                &(ngx_mcp_redis_reply_t){.error = *error});
     }
