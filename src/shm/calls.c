@@ -227,7 +227,7 @@ get_series(ngx_mcp_upstream_t *up, const ngx_mcp_call_t *call,
     ngx_mcp_hash_t    digest;
     ngx_mcp_series_t *series = named(calls);
     ngx_str_t         name = {call->len, (u_char *) call->name};
-    uint32_t          tag = ngx_murmur_hash2(name.data, name.len);
+    uint32_t          tag = ngx_crc32_long(name.data, name.len);
 
     for (i = 0; i < calls->count; i++) {
         if (calls->tags[i] == tag && series[i].call.method == call->method
