@@ -1,17 +1,20 @@
 // One short chaos run, and for each of its checks a planted fault that it must find.
 import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { Client } from './clients.js';
+import { excuseLeak } from './excuses.js';
 import { inflict } from './faults.js';
 import { runChaos } from './run.js';
 import { createWorld } from './world.js';
 import { assert, initialize, Session, sleep, test, times, waitFor } from '../lib/harness.js';
 import { gauges } from '../lib/prometheus.js';
+import { readText } from '../lib/util.js';
 
 const CHECKS = { ...HISTORY, ...REMAINS, ...FINAL };
 
 test('every fault in turn loses nothing', { timeout: 240_000 }, async (lab, t) => {
   const run = await runChaos(lab, 2, { pause: 500, idle: 2000 });
   t.diagnostic(run.summary);
+  if (run.violations.length) t.diagnostic(readText(`${lab.dir}/history.json`));
   assert.deepEqual(run.violations, []);
 });
 
@@ -193,6 +196,24 @@ test('a lost record is excused only if no edge could save it', async (lab, t) =>
       );
     });
   }
+});
+
+test('a new zone is excused only if Redis never held the record long enough', () => {
+  const faults = [
+    { emptied: 'edge', start: 1000, end: 1000 },
+    { redis: true, loses: true, connected: true, start: 20_000, end: 20_000 },
+  ];
+  const session = { id: 'id', initialize: { edge: 'edge', time: 0 }, requests: [] };
+  const excused = (since, ...earlier) => {
+    const deletable = { id: { since, seen: 19_990, missed: 20_040, earlier } };
+    return excuseLeak({ faults, sightings: { deletable } }, session);
+  };
+
+  assert.ok(excused(18_500));
+  assert.ok(excused(18_500, { since: 0, seen: 1500 }));
+  assert.equal(excused(0), false);
+  assert.equal(excused(17_500), false);
+  assert.equal(excused(18_500, { since: 0, seen: 18_000 }), false);
 });
 
 test('an early DELETE is excused only while Redis has lost the edge in use', async (lab) => {

@@ -10,6 +10,9 @@ const RESUMING = 2000;
 /** For an edge to look for keys that Redis has dropped without a sign. */
 const NOTICING = 2500;
 
+/** Between two of an edge's looks for sessions that it lacks. */
+const LOOKING = 1000;
+
 /** For an edge to report a session's use, and to notice that Redis is back. */
 const REPORTING = 2000;
 
@@ -51,8 +54,12 @@ const storedBy = (world, edge, since) =>
     since + STORING,
   );
 
-/** The time by which an edge's new zone must have read the sessions from Redis. */
-const reloadedBy = (world, edge, kill) => storedBy(world, edge, kill.end);
+/** Whether Redis never held a record, up to `loss`, for as long as a new zone may take to read it. */
+const tooBrief = (world, edge, kill, { since, earlier }, loss) =>
+  [...earlier, { since, seen: loss.start }].every(
+    (held) =>
+      storedBy(world, edge, held.since > kill.end ? held.since + LOOKING : kill.end) >= held.seen,
+  );
 
 /**
  * Redis never had the record, or it vanished during a fault that loses data; and each edge that one
@@ -71,7 +78,7 @@ function recordLost(world, sighting, requests) {
       (kill) =>
         (kill.edge ?? kill.emptied) === edge &&
         overlaps(kill, time, deadline) &&
-        (!loss || reloadedBy(world, edge, kill) >= loss.start),
+        (!loss || tooBrief(world, edge, kill, sighting, loss)),
     );
   });
 }

@@ -45,18 +45,28 @@ function parse([key, value, indexed], _, dump) {
   };
 }
 
+function sight(last, seen) {
+  if (!last) return { seen, since: seen, earlier: [] };
+  if (!last.missed) return { ...last, seen };
+  return { seen, since: seen, earlier: [...last.earlier, { since: last.since, seen: last.seen }] };
+}
+
 function noteRecords({ deletable, original, replayable }, records, seen) {
   for (const [kind, byId] of Object.entries({ deletable, original, replayable })) {
+    const held = records
+      .filter((record) => record[kind])
+      .map(({ id }) => [id, sight(byId[id], seen)]);
     for (const sighting of Object.values(byId)) sighting.missed ??= Date.now();
-    for (const record of records) if (record[kind]) byId[record.id] = { seen };
+    Object.assign(byId, Object.fromEntries(held));
   }
 }
 
 /**
  * Returns what stays up to date from now on. Three tables have, by backend session id, when Redis was
- * last `seen` to hold a kind of record and, if it no longer does, when that was first `missed`:
+ * last `seen` to hold a kind of record and, if it no longer does, when that was first `missed`. It had
+ * held it `since` without a break, and `earlier` has the stretches before that.
  * `deletable` leads to a DELETE, `original` was not rebuilt from the id, and `replayable` is an
- * original whose initialize body is there too. `absences` has the same two times for each `edge` that
+ * original whose initialize body is there too. `absences` has `seen` and `missed` for each `edge` that
  * dropped out of Redis's list, and when it was `back`.
  */
 export function watchRedis(world) {
