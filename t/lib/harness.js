@@ -29,7 +29,7 @@ export function shared(start) {
   let started;
   return async () => {
     const value = await (started ??= start(fileLab));
-    [value].flat().forEach((backend) => backend.ledger?.reset());
+    [value].flat().forEach((backend) => backend.ledger?.forget());
     return value;
   };
 }

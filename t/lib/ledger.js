@@ -4,6 +4,7 @@ import { follow } from './util.js';
 export class Ledger {
   #all;
   #start = 0;
+  #earlier = new Set();
 
   constructor(file) {
     this.file = file;
@@ -13,6 +14,15 @@ export class Ledger {
   /** Hides everything so far, for a backend that several tests share. */
   reset() {
     this.#start = this.#all().length;
+  }
+
+  /** The same, between tests: a busy backend may yet read what the last test's edges sent. */
+  forget() {
+    this.reset();
+    const before = this.#all().slice(0, this.#start);
+    this.#earlier = new Set(
+      before.flatMap(({ type, session }) => (type === 'open' ? session : [])),
+    );
   }
 
   /** Events of one type whose fields have the given values. Each has `time`, as Date.now(). */
@@ -25,7 +35,10 @@ export class Ledger {
 
   /** Every HTTP request: { method, url, headers, session, rpc }, rpc being the JSON-RPC method. */
   requests(fields) {
-    return this.events('request', fields);
+    const reopened = new Set(this.opened());
+    return this.events('request', fields).filter(
+      ({ session }) => !this.#earlier.has(session) || reopened.has(session),
+    );
   }
 
   /** The DELETE requests, accepted or not, for one backend session id or for all. */
