@@ -268,12 +268,26 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_set_timer(ev, more ? 1 : TICK);
 }
 
+static void
+on_woken(ngx_event_t *ev)
+{
+    ngx_uint_t          i;
+    ngx_mcp_upstream_t *up;
+
+    for (i = 0; (up = served_upstream((ngx_cycle_t *) ngx_cycle, i)); i++) {
+        if (up->worker->holder->woken) {
+            ngx_post_event(&up->worker->on_room, &ngx_posted_events);
+        }
+    }
+}
+
 static ngx_int_t
 init_module(ngx_cycle_t *cycle)
 {
     /* first, since it may bring the secret */
 
-    if (ngx_mcp_state_init(cycle) != NGX_OK) {
+    if (ngx_mcp_state_init(cycle) != NGX_OK
+        || ngx_mcp_wake_init(cycle) != NGX_OK) {
         return NGX_ERROR;
     }
 
@@ -287,9 +301,9 @@ init_worker(ngx_cycle_t *cycle)
     ngx_mcp_upstream_t *up;
 
     for (i = 0; (up = served_upstream(cycle, i)) != NULL; i++) {
-        if (ngx_mcp_worker_start(cycle, up, on_timer) != NGX_OK
-            || ngx_mcp_reaper_start(cycle, up) != NGX_OK
-            || ngx_mcp_queue_start(cycle, up) != NGX_OK)
+        if (ngx_mcp_worker_start(cycle, up, on_timer, ngx_mcp_queue_serve)
+                != NGX_OK
+            || ngx_mcp_reaper_start(cycle, up) != NGX_OK)
         {
             return NGX_ERROR;
         }
@@ -297,7 +311,13 @@ init_worker(ngx_cycle_t *cycle)
         ngx_mcp_state_start(up);
     }
 
-    return i ? ngx_mcp_fake_init_worker(cycle) : NGX_OK;
+    if (i == 0) {
+        return NGX_OK;
+    }
+
+    return ngx_mcp_wake_start(cycle, on_woken) == NGX_OK
+               ? ngx_mcp_fake_init_worker(cycle)
+               : NGX_ERROR;
 }
 
 static void

@@ -175,37 +175,73 @@ ngx_mcp_request_name(ngx_mcp_ctx_t *ctx)
     return string_at(ctx->r->pool, &params, subject);
 }
 
-ngx_int_t
-ngx_mcp_request_set_body(ngx_http_request_t *r, const ngx_str_t *body)
+/* Returns where the next link goes, or NULL if memory is short or "link" is. */
+static ngx_chain_t **
+add_piece(ngx_pool_t *pool, ngx_chain_t **link, u_char *from, u_char *to)
 {
-    u_char                  *p = ngx_pnalloc(r->pool, NGX_SIZE_T_LEN + 1);
-    ngx_buf_t               *b = ngx_calloc_buf(r->pool);
-    ngx_chain_t             *cl = ngx_alloc_chain_link(r->pool);
+    ngx_buf_t *b;
+
+    if (link == NULL || from == to) {
+        return link;
+    }
+
+    b = ngx_calloc_buf(pool);
+    *link = ngx_alloc_chain_link(pool);
+
+    if (b == NULL || *link == NULL) {
+        return NULL;
+    }
+
+    b->start = b->pos = from;
+    b->end = b->last = to;
+    b->memory = 1;
+
+    **link = (ngx_chain_t){b, NULL};
+
+    return &(*link)->next;
+}
+
+/* Nothing is copied, so a body in a file stays there while its request waits.
+ */
+ngx_int_t
+ngx_mcp_request_set_body(ngx_http_request_t *r, const ngx_str_t *body,
+                         ngx_mcp_json_edit_t *edits, ngx_uint_t n)
+{
+    u_char    *from = body->data, *p = ngx_pnalloc(r->pool, NGX_SIZE_T_LEN + 1);
+    ssize_t    len = ngx_mcp_json_order(body, edits, n);
+    ngx_str_t *with;
+    ngx_uint_t i;
+    ngx_chain_t             *cl, **link;
     ngx_table_elt_t         *h;
     ngx_http_request_body_t *rb = ngx_pcalloc(r->pool, sizeof(*rb));
 
-    if (p == NULL || b == NULL || cl == NULL || rb == NULL) {
+    if (p == NULL || rb == NULL || len == NGX_ERROR) {
         return NGX_ERROR;
     }
 
-    b->start = b->pos = body->data;
-    b->end = b->last = body->data + body->len;
-    b->memory = 1;
-    b->last_buf = 1;
+    for (link = &rb->bufs, i = 0; i < n; i++) {
+        with = &edits[i].with;
+        link = add_piece(r->pool, link, from, edits[i].span.data);
+        link = add_piece(r->pool, link, with->data, with->data + with->len);
+        from = edits[i].span.data + edits[i].span.len;
+    }
 
-    cl->buf = b;
-    cl->next = NULL;
+    if (add_piece(r->pool, link, from, body->data + body->len) == NULL) {
+        return NGX_ERROR;
+    }
 
-    rb->bufs = body->len ? cl : NULL;
+    for (cl = rb->bufs; cl; cl = cl->next) {
+        cl->buf->last_buf = cl->next == NULL;
+    }
 
     r->request_body = rb;
-    r->headers_in.content_length_n = (off_t) body->len;
+    r->headers_in.content_length_n = len;
 
     h = ngx_mcp_header_find(&r->headers_in.headers, "Content-Length", NULL);
 
     if (h) {
         h->value.data = p;
-        h->value.len = ngx_sprintf(p, "%uz%Z", body->len) - p - 1;
+        h->value.len = ngx_sprintf(p, "%z%Z", len) - p - 1;
         r->headers_in.content_length = h;
     }
 

@@ -51,7 +51,8 @@ set_headers(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
         }
     }
 
-    return m->body.len ? ngx_mcp_request_set_body(r, &m->body) : NGX_OK;
+    return m->body.len ? ngx_mcp_request_set_body(r, &m->body, NULL, 0)
+                       : NGX_OK;
 }
 
 static ngx_int_t

@@ -51,7 +51,7 @@ ngx_mcp_finalize_response(ngx_mcp_ctx_t *ctx, ngx_uint_t status,
                               ngx_mcp_send_response(ctx->r, status, body));
 }
 
-/* The queue's errors take the status and code of the error that it put off. */
+/* The queue's errors take the code and page of the error that it put off. */
 static ngx_mcp_outcome_e
 model_of(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 {
@@ -98,7 +98,7 @@ ngx_mcp_error_body(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome,
 static ngx_uint_t
 choose_status(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome, ngx_flag_t awaited)
 {
-    ngx_uint_t         status = ngx_mcp_outcomes[model_of(ctx, outcome)].status;
+    ngx_uint_t         status = ngx_mcp_outcomes[outcome].status;
     ngx_mcp_rpc_kind_e kind = ngx_mcp_rpc_kind(&ctx->body);
 
     if (outcome == NGX_MCP_STREAM_REFUSED && ctx->r->method == NGX_HTTP_GET

@@ -1,5 +1,6 @@
 #include "http/detached.h"
 #include "shm/worker.h"
+#include "upstream/line.h"
 
 typedef struct {
     ngx_http_request_t *r;     /* the request */
@@ -262,11 +263,8 @@ free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
         }
 
         ngx_mcp_backend_count(route->backend, route->purpose, -1);
+        ngx_mcp_line_freed(route->up, route->backend);
         route->backend = NULL;
-
-        if (route->up->worker->on_room) {
-            ngx_post_event(route->up->worker->on_room, &ngx_posted_events);
-        }
     }
 
     if (route->pinned && failure != NGX_MCP_SERVER_UNREACHABLE) {

@@ -337,9 +337,9 @@ ngx_str_t ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path);
 /* The tool, prompt, resource or task that the message is about. */
 ngx_str_t ngx_mcp_request_name(ngx_mcp_ctx_t *ctx);
 
-/* Gives the backend another body. ctx->body stays the client's. */
-ngx_int_t ngx_mcp_request_set_body(ngx_http_request_t *r,
-                                   const ngx_str_t    *body);
+/* Gives the backend a body with edits. ctx->body stays the client's. */
+ngx_int_t ngx_mcp_request_set_body(ngx_http_request_t *r, const ngx_str_t *body,
+                                   ngx_mcp_json_edit_t *edits, ngx_uint_t n);
 
 /* The responses that the module makes itself. */
 

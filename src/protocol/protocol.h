@@ -104,7 +104,12 @@ typedef struct {
     ngx_str_t with; /* takes its place */
 } ngx_mcp_json_edit_t;
 
-/* Applies edits, in any order, that do not overlap. It sorts them. */
+/* Sorts edits. Returns the length of their result, or NGX_ERROR if they
+ * overlap. */
+ssize_t ngx_mcp_json_order(const ngx_str_t *text, ngx_mcp_json_edit_t *edits,
+                           ngx_uint_t n);
+
+/* Does that, and applies them to a copy. */
 ngx_int_t ngx_mcp_json_splice(ngx_pool_t *pool, const ngx_str_t *text,
                               ngx_mcp_json_edit_t *edits, ngx_uint_t n,
                               ngx_str_t *out);

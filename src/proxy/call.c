@@ -8,7 +8,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     ngx_flag_t routed = ctx->kind != NGX_MCP_KIND_PLAIN;
 
-    if (ngx_mcp_queue_holds(ctx)) {
+    if (ngx_mcp_queue_holds(ctx, id)) {
         return;
     }
 

@@ -132,7 +132,7 @@ ngx_int_t ngx_mcp_legacy_redirect(ngx_mcp_ctx_t *ctx);
 void ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 
 /* Takes over a request that is about to be sent, if it must wait its turn. */
-ngx_flag_t ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx);
+ngx_flag_t ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
 
 /* The request has its response, or is ending; those behind it may go. */
 void ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx);

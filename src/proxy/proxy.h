@@ -72,7 +72,8 @@ ngx_mcp_outcome_e ngx_mcp_legacy_open(ngx_mcp_ctx_t             *ctx,
 /* Any request but a listening stream: the location's own handler passes it. */
 extern const ngx_mcp_ops_t ngx_mcp_call_ops;
 
-ngx_int_t ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up);
+/* The handler of worker->on_room. */
+void ngx_mcp_queue_serve(ngx_event_t *ev);
 
 /* next.c decides what follows a failed attempt, and attempt.c does it. */
 

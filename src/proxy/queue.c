@@ -1,106 +1,71 @@
 /*
- * A waiter stands in the list of the one server that can take it, or in the
- * list for any. Its lease counts it for the edge, and keeps a session's
- * requests in order across workers. Once released, it keeps that lease and a
- * place in the window until the server has had time to begin with it.
+ * mcp_queue. A waiter's lease counts it for the edge, and keeps a session's
+ * requests in order across workers: only the first of them stands in a line.
+ * Once released, it keeps that lease until the server can have begun with it.
  */
 
 #include "proxy/private.h"
-#include "shm/worker.h"
 #include "http/detached.h"
+#include "upstream/line.h"
 
 #define POLL 25
 
-/* Released requests that have no response yet: at first, and at most. */
-#define FIRST_WINDOW 4
-#define MAX_WINDOW 64
-
-/* After this long at its server, a request counts as begun. */
+/*
+ * When the next request of a session follows one that is being sent. After an
+ * outage, the server gets time to begin with it; for want of a connection, it
+ * need only have been written.
+ */
 #define BEGIN_TIME 250
+#define WRITE_TIME 2
 
 /* Between the attempts of a request that keeps coming back. */
 #define PAUSE_STEP 50
 #define LONGEST_PAUSE 400
 
-/* Waiters of a list that one pass looks at. */
-#define MAX_SEARCH 1024
-
-typedef struct ngx_mcp_queue_s {
-    ngx_mcp_upstream_t *up;       /* the upstream */
-    ngx_event_t         event;    /* releases what can go */
-    ngx_queue_t         any;      /* waiters that any server could take */
-    ngx_queue_t         released; /* those in the window */
-    ngx_uint_t          running;  /* how many that are */
-    ngx_uint_t          window;   /* and may be */
-    ngx_uint_t          count;    /* waiters with a lease */
-} ngx_mcp_queue_t;
+/* No notice comes from a worker that was killed. */
+#define RECHECK_TIME 1000
 
 typedef struct ngx_mcp_waiter_s {
-    ngx_mcp_ctx_t     *ctx;     /* the request */
-    ngx_queue_t        queue;   /* in one of the lists, while it has "lease" */
-    ngx_mcp_lease_t   *lease;   /* its place among its session's requests */
-    ngx_mcp_backend_t *backend; /* whose list it is in, or NULL */
-    ngx_msec_t         since;   /* when it was first queued */
-    ngx_msec_t         due;     /* for its next attempt; or to count as begun */
-    ngx_uint_t         attempts; /* releases so far */
-    ngx_flag_t         released; /* it is in the window */
+    ngx_mcp_turn_t   turn;     /* its place among all requests */
+    ngx_mcp_lease_t *lease;    /* and among its session's, or NULL */
+    ngx_mcp_watch_t  watch;    /* for the one before it there to leave */
+    ngx_event_t      event;    /* puts it in line; once it is sent, ends it */
+    ngx_msec_t       since;    /* when it was first queued */
+    ngx_msec_t       began;    /* when it was last queued, or 0 if released */
+    ngx_uint_t       failures; /* that it has been queued in place of */
+    ngx_str_t        id;       /* with "routed": the backend's session id */
+    unsigned         has_id:1; /* if it has one */
+    unsigned         routed:1; /* it is to be sent as it is, not routed anew */
+    unsigned         outage:1; /* it has waited for more than a connection */
 } ngx_mcp_waiter_t;
 
-#define waiter_of(q) ngx_queue_data(q, ngx_mcp_waiter_t, queue)
+/* The one that is being released, until that returns. */
+static ngx_mcp_waiter_t *releasing;
 
 static void
-set_backend(ngx_mcp_waiter_t *waiter, ngx_mcp_backend_t *backend)
+end_wait(ngx_mcp_ctx_t *ctx)
 {
-    if (waiter->backend) {
-        waiter->backend->lease->queued--;
-    }
+    ngx_msec_t        waited;
+    ngx_mcp_waiter_t *waiter = ctx->waiter;
 
-    if (backend) {
-        backend->lease->queued++;
-    }
+    ngx_mcp_line_leave(&waiter->turn);
+    ngx_mcp_unwatch(ctx->up, &waiter->watch);
+    ngx_mcp_event_cancel(&waiter->event);
 
-    waiter->backend = backend;
-}
-
-static void
-unlist(ngx_mcp_queue_t *queue, ngx_mcp_waiter_t *waiter)
-{
-    ngx_queue_remove(&waiter->queue);
-    set_backend(waiter, NULL);
-
-    if (waiter->released) {
-        waiter->released = 0;
-        queue->running--;
-    } else {
-        waiter->ctx->queue_time = ngx_mcp_since(waiter->since);
+    if (waiter->began) {
+        waited = ngx_current_msec - waiter->began;
+        waiter->began = 0;
+        ctx->queue_time += waited;
+        ngx_mcp_store_count(ctx->up, queue_time, waited);
     }
 }
 
 void
 ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_waiter_t *waiter = ctx->waiter;
-    ngx_mcp_queue_t  *queue;
-
-    if (waiter == NULL || waiter->lease == NULL) {
-        return;
-    }
-
-    queue = ctx->up->worker->queue;
-
-    if (waiter->released && queue->window < MAX_WINDOW) {
-        queue->window++;
-    }
-
-    unlist(queue, waiter);
-    ngx_mcp_lease_release(ctx->up, &waiter->lease);
-    ngx_mcp_store_count(ctx->up, queue_time, ctx->queue_time);
-
-    if (--queue->count) {
-        ngx_post_event(&queue->event, &ngx_posted_events);
-    } else {
-        ctx->up->worker->on_room = NULL;
-        ngx_mcp_event_cancel(&queue->event);
+    if (ctx->waiter && ctx->waiter->lease) {
+        end_wait(ctx);
+        ngx_mcp_waiting_leave(ctx->up, &ctx->waiter->lease);
     }
 }
 
@@ -111,100 +76,164 @@ on_timeout(ngx_mcp_ctx_t *ctx)
     ngx_mcp_finalize_error(ctx, NGX_MCP_QUEUE_TIMEOUT);
 }
 
-/* NGX_OK, NGX_BUSY if the queue is full, or NGX_ERROR. */
-static ngx_int_t
-join(ngx_mcp_ctx_t *ctx)
+static void
+on_turn(ngx_mcp_turn_t *turn)
 {
-    ngx_int_t         rc;
-    ngx_mcp_hash_t    key = ctx->use.key;
-    ngx_mcp_queue_t  *queue = ctx->up->worker->queue;
+    ngx_mcp_ctx_t    *ctx = turn->data;
+    ngx_mcp_waiter_t *waiter = ctx->waiter;
+    ngx_connection_t *c = ctx->r->connection;
+
+    end_wait(ctx);
+    ngx_mcp_ctx_discontinue(ctx);
+
+    ngx_http_set_log_request(c->log, ctx->r);
+    ngx_mcp_debug(ctx, "leaves the queue after %M ms", ctx->queue_time);
+    ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
+
+    releasing = waiter;
+
+    if (turn->stranded) {
+        ngx_mcp_debug(ctx, "has no server in this worker's configuration");
+        ngx_mcp_queue_leave(ctx);
+        ngx_mcp_finalize_error(ctx, ctx->kind == NGX_MCP_KIND_INITIALIZE
+                                        ? NGX_MCP_SERVERS_DOWN
+                                        : NGX_MCP_SERVER_UNREACHABLE);
+
+    } else if (waiter->routed
+               && (!ctx->route.pinned
+                   || ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_KEY,
+                                               &ctx->route.server)))
+    {
+        ctx->ops->send(ctx, waiter->has_id ? &waiter->id : NULL);
+
+    } else {
+        ngx_mcp_reservation_free(ctx->up, &ctx->route.reservation);
+        ngx_mcp_attempt_reset(ctx);
+        ngx_mcp_route(ctx);
+    }
+
+    releasing = NULL;
+    ngx_http_run_posted_requests(c);
+}
+
+static void
+on_waiter_event(ngx_event_t *ev)
+{
+    ngx_mcp_ctx_t    *ctx = ev->data;
     ngx_mcp_waiter_t *waiter = ctx->waiter;
 
-    if (waiter == NULL) {
-        waiter = ngx_pcalloc(ctx->r->pool, sizeof(ngx_mcp_waiter_t));
-        if (waiter == NULL) {
-            return NGX_ERROR;
+    if (waiter->turn.waiting) {
+        ngx_mcp_event_cancel(ev);
+
+        if (ngx_mcp_waiting_ahead(ctx->up, NULL, waiter->lease)) {
+            ngx_mcp_debug(ctx, "waits for an earlier request of its session");
+            ngx_mcp_watch(ctx->up, &waiter->watch, &waiter->lease->id, ev);
+            ngx_add_timer(ev, RECHECK_TIME);
+
+        } else {
+            ngx_mcp_unwatch(ctx->up, &waiter->watch);
+            ngx_mcp_line_join(&waiter->turn);
         }
 
-        ctx->waiter = waiter;
-        waiter->ctx = ctx;
+    } else if (ctx->state < NGX_MCP_REQUEST_FORWARDED) {
+        /* it is being recovered, and will be sent again */
+
+    } else if (ctx->r->upstream && ctx->r->upstream->request_sent) {
+        ngx_mcp_queue_leave(ctx);
+
+    } else {
+        ngx_add_timer(ev, waiter->outage ? BEGIN_TIME : POLL);
+    }
+}
+
+/* Returns 0, or why it cannot wait. */
+static ngx_mcp_outcome_e
+take_place(ngx_mcp_ctx_t *ctx)
+{
+    ngx_int_t           rc;
+    ngx_mcp_hash_t      key = ctx->use.key;
+    ngx_mcp_upstream_t *up = ctx->up;
+    ngx_mcp_waiter_t   *waiter = ctx->waiter;
+    ngx_flag_t          is_new = waiter == NULL;
+
+    if (is_new) {
+        waiter = ctx->waiter = ngx_pcalloc(ctx->r->pool, sizeof(*waiter));
+        if (waiter == NULL) {
+            return NGX_MCP_EDGE_FAILED;
+        }
+
         waiter->since = ngx_current_msec;
+        waiter->turn = (ngx_mcp_turn_t){
+            .route = &ctx->route, .handler = on_turn, .data = ctx};
+        ngx_mcp_event_init(&waiter->event, on_waiter_event, ctx,
+                           ctx->r->connection->log);
 
     } else if (waiter->lease) {
-        unlist(queue, waiter);
-        return NGX_OK;
+        end_wait(ctx);
+        return 0;
     }
 
     if (!ctx->has_key) {
-        ngx_mcp_worker_token(ctx->up, &key);
+        ngx_mcp_worker_token(up, &key);
     }
 
-    rc = ngx_mcp_waiting_join(ctx->up, &key, &waiter->lease);
+    /* one that comes back has had its place */
+    rc = ngx_mcp_waiting_join(up, &key, is_new, &waiter->lease);
+
+    if (rc == NGX_ERROR && ngx_mcp_worker_warns(&up->worker->queue_warned)) {
+        ngx_log_error(NGX_LOG_WARN, ctx->r->connection->log, 0,
+                      "mcp queue is full: the zone of upstream \"%V\" has no "
+                      "room; raise size= in \"mcp_affinity\"",
+                      &up->name);
+    }
+
     if (rc != NGX_OK) {
-        return rc;
+        return NGX_MCP_QUEUE_FULL;
     }
 
-    if (waiter->attempts == 0) {
-        ngx_mcp_store_count(ctx->up, queued, 1);
+    if (is_new) {
+        ngx_mcp_store_count(up, queued, 1);
     }
 
-    if (queue->count++ == 0) {
-        queue->window = FIRST_WINDOW;
-        ctx->up->worker->on_room = &queue->event;
-        ngx_mcp_set_timer(&queue->event, POLL);
-    }
-
-    return NGX_OK;
+    return 0;
 }
 
-/* "server" is the only one that can take it, or NULL. */
-static void
+/* "server" is the one that it waits for, or NULL. False if it has failed. */
+static ngx_flag_t
 enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
 {
     ngx_mcp_upstream_t *up = ctx->up;
     ngx_connection_t   *c = ctx->r->connection;
     ngx_mcp_backend_t  *backend =
         server ? ngx_mcp_backend_get(up, server) : NULL;
-    ngx_int_t         rc = server && backend == NULL ? NGX_ERROR : join(ctx);
+    ngx_mcp_outcome_e refusal =
+        server && backend == NULL ? NGX_MCP_EDGE_FAILED : take_place(ctx);
     ngx_mcp_waiter_t *waiter = ctx->waiter;
     ngx_msec_int_t    left;
-    ngx_queue_t      *q, *list;
 
     ctx->cause = cause;
 
-    if (rc != NGX_OK) {
-        ngx_mcp_finalize_error(ctx,
-                               rc == NGX_BUSY ? NGX_MCP_QUEUE_FULL : cause);
-        return;
+    if (refusal) {
+        ngx_mcp_finalize_error(ctx, refusal);
+        return 0;
     }
 
     ngx_mcp_debug(ctx, "is queued in place of: %V",
                   &ngx_mcp_outcomes[cause].name);
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_QUEUED);
-    ngx_mcp_reservation_free(up, &ctx->route.reservation);
 
     /* so that its session can leave the server */
     if (ctx->use.moving) {
         ngx_mcp_use_end(up, &ctx->use);
     }
 
-    waiter->due = ngx_current_msec
-                  + ngx_min(waiter->attempts * PAUSE_STEP, LONGEST_PAUSE);
-    list = backend ? &backend->waiters : &up->worker->queue->any;
-    q = ngx_queue_sentinel(list);
-
-    /* one that comes back goes before those that came after it */
-
-    if (waiter->attempts) {
-        ngx_mcp_each(q, list) {
-            if ((ngx_msec_int_t) ((waiter_of(q))->since - waiter->since) >= 0) {
-                break;
-            }
-        }
+    if (cause != NGX_MCP_SERVER_BUSY) {
+        waiter->outage = 1;
     }
 
-    ngx_queue_insert_tail(q, &waiter->queue);
-    set_backend(waiter, backend);
+    waiter->began = ngx_current_msec;
+    waiter->turn.movable = ngx_mcp_may_move(ctx);
+    ngx_mcp_line_choose(&waiter->turn, backend);
 
     left =
         (ngx_msec_int_t) up->conf->queue_timeout - ngx_mcp_since(waiter->since);
@@ -217,11 +246,14 @@ enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
     if (c->read->ready && ctx->r->http_version < NGX_HTTP_VERSION_20) {
         ngx_post_event(c->read, &ngx_posted_events);
     }
+
+    return 1;
 }
 
 void
 ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
+    ngx_msec_t       pause;
     const ngx_str_t *server = NULL;
     ngx_mcp_facts_t  facts = {.after = NGX_MCP_AFTER_ALL, .failure = failure};
 
@@ -242,23 +274,35 @@ ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
         }
     }
 
-    enqueue(ctx, failure, server);
-}
+    if (!enqueue(ctx, failure, server)) {
+        return;
+    }
 
-static ngx_flag_t
-is_away(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
-{
-    return backend->health->refusing
-           || (up->health && backend->health->unhealthy);
+    ngx_mcp_reservation_free(ctx->up, &ctx->route.reservation);
+    ctx->waiter->routed = 0;
+
+    /* out of line meanwhile, it keeps no server from those that can use it */
+    pause = ctx->waiter->failures++ * PAUSE_STEP;
+
+    if (pause) {
+        ngx_add_timer(&ctx->waiter->event, ngx_min(pause, LONGEST_PAUSE));
+
+    } else {
+        on_waiter_event(&ctx->waiter->event);
+    }
 }
 
 ngx_flag_t
-ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
+ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
-    ngx_queue_t        *list;
     ngx_mcp_backend_t  *backend;
     ngx_mcp_upstream_t *up = ctx->up;
+    ngx_mcp_waiter_t   *waiter = ctx->waiter;
+    ngx_mcp_outcome_e   cause = NGX_MCP_SERVER_BUSY;
     const ngx_str_t    *server = ctx->route.pinned ? &ctx->route.server : NULL;
+
+    /* routing it has taken a while, in which its turn would pass again */
+    ngx_flag_t routed = waiter && waiter != releasing;
 
     if (up->conf->queue == 0 || !ngx_mcp_is_watched(ctx)) {
         return 0;
@@ -269,177 +313,65 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx)
         return 1;
     }
 
-    if (!ngx_mcp_waiting_any(up) || ctx->waiter) {
+    if (!ngx_mcp_waiting_any(up)) {
         return 0;
     }
 
-    backend = server ? ngx_mcp_backend_find(up, server) : NULL;
-    list = backend ? &backend->waiters : &up->worker->queue->any;
+    if (!ngx_mcp_line_must_wait(&ctx->route)) {
+        if (waiter && waiter->lease) {
+            ngx_mcp_set_timer(&waiter->event,
+                              waiter->outage ? BEGIN_TIME : WRITE_TIME);
+        }
 
-    /* or each connection that comes free would go to a newer request */
+        if (waiter || !ctx->has_key
+            || !ngx_mcp_waiting_ahead(up, &ctx->use.key, NULL)) {
+            return 0;
+        }
 
-    if ((backend ? !is_away(up, backend) : !server) && !ngx_queue_empty(list)
-        && (waiter_of(ngx_queue_head(list)))->ctx->cause == NGX_MCP_SERVER_BUSY)
-    {
-        enqueue(ctx, NGX_MCP_SERVER_BUSY, server);
+        backend = server ? ngx_mcp_backend_find(up, server) : NULL;
+
+        if (backend && ngx_mcp_backend_is_away(up, backend)) {
+            cause = NGX_MCP_SERVER_UNREACHABLE;
+        }
+    }
+
+    if (!enqueue(ctx, cause, server)) {
         return 1;
     }
 
-    if (ctx->has_key && ngx_mcp_waiting_ahead(up, &ctx->use.key, NULL)) {
-        enqueue(ctx, NGX_MCP_SERVER_UNREACHABLE, server);
-        return 1;
+    waiter = ctx->waiter;
+    waiter->routed = routed && !ctx->use.moving;
+    waiter->has_id = id != NULL;
+
+    if (id) {
+        waiter->id = *id;
     }
 
-    return 0;
+    if (!waiter->routed) {
+        ngx_mcp_reservation_free(up, &ctx->route.reservation);
+    }
+
+    on_waiter_event(&waiter->event);
+
+    return 1;
 }
 
-static ngx_mcp_waiter_t *
-find_next(ngx_mcp_upstream_t *up, ngx_queue_t *list)
+void
+ngx_mcp_queue_serve(ngx_event_t *ev)
 {
-    ngx_uint_t        n = 0;
-    ngx_queue_t      *q;
-    ngx_mcp_waiter_t *waiter;
+    ngx_mcp_upstream_t *up = ev->data;
 
-    ngx_mcp_each(q, list) {
-        waiter = waiter_of(q);
-
-        if (ngx_mcp_since(waiter->due) >= 0
-            && !ngx_mcp_waiting_ahead(up, NULL, waiter->lease))
-        {
-            return waiter;
-        }
-
-        if (++n == MAX_SEARCH) {
-            break;
-        }
+    if (ev->timedout) {
+        ev->timedout = 0;
+        ngx_mcp_dial(up);
     }
 
-    return NULL;
-}
+    if (ngx_mcp_line_serve(up) == NGX_AGAIN) {
+        ngx_mcp_set_timer(ev, 1);
 
-static void
-release(ngx_mcp_queue_t *queue, ngx_mcp_waiter_t *waiter)
-{
-    ngx_mcp_ctx_t    *ctx = waiter->ctx;
-    ngx_connection_t *c = ctx->r->connection;
-
-    unlist(queue, waiter);
-    ngx_queue_insert_head(&queue->released, &waiter->queue);
-    queue->running++;
-    waiter->released = 1;
-    waiter->attempts++;
-    waiter->due = ngx_current_msec + BEGIN_TIME;
-
-    ngx_mcp_ctx_discontinue(ctx);
-    ngx_mcp_attempt_reset(ctx);
-
-    ngx_http_set_log_request(c->log, ctx->r);
-    ngx_mcp_debug(ctx, "leaves the queue after %M ms", ctx->queue_time);
-    ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
-
-    ngx_mcp_route(ctx);
-    ngx_http_run_posted_requests(c);
-}
-
-/* A release may end other requests, so each search begins anew. */
-static void
-release_from(ngx_mcp_queue_t *queue, ngx_queue_t *list, const ngx_str_t *server)
-{
-    ngx_mcp_waiter_t *waiter;
-    ngx_mcp_work_e    work =
-        server ? NGX_MCP_WORK_QUEUED : NGX_MCP_WORK_QUEUED_NEW;
-
-    /* a request for a server that has left learns that by being routed */
-    while (!ngx_queue_empty(list) && queue->running < queue->window
-           && (ngx_mcp_server_available(queue->up, work, server)
-               || (server
-                   && ngx_mcp_server_listing(queue->up, server)
-                          != NGX_MCP_LISTING_UP)))
-    {
-        waiter = find_next(queue->up, list);
-        if (waiter == NULL) {
-            return;
-        }
-
-        release(queue, waiter);
-    }
-}
-
-/* Those that waited for a busy server need not wait for a dead one. */
-static void
-reassign(ngx_mcp_queue_t *queue, ngx_mcp_backend_t *backend)
-{
-    ngx_queue_t      *q, *next;
-    ngx_mcp_waiter_t *waiter;
-
-    ngx_mcp_each_safe(q, next, &backend->waiters) {
-        waiter = waiter_of(q);
-
-        if (ngx_mcp_may_move(waiter->ctx)) {
-            ngx_mcp_debug(waiter->ctx, "waits for any server");
-            waiter->ctx->cause = NGX_MCP_SERVER_UNREACHABLE;
-            ngx_queue_remove(q);
-            set_backend(waiter, NULL);
-            ngx_queue_insert_tail(&queue->any, q);
-        }
-    }
-}
-
-static void
-on_queue_poll(ngx_event_t *ev)
-{
-    ngx_mcp_queue_t   *queue = ev->data;
-    ngx_queue_t       *q, *next;
-    ngx_mcp_waiter_t  *waiter;
-    ngx_mcp_backend_t *backend;
-
-    ngx_mcp_dial(queue->up);
-
-    ngx_mcp_each_safe(q, next, &queue->released) {
-        waiter = waiter_of(q);
-
-        if (waiter->ctx->state < NGX_MCP_REQUEST_FORWARDED
-            || !waiter->ctx->r->upstream
-            || !waiter->ctx->r->upstream->request_sent)
-        {
-            waiter->due = ngx_current_msec + BEGIN_TIME;
-
-        } else if (ngx_mcp_since(waiter->due) >= 0) {
-            ngx_mcp_queue_leave(waiter->ctx);
-        }
-    }
-
-    ngx_mcp_each(q, &queue->up->worker->backends) {
-        backend = ngx_mcp_backend_of(q);
-
-        if (is_away(queue->up, backend)) {
-            reassign(queue, backend);
-        }
-
-        release_from(queue, &backend->waiters, &backend->name);
-    }
-
-    release_from(queue, &queue->any, NULL);
-
-    if (queue->count && !ev->timer_set) {
+    } else if (up->worker->turns && !ev->timer_set) {
         ngx_add_timer(ev, POLL);
     }
-}
 
-ngx_int_t
-ngx_mcp_queue_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up)
-{
-    ngx_mcp_queue_t *queue = ngx_pcalloc(cycle->pool, sizeof(ngx_mcp_queue_t));
-
-    if (queue == NULL) {
-        return NGX_ERROR;
-    }
-
-    queue->up = up;
-    ngx_queue_init(&queue->any);
-    ngx_queue_init(&queue->released);
-    ngx_mcp_event_init(&queue->event, on_queue_poll, queue, up->log);
-    up->worker->queue = queue;
-
-    return NGX_OK;
+    ngx_mcp_worker_deliver(up);
 }

@@ -202,8 +202,8 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
 ngx_mcp_outcome_e
 ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
 {
-    ngx_int_t rc;
-    ngx_str_t text, server, changed, *body = ngx_mcp_request_body(ctx);
+    ngx_int_t           rc;
+    ngx_str_t           text, server, *body = ngx_mcp_request_body(ctx);
     ngx_mcp_json_edit_t edit;
 
     /* a state that is not wrapped passes as it is */
@@ -227,8 +227,7 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     }
 
     if (rc != NGX_OK || ngx_mcp_ctx_affinity(ctx) == NULL
-        || ngx_mcp_json_splice(ctx->pool, body, &edit, 1, &changed) != NGX_OK
-        || ngx_mcp_request_set_body(ctx->r, &changed) != NGX_OK)
+        || ngx_mcp_request_set_body(ctx->r, body, &edit, 1) != NGX_OK)
     {
         return NGX_MCP_EDGE_FAILED;
     }

@@ -2,8 +2,6 @@
 #include "http/request.h"
 #include "shm/worker.h"
 
-#define WARNING_PERIOD 60000
-
 static void on_key_stored(ngx_mcp_query_t *q);
 
 ngx_mcp_outcome_e
@@ -173,15 +171,12 @@ static void
 on_key_stored(ngx_mcp_query_t *q)
 {
     ngx_mcp_ctx_t *ctx = q->data;
-    ngx_msec_t    *warned = &ctx->up->worker->keys_warned;
 
     if (q->result == NGX_MCP_RESULT_ERROR) {
         ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
 
     } else if (q->result == NGX_MCP_RESULT_FULL) {
-        if (*warned == 0 || ngx_mcp_since(*warned) > WARNING_PERIOD) {
-            *warned = ngx_current_msec;
-
+        if (ngx_mcp_worker_warns(&ctx->up->worker->keys_warned)) {
             ngx_log_error(NGX_LOG_WARN, ctx->r->connection->log, 0,
                           "mcp key is not kept: its client has %d already, or "
                           "the zone is full",

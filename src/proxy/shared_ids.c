@@ -19,7 +19,7 @@ static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
 ngx_int_t
 ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t           changed, *body = ngx_mcp_request_body(ctx);
+    ngx_str_t          *body = ngx_mcp_request_body(ctx);
     ngx_str_t           key = {NGX_MCP_HASH_LEN, ctx->use.key.bytes};
     ngx_uint_t          i, n = 0;
     ngx_mcp_hash_t      hash;
@@ -58,11 +58,7 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
         return NGX_OK;
     }
 
-    if (ngx_mcp_json_splice(ctx->pool, body, edits, n, &changed) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_mcp_request_set_body(ctx->r, &changed);
+    return ngx_mcp_request_set_body(ctx->r, body, edits, n);
 }
 
 static ngx_uint_t

@@ -57,7 +57,9 @@ on_stored(ngx_mcp_query_t *q)
 {
     ngx_mcp_ctx_t *ctx = q->data;
 
-    if (q->result == NGX_MCP_RESULT_FULL) {
+    if (q->result == NGX_MCP_RESULT_FULL
+        && ngx_mcp_worker_warns(&ctx->up->worker->tasks_warned))
+    {
         ngx_log_error(NGX_LOG_WARN, ctx->r->connection->log, 0,
                       "mcp task is not pinned: its client has %d already, or "
                       "the zone is full",

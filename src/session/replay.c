@@ -2,6 +2,7 @@
 #include "format/kvlist.h"
 #include "protocol/protocol.h"
 #include "shm/worker.h"
+#include "upstream/line.h"
 
 /* After this long, an initialize is tried on another server, if any. */
 #define INITIALIZE_TIME 10000
@@ -15,6 +16,9 @@
 #define SHARED_TTL ((uint32_t) NGX_MCP_LONGEST_IDLE)
 
 #define MAX_ATTEMPTS 3
+
+/* How long a request waits for a connection without mcp_queue. */
+#define BUSY_TIME 1000
 
 #define TICK 1000
 #define DEADLINE 50000
@@ -62,6 +66,9 @@ typedef struct ngx_mcp_replay_s {
     ngx_mcp_snapshot_t *snapshot; /* the waiter's headers and credentials */
     ngx_mcp_route_t     route;    /* to the new server */
     ngx_mcp_detached_t  detached; /* the request under way */
+    ngx_str_t           message;  /* its body */
+    ngx_mcp_turn_t      turn;     /* while it waits for a connection */
+    ngx_msec_t          posted;   /* when it first wanted one */
     ngx_uint_t          attempts; /* at the initialize */
     ngx_str_t           body;     /* of the initialize */
     ngx_str_t           version;  /* the protocol's, as negotiated */
@@ -274,12 +281,13 @@ after_commit(ngx_mcp_replay_t *replay)
 }
 
 static void
-post(ngx_mcp_replay_t *replay, ngx_mcp_replay_e state, const ngx_str_t *body)
+on_turn(ngx_mcp_turn_t *turn)
 {
-    ngx_mcp_detached_args_t message = {.method = NGX_HTTP_POST, .body = *body};
+    ngx_mcp_replay_t       *replay = turn->data;
+    ngx_mcp_detached_args_t message = {.method = NGX_HTTP_POST,
+                                       .body = replay->message};
 
-    if (state == NGX_MCP_REPLAY_INITIALIZE) {
-        replay->attempts++;
+    if (replay->state == NGX_MCP_REPLAY_INITIALIZE) {
         replay->sent = ngx_current_msec;
 
     } else {
@@ -287,9 +295,44 @@ post(ngx_mcp_replay_t *replay, ngx_mcp_replay_e state, const ngx_str_t *body)
         message.version = replay->version;
     }
 
-    set_state(replay, state);
-
     ngx_mcp_detached_start(&replay->detached, replay->snapshot, &message);
+}
+
+/* It has its client's ticket, so it neither passes that client nor starves. */
+static void
+send_in_turn(ngx_mcp_replay_t *replay)
+{
+    ngx_mcp_route_t *route = &replay->route;
+
+    replay->ready = 0;
+    ngx_mcp_detached_stop(&replay->detached);
+
+    if (!ngx_mcp_line_must_wait(route)) {
+        on_turn(&replay->turn);
+        return;
+    }
+
+    ngx_mcp_debug_key(replay->up->log, &replay->query.record.key,
+                      "replay waits for a connection");
+
+    ngx_mcp_line_choose(&replay->turn, route->pinned ? ngx_mcp_backend_find(
+                                           replay->up, &route->server)
+                                                     : NULL);
+    ngx_mcp_line_join(&replay->turn);
+}
+
+static void
+post(ngx_mcp_replay_t *replay, ngx_mcp_replay_e state, const ngx_str_t *body)
+{
+    if (state == NGX_MCP_REPLAY_INITIALIZE) {
+        replay->attempts++;
+    }
+
+    replay->message = *body;
+    replay->posted = ngx_current_msec;
+
+    set_state(replay, state);
+    send_in_turn(replay);
 }
 
 /* Under mcp_queue a call then waits, which is no failure yet. */
@@ -421,6 +464,38 @@ leave_silent_server(ngx_mcp_replay_t *replay)
     ngx_mcp_route_avoid(route, &route->server);
     route->pinned = 0;
     post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
+}
+
+/* Whether the request has yet to get a connection, which is no failure. */
+static ngx_flag_t
+awaits_connection(ngx_mcp_replay_t *replay)
+{
+    ngx_mcp_srv_conf_t *conf = replay->up->conf;
+    ngx_msec_t patience = conf->queue ? conf->queue_timeout : BUSY_TIME;
+
+    if (!replay->turn.waiting
+        && !(replay->route.failure == NGX_MCP_SERVER_BUSY
+             && replay->detached.status == 0
+             && ngx_mcp_detached_over(&replay->detached)))
+    {
+        return 0;
+    }
+
+    if (ngx_mcp_since(replay->posted) >= (ngx_msec_int_t) patience) {
+        end_unserved(replay, NGX_MCP_SERVER_BUSY);
+
+    } else if (!replay->turn.waiting
+               && (replay->ready || ngx_mcp_line_must_wait(&replay->route)))
+    {
+        send_in_turn(replay);
+
+    } else if (!replay->turn.waiting) {
+        /* it was a socket's backlog, for which there is no line */
+        replay->ready = 1;
+        ngx_mcp_set_timer(&replay->event, LOCK_POLL);
+    }
+
+    return 1;
 }
 
 static void
@@ -651,6 +726,7 @@ release(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure)
         abandon_issued(replay);
     }
 
+    ngx_mcp_line_leave(&replay->turn);
     give_turn_back(replay);
 
     if (replay->locked) {
@@ -755,7 +831,10 @@ on_replay_event(ngx_event_t *ev)
     if (replay->state >= NGX_MCP_REPLAY_INITIALIZE
         && replay->state <= NGX_MCP_REPLAY_RESTORING)
     {
-        read_response(replay);
+        if (!awaits_connection(replay)) {
+            read_response(replay);
+        }
+
         return;
     }
 
@@ -854,8 +933,17 @@ create_replay(ngx_mcp_ctx_t *ctx, const ngx_mcp_hash_t *key,
                                       .handler = on_query,
                                       .data = replay,
                                       .record.key = *key};
+    replay->turn = (ngx_mcp_turn_t){.route = &replay->route,
+                                    .handler = on_turn,
+                                    .data = replay,
+                                    .movable = 1};
     replay->renewal = replay->query;
     replay->renewal.handler = on_renewal;
+
+    if (!replay->for_stream) {
+        ngx_mcp_line_ticket(&ctx->route);
+        replay->route.ticket = ctx->route.ticket;
+    }
 
     ngx_mcp_worker_token(ctx->up, &replay->token);
     ngx_mcp_event_init(&replay->event, on_replay_event, replay, ctx->up->log);

@@ -23,6 +23,7 @@ create_lease(ngx_mcp_upstream_t *up, ngx_mcp_lease_e kind, ngx_queue_t *subject)
     }
 
     lease->kind = kind;
+    lease->holder = up->worker->holder;
     ngx_mcp_worker_token(up, &lease->id);
 
     ngx_queue_insert_tail(&up->worker->holder->leases, &lease->of_holder);
@@ -93,6 +94,7 @@ ngx_mcp_lease_free(ngx_mcp_zone_t *zone, ngx_mcp_lease_t **pointer)
 
     } else {
         lease->server->refs--;
+        lease->server->lines -= lease->first != 0;
         lease->server->reserved -= lease->kind == NGX_MCP_LEASE_SERVER;
     }
 

@@ -2,6 +2,7 @@
 #include "shm/entry.h"
 
 #define SWEEP_PERIOD 1000
+#define WARNING_PERIOD 60000
 
 static ngx_rbtree_key_t
 watch_key(const ngx_mcp_hash_t *key)
@@ -70,6 +71,28 @@ deliver_notices(ngx_mcp_worker_t *worker, ngx_mcp_zone_t *zone)
     }
 }
 
+void
+ngx_mcp_worker_deliver(ngx_mcp_upstream_t *up)
+{
+    if (up->worker->noticed != up->zone->noticed) {
+        ngx_mcp_zone_lock(up->zone);
+        deliver_notices(up->worker, up->zone);
+        ngx_mcp_zone_unlock(up->zone);
+    }
+}
+
+ngx_flag_t
+ngx_mcp_worker_warns(ngx_msec_t *warned)
+{
+    if (*warned && ngx_mcp_since(*warned) < WARNING_PERIOD) {
+        return 0;
+    }
+
+    *warned = ngx_current_msec;
+
+    return 1;
+}
+
 /* Live workers count their requests again within a second. */
 static void
 reset_refs(ngx_mcp_zone_t *zone)
@@ -87,6 +110,10 @@ free_holder(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
     ngx_mcp_each_safe(q, next, &holder->leases) {
         lease = ngx_queue_data(q, ngx_mcp_lease_t, of_holder);
         ngx_mcp_lease_free(zone, &lease);
+    }
+
+    if (holder->first) {
+        zone->lines--;
     }
 
     ngx_queue_remove(&holder->queue);
@@ -194,7 +221,7 @@ forget_other_edges(ngx_mcp_zone_t *zone)
 
 ngx_int_t
 ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
-                     ngx_event_handler_pt tick)
+                     ngx_event_handler_pt tick, ngx_event_handler_pt on_room)
 {
     ngx_mcp_zone_t   *zone = up->zone;
     ngx_mcp_hash_t    id;
@@ -221,6 +248,8 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
     if (holder) {
         holder->id = id;
         holder->pid = ngx_pid;
+        holder->cycle = ngx_mcp_wake_cycle();
+        holder->worker = ngx_worker;
         ngx_queue_init(&holder->leases);
         ngx_queue_insert_tail(&zone->holders, &holder->queue);
     }
@@ -250,6 +279,10 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
     ngx_rbtree_init(&worker->watches, &worker->sentinel,
                     ngx_rbtree_insert_value);
 
+    ngx_rbtree_init(&worker->line, &worker->nameless,
+                    ngx_rbtree_insert_timer_value);
+
+    ngx_mcp_event_init(&worker->on_room, on_room, up, up->log);
     ngx_mcp_event_init(&worker->tick, tick, up, up->log);
     worker->tick.cancelable = 1;
     ngx_add_timer(&worker->tick, 1);

@@ -28,6 +28,13 @@ typedef struct {
     ngx_flag_t     failed;  /* its own connection to Redis is down */
     ngx_flag_t     exiting; /* it has been told to stop */
     ngx_flag_t     closed;  /* and has finished */
+    ngx_msec_t     cycle;   /* when its configuration was loaded */
+    ngx_uint_t     worker;  /* its number among that one's workers */
+
+    /* written without the lock */
+    ngx_flag_t woken;  /* its pipe has been written to since "served" */
+    ngx_msec_t served; /* when it last looked at its lines */
+    ngx_uint_t first;  /* the oldest ticket in its line for any server, or 0 */
 } ngx_mcp_holder_t;
 
 /* A worker's demand for the stream slots of one server. */
@@ -43,7 +50,8 @@ typedef struct {
 typedef struct {
     ngx_queue_t       of_holder;  /* in holder->leases */
     ngx_queue_t       of_subject; /* in the client's or the server's leases */
-    ngx_mcp_lease_e   kind;       /* says which of the two is set */
+    ngx_mcp_holder_t *holder;     /* whose it is */
+    ngx_mcp_lease_e   kind;       /* says which of the next two is set */
     ngx_mcp_client_t *client;     /* the subject of CLIENT, STREAM and WAITER */
     ngx_mcp_server_t *server;     /* the subject of the others */
     ngx_mcp_hash_t    id;         /* its name in Redis, and its notice key */
@@ -51,6 +59,7 @@ typedef struct {
     ngx_mcp_demand_t  demand;     /* for SLOTS */
     ngx_uint_t        calls;      /* for CALLS; written without the lock */
     ngx_uint_t        queued; /* likewise: requests that wait for this server */
+    ngx_uint_t        first; /* likewise: the oldest ticket in its line, or 0 */
 } ngx_mcp_lease_t;
 
 /* What a session that is being opened holds against the caps. */
@@ -112,10 +121,15 @@ struct ngx_mcp_worker_s {
     ngx_rbtree_node_t nameless;  /* that tree's sentinel */
     ngx_msec_t listed; /* when those were last compared with the upstream */
 
-    ngx_msec_t   paced; /* when the next stream may try its server again */
-    ngx_msec_t   keys_warned; /* when it last logged that a key is not kept */
-    ngx_event_t *on_room;     /* posted when a server may take more, or NULL */
-    struct ngx_mcp_queue_s *queue; /* of mcp_queue */
+    ngx_msec_t paced;        /* when the next stream may try its server again */
+    ngx_msec_t keys_warned;  /* when it last logged that a key is not kept */
+    ngx_msec_t tasks_warned; /* or a task */
+    ngx_msec_t queue_warned; /* or that the zone has no room for the queue */
+
+    ngx_event_t
+        on_room; /* serves the lines: posted when a server may take more */
+    ngx_rbtree_t line;  /* ngx_mcp_turn_t: those that any server could take */
+    ngx_uint_t   turns; /* requests that wait for any line */
 };
 
 /* Posts an event when ngx_mcp_zone_notify() names a key. */
@@ -126,11 +140,18 @@ typedef struct {
 } ngx_mcp_watch_t;
 
 ngx_int_t ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
-                               ngx_event_handler_pt tick);
+                               ngx_event_handler_pt tick,
+                               ngx_event_handler_pt on_room);
 void      ngx_mcp_worker_stop(ngx_mcp_upstream_t *up);
 
 /* Tidies the zone and delivers its notices. Returns whether there is more. */
 ngx_flag_t ngx_mcp_worker_tick(ngx_mcp_upstream_t *up);
+
+/* Delivers the notices now. The zone must be unlocked. */
+void ngx_mcp_worker_deliver(ngx_mcp_upstream_t *up);
+
+/* Whether a warning that was last given at "*warned" is due again. */
+ngx_flag_t ngx_mcp_worker_warns(ngx_msec_t *warned);
 
 /* Has the timer run at once, because the zone has changed. */
 #define ngx_mcp_worker_wake(up)                                                \
@@ -141,5 +162,15 @@ ngx_flag_t ngx_mcp_worker_tick(ngx_mcp_upstream_t *up);
 void ngx_mcp_watch(ngx_mcp_upstream_t *up, ngx_mcp_watch_t *watch,
                    const ngx_mcp_hash_t *key, ngx_event_t *event);
 void ngx_mcp_unwatch(ngx_mcp_upstream_t *up, ngx_mcp_watch_t *watch);
+
+/* wake.c: the master makes the pipes, and each worker listens to its own. */
+ngx_int_t ngx_mcp_wake_init(ngx_cycle_t *cycle);
+ngx_int_t ngx_mcp_wake_start(ngx_cycle_t *cycle, ngx_event_handler_pt handler);
+
+/* Names the configuration whose workers can wake each other. It only grows. */
+ngx_msec_t ngx_mcp_wake_cycle(void);
+
+/* Has such a worker run that handler. Any other is left to its timers. */
+void ngx_mcp_wake(ngx_mcp_holder_t *holder);
 
 #endif

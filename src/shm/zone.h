@@ -142,9 +142,11 @@ typedef struct {
     ngx_atomic_t departed;          /* it has left DNS, and has not come back */
     ngx_uint_t   pending;           /* deletes that this zone holds for it */
     ngx_uint_t   keys;              /* of mcp_key, in this zone */
-    ngx_mcp_surveyed_t survey;      /* what that said of it */
-    ngx_mcp_health_t   health;      /* how it has answered this edge */
-    ngx_str_t          name;        /* its address; the bytes follow */
+    ngx_uint_t   lines; /* workers that have a request in its line */
+    ngx_msec_t   cycle; /* the newest configuration that lists it as up */
+    ngx_mcp_surveyed_t survey; /* what that said of it */
+    ngx_mcp_health_t   health; /* how it has answered this edge */
+    ngx_str_t          name;   /* its address; the bytes follow */
 } ngx_mcp_server_t;
 
 typedef struct {
@@ -236,14 +238,17 @@ typedef struct ngx_mcp_zone_s {
     ngx_uint_t       bits;    /* log2 of the number of buckets */
     uint64_t         seed;    /* keeps clients from choosing a bucket */
 
-    ngx_queue_t entries[NGX_MCP_RECORD_STATES]; /* least recently used first */
-    ngx_uint_t  counts[NGX_MCP_RECORD_STATES];  /* their lengths */
-    ngx_queue_t bodies;                         /* blobs that may be evicted */
-    ngx_queue_t sealed[2]; /* sessions with headers; of heavy clients in [1] */
-    ngx_queue_t servers;   /* ngx_mcp_server_t */
-    ngx_queue_t holders;   /* ngx_mcp_holder_t */
-    ngx_queue_t locks;     /* recoveries under way */
-    ngx_uint_t  waiting;   /* requests in the queue of mcp_queue */
+    ngx_queue_t  entries[NGX_MCP_RECORD_STATES]; /* least recently used first */
+    ngx_uint_t   counts[NGX_MCP_RECORD_STATES];  /* their lengths */
+    ngx_queue_t  bodies;                         /* blobs that may be evicted */
+    ngx_queue_t  sealed[2]; /* sessions with headers; of heavy clients in [1] */
+    ngx_queue_t  servers;   /* ngx_mcp_server_t */
+    ngx_queue_t  holders;   /* ngx_mcp_holder_t */
+    ngx_queue_t  locks;     /* recoveries under way */
+    ngx_uint_t   waiting;   /* requests in the queue of mcp_queue */
+    ngx_uint_t   lines;   /* workers that have one in the line for any server */
+    ngx_atomic_t tickets; /* places in those lines ever given out */
+    ngx_msec_t cycle; /* the newest configuration that has listed its servers */
 
     ngx_mcp_probed_t probed; /* see above */
 

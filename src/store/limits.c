@@ -134,13 +134,13 @@ ngx_mcp_store_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
 
 ngx_int_t
 ngx_mcp_waiting_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
-                     ngx_mcp_lease_t **lease)
+                     ngx_flag_t limited, ngx_mcp_lease_t **lease)
 {
     ngx_int_t rc = NGX_BUSY;
 
     ngx_mcp_zone_lock(up->zone);
 
-    if (up->zone->waiting < up->conf->queue) {
+    if (!limited || up->zone->waiting < up->conf->queue) {
         *lease = ngx_mcp_lease_client(up, NGX_MCP_LEASE_WAITER, key);
         rc = *lease ? NGX_OK : NGX_ERROR;
     }
@@ -148,6 +148,32 @@ ngx_mcp_waiting_join(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
     ngx_mcp_zone_unlock(up->zone);
 
     return rc;
+}
+
+void
+ngx_mcp_waiting_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
+{
+    ngx_queue_t     *q;
+    ngx_mcp_lease_t *next;
+
+    ngx_mcp_zone_lock(up->zone);
+
+    q = ngx_queue_next(&(*lease)->of_subject);
+
+    if (q != ngx_queue_sentinel(&(*lease)->client->leases)) {
+        next = ngx_queue_data(q, ngx_mcp_lease_t, of_subject);
+        ngx_mcp_zone_notify(up->zone, &next->id);
+
+        if (next->holder == up->worker->holder) {
+            ngx_post_event(&up->worker->on_room, &ngx_posted_events);
+
+        } else {
+            ngx_mcp_wake(next->holder);
+        }
+    }
+
+    ngx_mcp_lease_free(up->zone, lease);
+    ngx_mcp_zone_unlock(up->zone);
 }
 
 ngx_flag_t

@@ -245,10 +245,14 @@ ngx_flag_t ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued);
 /* Whether any request is queued on this edge. */
 #define ngx_mcp_waiting_any(up) ((up)->zone->waiting != 0)
 
-/* NGX_OK with "*lease", NGX_BUSY if the queue is full, or NGX_ERROR. */
+/* NGX_OK with "*lease", NGX_BUSY over the limit, or NGX_ERROR in a full zone.
+ */
 ngx_int_t ngx_mcp_waiting_join(ngx_mcp_upstream_t   *up,
-                               const ngx_mcp_hash_t *key,
-                               ngx_mcp_lease_t     **lease);
+                               const ngx_mcp_hash_t *key, ngx_flag_t limited,
+                               ngx_mcp_lease_t **lease);
+
+/* The session's next request gets a notice, under its lease's id. */
+void ngx_mcp_waiting_leave(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease);
 
 /* Whether a session has a queued request ahead of a lease or, with NULL, any.
  */

@@ -38,7 +38,8 @@ ngx_mcp_backend_get(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     backend->name.data = (u_char *) (backend + 1);
     backend->name.len = name->len;
     ngx_memcpy(backend->name.data, name->data, name->len);
-    ngx_queue_init(&backend->waiters);
+    ngx_rbtree_init(&backend->line.turns, &up->worker->nameless,
+                    ngx_rbtree_insert_timer_value);
     ngx_queue_insert_tail(&up->worker->backends, &backend->queue);
     ngx_rbtree_insert(&up->worker->names, &backend->node);
 
@@ -172,9 +173,7 @@ ngx_mcp_backend_sweep(ngx_mcp_upstream_t *up, ngx_flag_t listed_too)
     ngx_mcp_each_safe(q, next, &up->worker->backends) {
         backend = ngx_mcp_backend_of(q);
 
-        if ((listed_too || !backend->listed) && backend->refs == 0
-            && ngx_queue_empty(&backend->waiters))
-        {
+        if ((listed_too || !backend->listed) && backend->refs == 0) {
             ngx_queue_remove(q);
             ngx_rbtree_delete(&up->worker->names, &backend->node);
             ngx_mcp_lease_release(up, &backend->lease);

@@ -48,6 +48,17 @@ ngx_mcp_servers_leaving(ngx_mcp_upstream_t *up)
     return 0;
 }
 
+/* From these, an old worker learns which servers a reload has kept. */
+static void
+note_cycle(ngx_mcp_upstream_t *up, ngx_msec_t *newest)
+{
+    ngx_msec_t cycle = up->worker->holder->cycle;
+
+    if (*newest == 0 || (ngx_msec_int_t) (cycle - *newest) > 0) {
+        *newest = cycle;
+    }
+}
+
 /* An address that comes back to DNS may well be a new server's. */
 static void
 note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,
@@ -62,6 +73,11 @@ note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,
 
     server = backend->lease->server;
     backend->listed = 1;
+    backend->line.up = !(peer->conditions & NGX_MCP_PEER_DOWN);
+
+    if (backend->line.up) {
+        note_cycle(up, &server->cycle);
+    }
 
     if (peer->resolved) {
         backend->resolved =
@@ -108,13 +124,16 @@ ngx_mcp_servers_tick(ngx_mcp_upstream_t *up, ngx_mcp_undrain_pt undrain)
     }
 
     ngx_mcp_each(q, &up->worker->backends) {
-        (ngx_mcp_backend_of(q))->listed = 0;
+        backend = ngx_mcp_backend_of(q);
+        backend->listed = 0;
+        backend->line.up = 0;
     }
 
     for (i = 0; i < peers->nelts; i++) {
         note_listed(up, (ngx_mcp_peer_t *) peers->elts + i, undrain);
     }
 
+    note_cycle(up, &up->zone->cycle);
     ngx_destroy_pool(pool);
 
     ngx_mcp_each(q, &up->worker->backends) {

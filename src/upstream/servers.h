@@ -35,6 +35,15 @@ typedef struct {
     ngx_uint_t version; /* of the lists then; 0 before the first search */
 } ngx_mcp_place_t;
 
+/* The requests that wait for one server: see line.h. */
+typedef struct {
+    ngx_rbtree_t turns;   /* ngx_mcp_turn_t, by ticket */
+    ngx_uint_t   movable; /* how many of them another server could take */
+    ngx_msec_t   absent; /* when requests last waited while it was away, or 0 */
+    ngx_uint_t   freed;  /* requests that have ended there since */
+    ngx_flag_t   up;     /* it was lately listed, and not "down" */
+} ngx_mcp_line_t;
+
 /*
  * A worker's view of a server: its peer, its part of the zone, its requests.
  * It stays while its server is listed, or something below is in use.
@@ -47,11 +56,11 @@ typedef struct {
     ngx_mcp_lease_t  *lease; /* keeps the server in the zone */
     ngx_mcp_health_t *health;                    /* there */
     ngx_uint_t        running[NGX_MCP_PURPOSES]; /* requests in flight */
-    ngx_uint_t        refs; /* those, and all else that points here */
-    ngx_queue_t waiters;    /* queued requests that only this server can take */
-    ngx_flag_t  listed;     /* the upstream had it lately, or it is leaving */
-    ngx_msec_t  resolved; /* when DNS last had it; 0 if never, or it has left */
-    socklen_t   socklen;  /* of "address"; 0 until it has had a peer */
+    ngx_uint_t        refs;   /* those, and all else that points here */
+    ngx_mcp_line_t    line;   /* requests that only this server can take */
+    ngx_flag_t        listed; /* the upstream had it lately, or it is leaving */
+    ngx_msec_t resolved; /* when DNS last had it; 0 if never, or it has left */
+    socklen_t  socklen;  /* of "address"; 0 until it has had a peer */
     ngx_sockaddr_t address; /* a copy, since DNS may take the peer away */
 } ngx_mcp_backend_t;
 
@@ -149,7 +158,8 @@ typedef struct {
     ngx_mcp_outcome_e     failure;     /* what it was, if the attempt fails */
     ngx_mcp_purpose_e     purpose;     /* what it is counted as */
     ngx_mcp_backend_t    *backend;     /* while an attempt runs, or NULL */
-    unsigned              pinned:1;    /* it goes to "server" or nowhere */
+    ngx_uint_t            ticket;   /* its place among those that wait, or 0 */
+    unsigned              pinned:1; /* it goes to "server" or nowhere */
     unsigned              preferred:1; /* but is routed anew if that is gone */
     unsigned              placing:1;   /* it opens a session, so caps apply */
     unsigned              sent:1; /* a server may have had it, and run it */

@@ -20,6 +20,13 @@ export const tagsRun = (servers) =>
 export const untilQueued = (edge, count) =>
   eventually(async () => (await upstreamStatus(edge)).queued, count);
 
+/** Queues each request once the one before it is queued. Resolves to their promises. */
+export async function queueInTurn(edge, sends) {
+  const answers = [];
+  for (const send of sends) await untilQueued(edge, answers.push(send()));
+  return answers;
+}
+
 /** Waits until each edge's status of the server has these members. */
 export const untilStatus = (edges, server, expected) =>
   Promise.all(

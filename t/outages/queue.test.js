@@ -16,7 +16,7 @@ import {
   toolCall,
   waitFor,
 } from '../lib/harness.js';
-import { observed, onBothStores, untilQueued, untilStatus } from '../lib/outages.js';
+import { observed, onBothStores, queueInTurn, untilQueued, untilStatus } from '../lib/outages.js';
 import { gauges } from '../lib/prometheus.js';
 import { loseSessions, received } from '../lib/recovery.js';
 
@@ -32,13 +32,6 @@ async function lone(lab, options = {}, handler = undefined) {
   const servers = [`${server.address} ${parameters}`];
   const edge = await lab.edge(observed({ servers, upstream, ...options }));
   return { server, edge, session: await initialize(edge) };
-}
-
-/** Queues each request once the one before it is queued. Resolves to their promises. */
-async function queueInTurn(edge, sends) {
-  const answers = [];
-  for (const send of sends) await untilQueued(edge, answers.push(send()));
-  return answers;
 }
 
 onBothStores('every kind of request waits for a lone server to restart', async (lab, start) => {

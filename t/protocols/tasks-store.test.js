@@ -178,10 +178,11 @@ for (const [name, startEdges] of Object.entries(stores)) {
     await times(20, (lane) => createMany(edges[lane % edges.length], lane, 500));
     for (const edge of edges) assert.deepEqual(edge.errorLog('mcp task is not pinned'), []);
 
-    await createMany(edges[0], 'extra', 1);
+    await createMany(edges[0], 'extra', 3);
     await edges[0].waitForLog('mcp task is not pinned');
     await createTask(edges[0], {}, { ...as('bob'), path: '/mcp?bobs' });
     await assertOutcome(await pollTask(edges.at(-1), 'extra-0', as('ann')), 'passed');
+    assert.equal(edges[0].errorLog('mcp task is not pinned').length, 1);
     for (const edge of edges) {
       await assertOutcome(await pollTask(edge, '0-0', as('ann')), 'task_routed');
       await assertOutcome(await pollTask(edge, 'bobs', as('bob')), 'task_routed');
