@@ -21,7 +21,7 @@ route_request(ngx_mcp_ctx_t *ctx)
         ngx_mcp_stream_start(ctx);
 
     } else {
-        ngx_mcp_route(ctx);
+        ngx_mcp_call_start(ctx);
     }
 }
 
@@ -261,9 +261,17 @@ on_timer(ngx_event_t *ev)
 
     ngx_mcp_servers_tick(up, ngx_mcp_store_undrain);
     ngx_mcp_health_tick(up);
+
+    /* a server's return may end a wait in the queue, or that for a replay */
+
+    if (ngx_mcp_waiting_any(up) || !ngx_queue_empty(&up->worker->replays)) {
+        ngx_mcp_dial(up);
+    }
+
     ngx_mcp_slots_tick(up);
     ngx_mcp_reaper_tick(up);
     ngx_mcp_replay_tick(up);
+    ngx_mcp_call_tick(up);
 
     ngx_mcp_set_timer(ev, more ? 1 : TICK);
 }

@@ -243,7 +243,7 @@ ngx_command_t ngx_mcp_commands[] = {
       NULL },
 
     { ngx_string("mcp_heartbeat"),
-      NGX_MCP_ANY_LEVEL|NGX_CONF_TAKE1,
+      NGX_MCP_ANY_LEVEL|NGX_CONF_TAKE12,
       ngx_mcp_set_params,
       NGX_HTTP_LOC_CONF_OFFSET,
       0,

@@ -26,6 +26,7 @@ static const char *const transient_headers[] = {
 ngx_mcp_param_t ngx_mcp_loc_params[] = {
     {"mcp_heartbeat", "", LOC(heartbeat), NGX_MCP_DEFAULT_HEARTBEAT,
      NGX_MCP_TIMER},
+    {"mcp_heartbeat", "streams", LOC(streams_only), .preset = 0},
     {"mcp_require_session", "", LOC(require_session), .preset = 0},
     {"mcp_inspect", "", LOC(inspect), .preset = 0},
     {"mcp_keep_streams", "", LOC(keep_streams), .preset = NGX_MCP_KEEP_AUTO},

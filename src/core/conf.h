@@ -146,6 +146,7 @@ typedef struct {
     ngx_array_t              *remember;        /* lower-case names, or NULL */
     ngx_mcp_health_conf_t    *health;          /* not inherited; or NULL */
     ngx_msec_t                heartbeat;       /* 0 for off */
+    ngx_flag_t                streams_only;    /* it leaves calls alone */
     ngx_flag_t                require_session; /* mcp_require_session */
     ngx_flag_t                inspect;         /* mcp_inspect */
     ngx_uint_t                keep_streams;    /* ngx_mcp_keep_e */

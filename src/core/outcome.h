@@ -98,6 +98,8 @@
       "Invalid requestState")                                                  \
     NGX_MCP_FAILURE(X, SERVER_REMOTE, "server_remote", 503,                    \
                     "The server can be reached only from another proxy host")  \
+    X(CANCELLED, "cancelled", NGX_MCP_IN_BAND + 202, -32800,                   \
+      "The request was cancelled")                                             \
     X(NGINX_REFUSED, "nginx_refused", 0, 0, "")                                \
     X(NGINX_FAILED, "nginx_failed", 0, 0, "")
 /* clang-format on */

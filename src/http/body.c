@@ -15,8 +15,10 @@ unmap(void *data)
     munmap(body->data, body->len);
 }
 
-static void
-map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
+/* Leaves "text" as it is, unless that succeeds. It lasts as long as the
+ * request. */
+static ngx_int_t
+map_file(ngx_http_request_t *r, ngx_temp_file_t *temp, ngx_str_t *text)
 {
     ngx_file_t *file = &temp->file; /* whose own offset moves with each read */
     void       *p;
@@ -25,26 +27,54 @@ map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
     if (file->fd == NGX_INVALID_FILE || temp->offset == 0
         || temp->offset > MAX_SEARCHED)
     {
-        return;
+        return NGX_ERROR;
     }
 
-    cln = ngx_pool_cleanup_add(ctx->r->pool, 0);
+    cln = ngx_pool_cleanup_add(r->pool, sizeof(ngx_str_t));
     if (cln == NULL) {
-        return;
+        return NGX_ERROR;
     }
 
     p = mmap(NULL, (size_t) temp->offset, PROT_READ, MAP_SHARED, file->fd, 0);
     if (p == MAP_FAILED) {
-        ngx_log_error(NGX_LOG_CRIT, ctx->r->connection->log, ngx_errno,
+        ngx_log_error(NGX_LOG_CRIT, r->connection->log, ngx_errno,
                       "cannot map the request body in \"%V\"", &file->name);
-        return;
+        return NGX_ERROR;
     }
 
-    ctx->body.data = p;
-    ctx->body.len = (size_t) temp->offset;
-
+    *text = (ngx_str_t){(size_t) temp->offset, p};
+    *(ngx_str_t *) cln->data = *text;
     cln->handler = unmap;
-    cln->data = &ctx->body;
+
+    return NGX_OK;
+}
+
+ngx_int_t
+ngx_mcp_request_keep(ngx_http_request_t *r, ngx_str_t *text)
+{
+    ngx_buf_t b = {
+        .pos = text->data, .last = text->data + text->len, .memory = 1};
+    ngx_temp_file_t          *temp;
+    ngx_http_core_loc_conf_t *clcf =
+        ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    if (text->len <= clcf->client_body_buffer_size) {
+        return ngx_mcp_str_copy(r->pool, text, text);
+    }
+
+    temp = ngx_palloc(r->pool, sizeof(ngx_temp_file_t));
+    if (temp == NULL) {
+        return NGX_ERROR;
+    }
+
+    *temp = (ngx_temp_file_t){
+        .file = {.fd = NGX_INVALID_FILE, .log = r->connection->log},
+        .path = clcf->client_body_temp_path,
+        .pool = r->pool};
+    temp->offset = ngx_write_chain_to_temp_file(temp, &(ngx_chain_t){&b, NULL});
+
+    return temp->offset == (off_t) text->len ? map_file(r, temp, text)
+                                             : NGX_ERROR;
 }
 
 static void
@@ -93,7 +123,7 @@ ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
     }
 
     if (rb->temp_file) {
-        map_file(ctx, rb->temp_file);
+        (void) map_file(ctx->r, rb->temp_file, &ctx->body);
 
     } else {
         join_buffers(ctx, rb->bufs);

@@ -170,12 +170,60 @@ ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
 }
 
 ngx_flag_t
+ngx_mcp_header_mentions(ngx_table_elt_t *h, const char *word)
+{
+    return h && h->value.len >= ngx_strlen(word)
+           && ngx_strlcasestrn(h->value.data, h->value.data + h->value.len,
+                               (u_char *) word, ngx_strlen(word) - 1);
+}
+
+ngx_flag_t
+ngx_mcp_response_is_compressed(ngx_http_request_t *r)
+{
+    ngx_table_elt_t *h =
+        ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
+
+    return h && !ngx_mcp_str_is(&h->value, "identity");
+}
+
+ngx_int_t
+ngx_mcp_response_make_events(ngx_http_request_t *r, ngx_flag_t own)
+{
+    static const ngx_keyval_t cache = {ngx_string("Cache-Control"),
+                                       ngx_string("no-cache")};
+    static const ngx_keyval_t accel = {ngx_string("X-Accel-Buffering"),
+                                       ngx_string("no")};
+
+    ngx_list_t               *headers = &r->headers_out.headers;
+    ngx_http_core_loc_conf_t *clcf =
+        ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    if (own) {
+        ngx_str_set(&r->headers_out.content_type, "text/event-stream");
+        r->headers_out.content_type_len = r->headers_out.content_type.len;
+
+        if (!ngx_mcp_header_add(headers, &cache.key, &cache.value)) {
+            return NGX_ERROR;
+        }
+    }
+
+    /* proxy_pass_header may have let the server's own through */
+
+    if (!ngx_mcp_header_find(headers, "X-Accel-Buffering", NULL)
+        && !ngx_mcp_header_add(headers, &accel.key, &accel.value))
+    {
+        return NGX_ERROR;
+    }
+
+    return clcf->tcp_nodelay ? ngx_tcp_nodelay(r->connection) : NGX_OK;
+}
+
+ngx_flag_t
 ngx_mcp_response_is_events(ngx_http_request_t *r)
 {
     static const ngx_str_t events = ngx_string("text/event-stream");
 
-    ngx_str_t       *type = &r->headers_out.content_type;
-    ngx_table_elt_t *h;
+    ngx_str_t *type = &r->headers_out.content_type;
 
     if (type->len < events.len
         || ngx_strncasecmp(type->data, events.data, events.len) != 0)
@@ -185,9 +233,7 @@ ngx_mcp_response_is_events(ngx_http_request_t *r)
 
     ngx_mcp_response_unbuffer(r);
 
-    h = ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
-
-    return h == NULL || ngx_mcp_str_is(&h->value, "identity");
+    return !ngx_mcp_response_is_compressed(r);
 }
 
 void

@@ -159,7 +159,7 @@ ngx_mcp_send_error(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
                                   &seconds);
     }
 
-    if (status == NGX_HTTP_ACCEPTED) {
+    if (status == NGX_HTTP_ACCEPTED && outcome != NGX_MCP_CANCELLED) {
         ngx_mcp_log(NGX_LOG_WARN, ctx,
                     "mcp notification was not delivered: \"%V\"",
                     &ngx_mcp_outcomes[outcome].name);

@@ -158,6 +158,7 @@ struct ngx_mcp_ctx_s {
     unsigned legacy:1;    /* its session is one of HTTP+SSE */
     unsigned adopted:1;   /* "record" was rebuilt from the id */
     unsigned lost:1;      /* the response says that the session is unknown */
+    unsigned early:1;     /* it is slow, and has had a header of the module's */
 
     ngx_mcp_reader_t *reader; /* the backend's bytes, unless they just pass */
     ngx_mcp_writer_t *writer; /* what the module sends; made with "reader" */
@@ -168,7 +169,9 @@ struct ngx_mcp_ctx_s {
     struct ngx_mcp_shared_s    *shared;    /* for a call in a shared session */
     struct ngx_mcp_detached_s  *detached;  /* the owner of a detached request */
     struct ngx_mcp_waiter_s    *waiter;    /* once it has been queued */
-    struct ngx_mcp_meter_s     *meter; /* for a call, under mcp_call_metrics */
+    struct ngx_mcp_slow_s   *slow; /* for a call, once it has lasted a while */
+    struct ngx_mcp_cancel_s *cancel; /* likewise, in a session */
+    struct ngx_mcp_meter_s  *meter;  /* for a call, under mcp_call_metrics */
 
     ngx_mcp_tasks_t *tasks;   /* NULL unless it names any */
     const char      *refusal; /* a closer message than its outcome's, or NULL */
@@ -195,6 +198,10 @@ struct ngx_mcp_ctx_s {
     ngx_mcp_wait_t    wait;       /* what wakes it, and what it must leave */
     ngx_msec_t        queue_time; /* how long it has waited in the queue */
     ngx_mcp_outcome_e cause; /* the failure that it was queued in place of */
+
+    ngx_queue_t fresh;   /* in the worker's list, until it has lasted a while */
+    ngx_msec_t  began;   /* when a call was first routed */
+    ngx_uint_t  noticed; /* how far it has read the zone's notices */
 
     ngx_mcp_response_t response; /* see above */
 };
@@ -310,6 +317,14 @@ ngx_str_t ngx_mcp_response_take_id(ngx_http_request_t *r);
 /* Keeps the variables that hold a backend's id from add_header. */
 void ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden);
 
+/* Whether a header, which may be NULL, has a word anywhere, in any case. */
+ngx_flag_t ngx_mcp_header_mentions(ngx_table_elt_t *h, const char *word);
+
+ngx_flag_t ngx_mcp_response_is_compressed(ngx_http_request_t *r);
+
+/* Keeps proxies from buffering an event stream; "own" if no server began it. */
+ngx_int_t ngx_mcp_response_make_events(ngx_http_request_t *r, ngx_flag_t own);
+
 /* Unbuffers an event stream; true if it is one and is not compressed. */
 ngx_flag_t ngx_mcp_response_is_events(ngx_http_request_t *r);
 
@@ -336,6 +351,10 @@ ngx_str_t ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path);
 
 /* The tool, prompt, resource or task that the message is about. */
 ngx_str_t ngx_mcp_request_name(ngx_mcp_ctx_t *ctx);
+
+/* Copies a part of a new body as nginx keeps a body: in a file, if it is large.
+ */
+ngx_int_t ngx_mcp_request_keep(ngx_http_request_t *r, ngx_str_t *text);
 
 /* Gives the backend a body with edits. ctx->body stays the client's. */
 ngx_int_t ngx_mcp_request_set_body(ngx_http_request_t *r, const ngx_str_t *body,

@@ -226,6 +226,7 @@ typedef enum {
     NGX_MCP_CALL_ERROR,
     NGX_MCP_CALL_INPUT_REQUIRED,
     NGX_MCP_CALL_TASK,
+    NGX_MCP_CALL_CANCELLED, /* by its client; no scanner finds this */
     NGX_MCP_CALL_RESULTS
 } ngx_mcp_call_e;
 

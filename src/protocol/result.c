@@ -38,7 +38,7 @@ static const struct {
                {ngx_string("name"), NAME_DEPTH, LIST, NAME}};
 
 const char *const ngx_mcp_call_results[NGX_MCP_CALL_RESULTS] = {
-    "none", "ok", "tool_error", "error", "input_required", "task"};
+    "none", "ok", "tool_error", "error", "input_required", "task", "cancelled"};
 
 #define text_is(s, literal)                                                    \
     ngx_mcp_str_is(&((ngx_str_t){(s)->len, (s)->text}), literal)

@@ -1,5 +1,8 @@
 #include "proxy/private.h"
 
+#define keeps_alive(ctx)                                                       \
+    ((ctx)->conf->heartbeat && !(ctx)->conf->streams_only && !(ctx)->legacy)
+
 static void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 {
@@ -7,6 +10,12 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ngx_http_request_t *r = ctx->r;
 
     ngx_flag_t routed = ctx->kind != NGX_MCP_KIND_PLAIN;
+
+    if (ngx_mcp_cancel_is_asked(ctx)) {
+        ngx_mcp_queue_leave(ctx);
+        ngx_mcp_finalize_error(ctx, NGX_MCP_CANCELLED);
+        return;
+    }
 
     if (ngx_mcp_queue_holds(ctx, id)) {
         return;
@@ -20,7 +29,8 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     }
 
     if ((id && ngx_mcp_request_set_id(ctx, id) != NGX_OK)
-        || ((routed || ngx_mcp_filters_needs(ctx))
+        || ((routed || ngx_mcp_filters_needs(ctx)
+             || (keeps_alive(ctx) && ngx_mcp_state_applies(ctx)))
             && ngx_mcp_request_uncompressed(r) != NGX_OK))
     {
         ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
@@ -58,8 +68,39 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 }
 
 static void
+fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
+{
+    if (failure == NGX_MCP_SERVER_TIMEOUT) {
+        ngx_mcp_cancel_on_server(ctx, NGX_MCP_BY_TIMEOUT);
+    }
+
+    if (ngx_mcp_cancel_has_reached(ctx)
+        && ngx_mcp_outcomes[failure].status > NGX_MCP_IN_BAND)
+    {
+        ngx_mcp_finalize_error(ctx, NGX_MCP_CANCELLED);
+
+    } else {
+        ngx_mcp_queue_or_fail(ctx, failure);
+    }
+}
+
+static void
+leave_fresh(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->fresh.next) {
+        ngx_queue_remove(&ctx->fresh);
+        ctx->fresh.next = NULL;
+    }
+}
+
+static void
 stop(ngx_mcp_ctx_t *ctx)
 {
+    leave_fresh(ctx);
+    ngx_mcp_slow_stop(ctx);
+    ngx_mcp_cancel_stop(ctx, ctx->route.sent && !ctx->response.ended
+                                 && !ctx->response.answered
+                                 && ctx->outcome <= NGX_MCP_RECOVERED);
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_session_settle_issued(ctx);
 
@@ -69,4 +110,43 @@ stop(ngx_mcp_ctx_t *ctx)
 }
 
 const ngx_mcp_ops_t ngx_mcp_call_ops = {
-    .send = proxy, .fail = ngx_mcp_queue_or_fail, .stop = stop};
+    .send = proxy, .fail = fail, .stop = stop};
+
+void
+ngx_mcp_call_start(ngx_mcp_ctx_t *ctx)
+{
+    ctx->began = ngx_current_msec;
+    ctx->noticed = ngx_mcp_store_noticed(ctx->up);
+
+    if (ngx_mcp_is_cancellation(ctx)) {
+        ngx_mcp_cancel_announce(ctx, 0);
+
+    } else if (ctx->r->method == NGX_HTTP_POST && ngx_mcp_is_watched(ctx)
+               && ctx->kind != NGX_MCP_KIND_INITIALIZE)
+    {
+        ngx_queue_insert_tail(&ctx->up->worker->fresh, &ctx->fresh);
+    }
+
+    ngx_mcp_route(ctx);
+}
+
+/* Most calls are over between two ticks, and so cost no timer and no watch. */
+void
+ngx_mcp_call_tick(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_ctx_t *ctx;
+
+    while (!ngx_queue_empty(&up->worker->fresh)) {
+        ctx = ngx_queue_data(ngx_queue_head(&up->worker->fresh), ngx_mcp_ctx_t,
+                             fresh);
+        leave_fresh(ctx);
+
+        if (keeps_alive(ctx)) {
+            ngx_mcp_slow_watch(ctx);
+        }
+
+        if (ctx->kind == NGX_MCP_KIND_CALL) {
+            ngx_mcp_cancel_watch(ctx);
+        }
+    }
+}

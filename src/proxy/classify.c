@@ -54,14 +54,6 @@ begins_like_json(const ngx_str_t *body)
     return 1;
 }
 
-static ngx_flag_t
-mentions(ngx_table_elt_t *h, const char *word)
-{
-    return h
-           && ngx_strlcasestrn(h->value.data, h->value.data + h->value.len,
-                               (u_char *) word, ngx_strlen(word) - 1);
-}
-
 /* Forms and uploads, which may share a location with MCP, are not. */
 static ngx_flag_t
 may_be_json(ngx_mcp_ctx_t *ctx)
@@ -78,8 +70,8 @@ may_be_json(ngx_mcp_ctx_t *ctx)
     type = ngx_mcp_request_header(ctx->r, "Content-Type", &n);
 
     return n > 1 || begins_like_json(body) || is_encoded(ctx->r)
-           || mentions(type, "json")
-           || (mentions(type, "text/plain")
+           || ngx_mcp_header_mentions(type, "json")
+           || (ngx_mcp_header_mentions(type, "text/plain")
                && !ngx_mcp_message_is_utf8(&type->value, body));
 }
 
@@ -205,8 +197,9 @@ may_name_task(ngx_mcp_ctx_t *ctx)
                || ngx_mcp_in_session(ctx)
                || ngx_mcp_request_header(r, "MCP-Protocol-Version", NULL)
                || ngx_mcp_request_header(r, "Mcp-Method", NULL)
-               || mentions(ngx_mcp_request_header(r, "Accept", NULL),
-                           "text/event-stream")
+               || ngx_mcp_header_mentions(
+                   ngx_mcp_request_header(r, "Accept", NULL),
+                   "text/event-stream")
                || ngx_mcp_json_mentions(&ctx->body, "taskid")
                || ngx_mcp_json_mentions(&ctx->body, "tasks/"));
 }
@@ -328,10 +321,10 @@ static ngx_mcp_outcome_e
 without_session(ngx_mcp_ctx_t *ctx)
 {
     ngx_str_t  version;
-    ngx_flag_t listens =
-        ctx->r->method == NGX_HTTP_GET
-        && mentions(ngx_mcp_request_header(ctx->r, "Accept", NULL),
-                    "text/event-stream");
+    ngx_flag_t listens = ctx->r->method == NGX_HTTP_GET
+                         && ngx_mcp_header_mentions(
+                             ngx_mcp_request_header(ctx->r, "Accept", NULL),
+                             "text/event-stream");
 
     /* a guess, which only an "endpoint" event settles */
 

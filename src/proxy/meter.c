@@ -105,7 +105,10 @@ count(ngx_mcp_upstream_t *up, const ngx_mcp_call_t *call,
 
     ngx_mcp_debug_log(up->log, "counts a call as \"%s\"",
                       ngx_mcp_call_results[scanner->result]);
-    ngx_mcp_calls_count(up, call, scanner->result, scanner->result && !unknown);
+    ngx_mcp_calls_count(up, call, scanner->result,
+                        scanner->result
+                            && scanner->result != NGX_MCP_CALL_CANCELLED
+                            && !unknown);
 }
 
 static void
@@ -142,6 +145,15 @@ settle(ngx_mcp_meter_t *meter)
     ngx_mcp_ctx_t *ctx = meter->ctx;
 
     meter->settled = 1;
+
+    /* some servers answer a cancelled call with an error */
+
+    if ((meter->scanner.result == NGX_MCP_CALL_NONE
+         || meter->scanner.result == NGX_MCP_CALL_ERROR)
+        && (ctx->outcome == NGX_MCP_CANCELLED || ngx_mcp_cancel_is_asked(ctx)))
+    {
+        meter->scanner.result = NGX_MCP_CALL_CANCELLED;
+    }
 
     if (!meter->left
         || (key_of(ctx, ngx_mcp_request_body(ctx), &key)

@@ -137,6 +137,38 @@ ngx_flag_t ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
 /* The request has its response, or is ending; those behind it may go. */
 void ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx);
 
+/* slow.c: a call that has no header in time gets one of the module's. */
+
+void ngx_mcp_slow_init(void);
+void ngx_mcp_slow_watch(ngx_mcp_ctx_t *ctx);
+void ngx_mcp_slow_stop(ngx_mcp_ctx_t *ctx);
+
+/* cancel.c */
+
+#define ngx_mcp_is_cancellation(ctx)                                           \
+    ((ctx)->kind == NGX_MCP_KIND_CALL                                          \
+     && ngx_mcp_str_is(&(ctx)->method, "notifications/cancelled"))
+
+/* Tells the call that this request cancels, wherever that is. */
+void ngx_mcp_cancel_announce(ngx_mcp_ctx_t *ctx, ngx_flag_t accepted);
+
+/* Whether a call that is about to be sent has been cancelled. */
+ngx_flag_t ngx_mcp_cancel_is_asked(ngx_mcp_ctx_t *ctx);
+
+/* Whether one that watches has heard so. */
+ngx_flag_t ngx_mcp_cancel_has_reached(ngx_mcp_ctx_t *ctx);
+
+void ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx);
+
+/* "unanswered" if its server may still be running it. */
+void ngx_mcp_cancel_stop(ngx_mcp_ctx_t *ctx, ngx_flag_t unanswered);
+
+/* Sends a session's server the module's own cancellation of this call. */
+void ngx_mcp_cancel_on_server(ngx_mcp_ctx_t *ctx, const char *reason);
+
+#define NGX_MCP_BY_CLIENT "The client cancelled the request"
+#define NGX_MCP_BY_TIMEOUT "The proxy has stopped waiting for the response"
+
 /* meter.c */
 
 /* Its result is to come on a stream, which counts it. */
@@ -191,6 +223,10 @@ void ngx_mcp_response_create_session(ngx_mcp_ctx_t   *ctx,
 
 /* From here on, the rest of the response is of no use. */
 void ngx_mcp_response_refuse(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
+
+/* Closes the upstream, and ends the request with "outcome" if it has no
+ * response. */
+void ngx_mcp_response_abandon(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome);
 
 /* Sends any header on, and returns as a header filter does. */
 ngx_int_t ngx_mcp_response_pass_header(ngx_mcp_ctx_t *ctx);

@@ -72,6 +72,12 @@ ngx_mcp_outcome_e ngx_mcp_legacy_open(ngx_mcp_ctx_t             *ctx,
 /* Any request but a listening stream: the location's own handler passes it. */
 extern const ngx_mcp_ops_t ngx_mcp_call_ops;
 
+/* Routes such a request, and keeps a call in view from then on. */
+void ngx_mcp_call_start(ngx_mcp_ctx_t *ctx);
+
+/* Has the calls that are still open watch for silence and cancellations. */
+void ngx_mcp_call_tick(ngx_mcp_upstream_t *up);
+
 /* The handler of worker->on_room. */
 void ngx_mcp_queue_serve(ngx_event_t *ev);
 

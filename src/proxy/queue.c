@@ -5,7 +5,6 @@
  */
 
 #include "proxy/private.h"
-#include "http/detached.h"
 #include "upstream/line.h"
 
 #define POLL 25
@@ -360,11 +359,6 @@ void
 ngx_mcp_queue_serve(ngx_event_t *ev)
 {
     ngx_mcp_upstream_t *up = ev->data;
-
-    if (ev->timedout) {
-        ev->timedout = 0;
-        ngx_mcp_dial(up);
-    }
 
     if (ngx_mcp_line_serve(up) == NGX_AGAIN) {
         ngx_mcp_set_timer(ev, 1);

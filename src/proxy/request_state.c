@@ -159,8 +159,8 @@ decode_part(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *bytes)
  * "server" is empty if only the state can be read.
  */
 static ngx_int_t
-unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
-       ngx_str_t *state)
+unseal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, ngx_str_t encoded,
+       ngx_str_t *server, ngx_str_t *state)
 {
     ngx_int_t      rc;
     ngx_mcp_hash_t hash;
@@ -171,11 +171,10 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
     ngx_str_set(server, "");
     encoded.len = (dot ? dot : last) - encoded.data;
 
-    rc = decode_part(ctx->pool, &encoded, &sealed);
+    rc = decode_part(pool, &encoded, &sealed);
 
     if (rc == NGX_OK) {
-        rc = ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &context, &sealed,
-                            &text);
+        rc = ngx_mcp_unseal(pool, &ctx->up->keyring, &context, &sealed, &text);
     }
 
     if (rc == NGX_OK) {
@@ -188,7 +187,7 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
         return rc;
     }
 
-    rc = decode_part(ctx->pool, &(ngx_str_t){last - dot - 1, dot + 1}, state);
+    rc = decode_part(pool, &(ngx_str_t){last - dot - 1, dot + 1}, state);
 
     /* anything but one string would alter a body that the guards have read */
 
@@ -199,18 +198,16 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
     return rc;
 }
 
-ngx_mcp_outcome_e
-ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
+/* "edit" has the span of the state. */
+static ngx_mcp_outcome_e
+unwrap(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, ngx_mcp_json_edit_t *edit)
 {
-    ngx_int_t           rc;
-    ngx_str_t           text, server, *body = ngx_mcp_request_body(ctx);
-    ngx_mcp_json_edit_t edit;
+    ngx_int_t rc;
+    ngx_str_t text, server;
 
     /* a state that is not wrapped passes as it is */
 
-    if (!is_mentioned(body)
-        || ngx_mcp_json_find(body, "params." MEMBER, &edit.span) != NGX_OK
-        || ngx_mcp_json_string(ctx->pool, &edit.span, &text) != NGX_OK
+    if (ngx_mcp_json_string(pool, &edit->span, &text) != NGX_OK
         || text.len < PREFIX_LEN
         || ngx_memcmp(text.data, PREFIX, PREFIX_LEN) != 0)
     {
@@ -220,14 +217,16 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     text.data += PREFIX_LEN;
     text.len -= PREFIX_LEN;
 
-    rc = unseal(ctx, text, &server, &edit.with);
+    rc = unseal(ctx, pool, text, &server, &edit->with);
 
     if (rc == NGX_DECLINED) {
         return NGX_MCP_STATE_FOREIGN;
     }
 
     if (rc != NGX_OK || ngx_mcp_ctx_affinity(ctx) == NULL
-        || ngx_mcp_request_set_body(ctx->r, body, &edit, 1) != NGX_OK)
+        || ngx_mcp_str_copy(ctx->pool, &server, &server) != NGX_OK
+        || ngx_mcp_request_keep(ctx->r, &edit->with) != NGX_OK
+        || ngx_mcp_request_set_body(ctx->r, &ctx->body, edit, 1) != NGX_OK)
     {
         return NGX_MCP_EDGE_FAILED;
     }
@@ -239,4 +238,31 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     ctx->affinity->outcome = NGX_MCP_STATE_ROUTED;
 
     return 0;
+}
+
+ngx_mcp_outcome_e
+ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t          *body = ngx_mcp_request_body(ctx);
+    ngx_pool_t         *pool;
+    ngx_mcp_outcome_e   refusal;
+    ngx_mcp_json_edit_t edit;
+
+    if (!is_mentioned(body)
+        || ngx_mcp_json_find(body, "params." MEMBER, &edit.span) != NGX_OK)
+    {
+        return 0;
+    }
+
+    /* the request may wait long, and a state be as large as a body */
+
+    pool = ngx_create_pool(1024, ctx->r->connection->log);
+    if (pool == NULL) {
+        return NGX_MCP_EDGE_FAILED;
+    }
+
+    refusal = unwrap(ctx, pool, &edit);
+    ngx_destroy_pool(pool);
+
+    return refusal;
 }

@@ -3,6 +3,9 @@
 #include "proxy/private.h"
 #include "http/detached.h"
 
+/* For a server to end a call's stream after the response. */
+#define LINGER_TIME 1000
+
 /* Nothing has been sent, so the request can be answered or sent anew. */
 static void
 start_over(ngx_mcp_ctx_t *ctx)
@@ -90,6 +93,46 @@ resume_response(ngx_mcp_ctx_t *ctx)
     }
 }
 
+/* Takes the request over from an upstream that has ended. */
+static void
+take_over(ngx_mcp_ctx_t *ctx)
+{
+    ctx->r->read_event_handler = ngx_http_test_reading;
+    ctx->r->write_event_handler = ngx_http_request_empty_handler;
+
+    ngx_mcp_ctx_continue(ctx, resume_response, 0);
+}
+
+void
+ngx_mcp_response_abandon(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
+{
+    ngx_mcp_response_t *response = &ctx->response;
+
+    if (ngx_mcp_upstream_over(ctx->r) || ctx->state == NGX_MCP_REQUEST_PASSING
+        || ngx_mcp_ctx_create_io(ctx) != NGX_OK)
+    {
+        return;
+    }
+
+    ngx_mcp_ctx_discontinue(ctx);
+    ngx_mcp_upstream_drop(ctx->r);
+
+    response->ended = 1;
+    response->broken = 1;
+
+    if (!response->answered) {
+        response->refused = 1;
+        ngx_mcp_set_outcome(ctx, outcome);
+    }
+
+    if (ctx->state != NGX_MCP_REQUEST_RELAYING || !response->header_sent) {
+        ctx->lost = 0;
+        ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_DISCARDING);
+    }
+
+    take_over(ctx);
+}
+
 /* Looks at the header, and returns the request's next state. */
 static ngx_mcp_request_e
 read_header(ngx_mcp_ctx_t *ctx, size_t *limit)
@@ -129,6 +172,14 @@ read_header(ngx_mcp_ctx_t *ctx, size_t *limit)
     }
 
     ngx_mcp_response_read_id(ctx);
+
+    /* a client that has its header can get no session, and wants its events now
+     */
+
+    if (ctx->early) {
+        ctx->response.creating = 0;
+        ngx_mcp_response_unbuffer(r);
+    }
 
     if (ctx->legacy && r->headers_out.status / 100 == 3
         && ngx_mcp_legacy_redirect(ctx) != NGX_OK)
@@ -233,6 +284,13 @@ buffer_body(ngx_mcp_ctx_t *ctx)
                                                     : ngx_mcp_body_send(ctx, 0);
 }
 
+static void
+on_left_open(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_debug(ctx, "ends a stream that is left open after its response");
+    ngx_mcp_response_abandon(ctx, 0);
+}
+
 static ngx_int_t
 body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 {
@@ -302,7 +360,19 @@ body_filter(ngx_http_request_t *r, ngx_chain_t *in)
     rc = ctx->state == NGX_MCP_REQUEST_RELAYING ? ngx_mcp_events_relay(ctx)
                                                 : buffer_body(ctx);
 
-    if (rc == NGX_ERROR || !ctx->response.ended) {
+    if (rc == NGX_ERROR) {
+        return rc;
+    }
+
+    if (!ctx->response.ended) {
+        if (ctx->response.answered && ctx->response.header_sent
+            && !ctx->response.storing && r->upstream->length != 0
+            && ngx_mcp_is_watched(ctx) && !ctx->wait.event.timer_set
+            && !ctx->wait.event.posted)
+        {
+            ngx_mcp_ctx_continue(ctx, on_left_open, LINGER_TIME);
+        }
+
         return rc;
     }
 
@@ -312,13 +382,8 @@ body_filter(ngx_http_request_t *r, ngx_chain_t *in)
         return ngx_mcp_events_end(ctx);
     }
 
-    /* the module takes the request over from the upstream */
-
     r->main->count++;
-    r->read_event_handler = ngx_http_test_reading;
-    r->write_event_handler = ngx_http_request_empty_handler;
-
-    ngx_mcp_ctx_continue(ctx, resume_response, 0);
+    take_over(ctx);
 
     return NGX_DONE;
 }
@@ -327,6 +392,7 @@ void
 ngx_mcp_filter_init(ngx_mcp_step_pt stream_starter)
 {
     ngx_mcp_stream_starter = stream_starter;
+    ngx_mcp_slow_init();
 
     ngx_mcp_next_header_filter = ngx_http_top_header_filter;
     ngx_http_top_header_filter = header_filter;

@@ -77,6 +77,12 @@ ngx_mcp_events_begin(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_writer_stream(ctx->writer, ctx->conf->heartbeat);
 
+    if (ngx_mcp_is_watched(ctx)
+        && ngx_mcp_response_make_events(ctx->r, 0) != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
     if (ngx_mcp_response_may_be_lost(ctx)) {
         response->doubted = 1;
         ngx_mcp_ctx_continue(ctx, on_doubt_timeout, DOUBT_TIME);
@@ -344,7 +350,10 @@ ngx_mcp_events_end(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_PASSING);
 
-    if (response->refused) {
+    if (ngx_mcp_cancel_has_reached(ctx)) {
+        failure = NGX_MCP_CANCELLED;
+
+    } else if (response->refused) {
         failure = NGX_MCP_TOO_LARGE;
 
     } else if (ctx->route.failure == NGX_MCP_SERVER_TIMEOUT) {
@@ -356,6 +365,10 @@ ngx_mcp_events_end(ngx_mcp_ctx_t *ctx)
     if (lacks_response(ctx)
         && ngx_mcp_error_body(ctx, failure, &errors) == NGX_OK) {
         ngx_mcp_set_outcome(ctx, failure);
+
+        if (failure == NGX_MCP_SERVER_TIMEOUT) {
+            ngx_mcp_cancel_on_server(ctx, NGX_MCP_BY_TIMEOUT);
+        }
 
         if (response->batch == NULL) {
             ngx_mcp_writer_message(ctx->writer, &errors);

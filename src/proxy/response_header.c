@@ -161,6 +161,10 @@ ngx_mcp_response_send_header(ngx_mcp_ctx_t *ctx, ngx_flag_t late)
     ctx->response.header_sent = 1;
     ngx_mcp_queue_leave(ctx);
 
+    if (ngx_mcp_is_cancellation(ctx) && ngx_mcp_is_success(ctx->r)) {
+        ngx_mcp_cancel_announce(ctx, 1);
+    }
+
     if (ctx->r->headers_out.status == NGX_HTTP_NOT_FOUND
         && ctx->kind == NGX_MCP_KIND_CALL)
     {

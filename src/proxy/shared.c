@@ -227,7 +227,9 @@ ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_go_on_pt failed)
     if (refusal) {
         ngx_mcp_fail(ctx, refusal);
 
-    } else if (ngx_mcp_str_is(&ctx->method, "notifications/initialized")) {
+    } else if (ngx_mcp_str_is(&ctx->method, "notifications/initialized")
+               || ngx_mcp_is_cancellation(ctx))
+    {
         ngx_mcp_finalize_response(ctx, NGX_HTTP_ACCEPTED, NULL);
 
     } else {

@@ -8,19 +8,17 @@
 enum {
     CALL_ID = 0,
     PROGRESS_TOKEN,
-    CANCELLED_ID,
     PLACES
 };
 
-static const char *const paths[PLACES] = {"id", "params._meta.progressToken",
-                                          "params.requestId"};
+static const char *const paths[PLACES] = {"id", "params._meta.progressToken"};
 
-/* Maps the request's ids and tokens to values that no other client's have. */
+/* Maps the request's ids and tokens to values that no other request's have. */
 ngx_int_t
 ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
 {
-    ngx_str_t          *body = ngx_mcp_request_body(ctx);
-    ngx_str_t           key = {NGX_MCP_HASH_LEN, ctx->use.key.bytes};
+    ngx_str_t *body = ngx_mcp_request_body(ctx);
+
     ngx_uint_t          i, n = 0;
     ngx_mcp_hash_t      hash;
     ngx_mcp_json_edit_t found[PLACES] = {0}, edits[PLACES];
@@ -29,9 +27,7 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
 
     for (i = 0; ctx->method.len && i < PLACES; i++) {
 
-        if ((i == CANCELLED_ID
-             && !ngx_mcp_str_is(&ctx->method, "notifications/cancelled"))
-            || ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK
+        if (ngx_mcp_json_find(body, paths[i], &found[i].span) != NGX_OK
             || (i != CALL_ID && ngx_mcp_str_is(&found[i].span, "null")))
         {
             continue;
@@ -43,8 +39,8 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
             return NGX_ERROR;
         }
 
-        /* the same on every edge, so that a cancellation finds its call */
-        ngx_mcp_hash(&hash, NGX_MCP_HASH_CALL, &key, &found[i].span);
+        /* a client may use one id for two calls at once */
+        ngx_mcp_worker_token(ctx->up, &hash);
         ngx_sprintf(found[i].with.data, "\"%*xs\"", (size_t) NGX_MCP_HASH_LEN,
                     hash.bytes);
 

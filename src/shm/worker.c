@@ -271,6 +271,7 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
     up->worker = worker;
 
     ngx_queue_init(&worker->uses);
+    ngx_queue_init(&worker->fresh);
     ngx_queue_init(&worker->replays);
     ngx_queue_init(&worker->stream_replays);
     ngx_queue_init(&worker->backends);

@@ -104,12 +104,13 @@ typedef struct ngx_mcp_worker_s ngx_mcp_worker_t;
 typedef struct ngx_mcp_reaper_s ngx_mcp_reaper_t;
 
 struct ngx_mcp_worker_s {
-    ngx_mcp_holder_t *holder;  /* this worker, in the zone */
-    uint64_t          tokens;  /* tokens made so far */
-    ngx_event_t       tick;    /* the module's timer */
-    ngx_msec_t        swept;   /* when the zone was last tidied */
-    ngx_queue_t       uses;    /* ngx_mcp_use_t, least recently renewed first */
-    ngx_rbtree_t      watches; /* ngx_mcp_watch_t */
+    ngx_mcp_holder_t *holder; /* this worker, in the zone */
+    uint64_t          tokens; /* tokens made so far */
+    ngx_event_t       tick;   /* the module's timer */
+    ngx_msec_t        swept;  /* when the zone was last tidied */
+    ngx_queue_t       uses;   /* ngx_mcp_use_t, least recently renewed first */
+    ngx_queue_t  fresh; /* ngx_mcp_ctx_t: calls that came since the last tick */
+    ngx_rbtree_t watches;       /* ngx_mcp_watch_t */
     ngx_rbtree_node_t sentinel; /* of that tree */
     ngx_uint_t        noticed;  /* the zone's notices seen so far */
     ngx_mcp_reaper_t *reaper;   /* DELETEs under way */

@@ -27,7 +27,8 @@
     X(DRAIN)                                                                   \
     X(LIST)                                                                    \
     X(ENDINGS)                                                                 \
-    X(LABEL)
+    X(LABEL)                                                                   \
+    X(NOTICE)
 
 #define NGX_MCP_SCRIPT_ENUM(id) NGX_MCP_SCRIPT_##id,
 

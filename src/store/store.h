@@ -242,6 +242,17 @@ ngx_flag_t ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued);
 /* Whether Redis has evicted the record, or may have. */
 #define ngx_mcp_store_has_evicted(q) ((q)->lossless == 0)
 
+/* Gives a notice on every edge. */
+void ngx_mcp_store_notify(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
+
+/* A cursor for the notices that are yet to come. */
+#define ngx_mcp_store_noticed(up) ((up)->zone->noticed)
+
+/* Finds the next notice whose first half is that of "key", and fills the rest
+ * in. */
+ngx_flag_t ngx_mcp_store_next_notice(ngx_mcp_upstream_t *up, ngx_uint_t *cursor,
+                                     ngx_mcp_hash_t *key);
+
 /* Whether any request is queued on this edge. */
 #define ngx_mcp_waiting_any(up) ((up)->zone->waiting != 0)
 

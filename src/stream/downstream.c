@@ -14,34 +14,19 @@ ngx_mcp_stream_finalize(ngx_mcp_stream_t *stream, ngx_int_t rc)
 void
 ngx_mcp_stream_open(ngx_mcp_stream_t *stream)
 {
-    static const ngx_keyval_t cache = {ngx_string("Cache-Control"),
-                                       ngx_string("no-cache")};
-    static const ngx_keyval_t accel = {ngx_string("X-Accel-Buffering"),
-                                       ngx_string("no")};
-
-    ngx_int_t                 rc = NGX_ERROR;
-    ngx_http_request_t       *r = stream->ctx->r;
-    ngx_list_t               *headers = &r->headers_out.headers;
-    ngx_http_core_loc_conf_t *clcf;
+    ngx_int_t           rc;
+    ngx_http_request_t *r = stream->ctx->r;
+    ngx_flag_t          relayed = stream->upstream && stream->upstream->events;
 
     if (stream->opened || stream->state == NGX_MCP_STREAM_IS_CLOSED) {
         return;
     }
 
     stream->opened = 1;
-    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
 
-    if (stream->upstream && stream->upstream->events) {
-        rc = ngx_mcp_detached_relay_headers(stream->upstream, r);
-
-    } else if (ngx_mcp_header_add(headers, &cache.key, &cache.value)) {
-        ngx_str_set(&r->headers_out.content_type, "text/event-stream");
-        r->headers_out.content_type_len = r->headers_out.content_type.len;
-        rc = NGX_OK;
-    }
-
-    if (rc != NGX_OK || !ngx_mcp_header_add(headers, &accel.key, &accel.value)
-        || (clcf->tcp_nodelay && ngx_tcp_nodelay(r->connection) != NGX_OK))
+    if ((relayed
+         && ngx_mcp_detached_relay_headers(stream->upstream, r) != NGX_OK)
+        || ngx_mcp_response_make_events(r, !relayed) != NGX_OK)
     {
         ngx_mcp_stream_finalize(stream, NGX_ERROR);
         return;

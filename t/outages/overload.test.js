@@ -159,6 +159,27 @@ test('replays that hang hold up no other request that waits', async (lab) => {
   await Promise.all(answers);
 });
 
+test('calls that wait behind a hanging server go to one that returns later', async (lab) => {
+  const [hung, sound] = await times(2, () => lab.scripted());
+  const servers = [hung, `${sound.address} backup`];
+  const edge = await lab.edge(observed({ servers, upstream, workers: 1 }));
+  const sessions = await times(20, () => initialize(edge), 1);
+  await Promise.all([hung.kill(), sound.kill()]);
+  const served = [];
+  const calls = Promise.all(sessions.map(async (session) => served.push(await session.whoami())));
+  await untilQueued(edge, 20);
+
+  const held = [];
+  loseSessions(hung, (exchange) => held.push(exchange));
+  await hung.start();
+  await waitFor(() => held.length === 16 && received(hung, 'tools/call').length === 20);
+  await sound.start();
+  await waitFor(() => served.length >= 4);
+  assert.deepEqual(edge.errorLog('has not answered a replay'), []);
+  letGo(hung, held);
+  await calls;
+});
+
 for (const [name, recover] of [
   ['any server', 'on'],
   ['its own server', 'off'],

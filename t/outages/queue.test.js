@@ -105,12 +105,12 @@ test("a session's requests keep their order, over all workers", async (lab) => {
   assert.deepEqual(tagsAt(server), tags);
 });
 
-test('a queued call that runs long does not hold back its cancellation', async (lab) => {
+test("a queued call that runs long does not hold back its session's next request", async (lab) => {
   const { server, edge, session } = await lone(lab);
   await server.kill();
   server.handler = (exchange) => exchange.rpc === 'tools/call' || exchange.normal();
 
-  const cancel = notification('notifications/cancelled', { requestId: 1 });
+  const cancel = notification('notifications/cancelled', { requestId: 2 });
   const [call, cancelled] = await queueInTurn(edge, [
     () => session.post(toolCall('whoami', {}, 1)),
     () => session.post(cancel),

@@ -99,7 +99,8 @@ onBothStores("a cancellation reaches its own call and nobody else's", async (lab
 
   const cancel = notification('notifications/cancelled', { requestId: 5 });
   assert.equal((await sessions[1].post(cancel, { via: edges.at(-1) })).status, 202);
-  const { requestId } = received(daemon, 'notifications/cancelled')[0].message.params;
+  const { message: sent } = await waitFor(() => received(daemon, 'notifications/cancelled')[0]);
+  const { requestId } = sent.params;
   const hit = received(daemon, 'wait').filter(({ message }) => message.id === requestId);
   assert.deepEqual(
     hit.map(({ message }) => message.params.client),
