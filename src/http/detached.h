@@ -126,16 +126,25 @@ struct ngx_mcp_oneshot_s {
     ngx_connection_t  *connection; /* if it only connects */
     ngx_event_t        event;      /* its progress, or its deadline */
     ngx_mcp_oneshot_pt handler;    /* NULL once it has run */
+    ngx_mcp_round_t   *round;      /* which counts it as running; or NULL */
+    ngx_msec_t         sent;       /* when it had a connection to go on */
     ngx_flag_t         early;      /* that wants only the response's header */
 };
 
 /*
  * A zeroed struct of "size" bytes; NULL if memory is short. Its owner goes on
- * with ngx_mcp_detached_start(), or with one of the two below.
+ * with one of the three below.
  */
 void *ngx_mcp_oneshot_create(ngx_mcp_upstream_t *up, const ngx_str_t *server,
                              ngx_mcp_purpose_e purpose, ngx_msec_t timeout,
                              ngx_mcp_oneshot_pt handler, size_t size);
+
+/*
+ * Starts "detached" once max_conns and the clients leave it a connection. If
+ * they leave it none in time, the handler finds route.crowded set.
+ */
+void ngx_mcp_oneshot_send(ngx_mcp_oneshot_t *shot, const ngx_mcp_snapshot_t *t,
+                          const ngx_mcp_detached_args_t *message);
 
 /* Only connects to a listed backend; route.failure is 0 if that succeeds. */
 void ngx_mcp_oneshot_connect(ngx_mcp_oneshot_t *shot);
@@ -148,7 +157,7 @@ void ngx_mcp_oneshot_free(ngx_mcp_oneshot_t *shot);
 /* Begins the probes that are due, unless another worker has. */
 void ngx_mcp_health_tick(ngx_mcp_upstream_t *up);
 
-/* Connects to each server that refuses, unless some worker just has. */
+/* Connects to a few servers that refuse, unless some worker just has. */
 void ngx_mcp_dial(ngx_mcp_upstream_t *up);
 
 /* At a response's header: has the probes go where this client was served. */

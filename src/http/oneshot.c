@@ -123,5 +123,9 @@ ngx_mcp_oneshot_free(ngx_mcp_oneshot_t *shot)
         shot->backend->refs--;
     }
 
+    if (shot->round) {
+        shot->round->running--;
+    }
+
     ngx_destroy_pool(shot->route.pool);
 }

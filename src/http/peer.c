@@ -10,6 +10,7 @@ typedef struct {
     ngx_flag_t unlisted;       /* nor from the upstream, which it is leaving */
     ngx_str_t  name; /* of that server, since the log may outlast its backend */
     ngx_mcp_ctx_t *paged; /* its context, if error_page applies to it */
+    void *sifted; /* the list whose unfit servers the balancer has heard of */
 
     /* the balancer's; every stock one's data begins with round robin's */
     ngx_http_upstream_rr_peer_data_t *rrp;
@@ -80,6 +81,8 @@ get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
         route->failure =
             ngx_mcp_server_check(work, ngx_mcp_peer_conditions(peer));
 
+        route->crowded = route->failure == NGX_MCP_SERVER_BUSY;
+
         if (!route->failure) {
             pd->rrp->peers = peers;
             pd->rrp->current = peer;
@@ -136,16 +139,18 @@ get_pinned(ngx_peer_connection_t *pc, void *data)
     return get_named(pc, pd);
 }
 
-static ngx_int_t
-get_balanced(ngx_peer_connection_t *pc, void *data)
-{
-    ngx_int_t         rc;
-    ngx_uint_t        tries = pc->tries;
-    peer_data_t      *pd = data;
-    ngx_mcp_route_t  *route = pd->route;
-    ngx_mcp_outcome_e refusal;
+/* Any other request gets as many tries as nginx gives it. */
+#define is_mcp(route)                                                          \
+    ((route)->placing || (route)->insists                                      \
+     || (route)->purpose != NGX_MCP_PURPOSE_CALL)
 
-    pd->own = 0;
+/* NGX_DECLINED if its only server is one that the route does not accept. */
+static ngx_int_t
+ask_balancer(ngx_peer_connection_t *pc, peer_data_t *pd)
+{
+    ngx_int_t        rc;
+    ngx_uint_t       tries = pc->tries;
+    ngx_mcp_route_t *route = pd->route;
 
     while ((rc = pd->get(pc, pd->rrp)) == NGX_OK) {
 
@@ -160,16 +165,41 @@ get_balanced(ngx_peer_connection_t *pc, void *data)
         pc->tries = tries;
 
         if (pd->rrp->peers->single) {
-            break;
+            return NGX_DECLINED;
+        }
+
+        /* each question costs the balancer a pass over its list */
+
+        if (pd->sifted != pd->rrp->peers) {
+            pd->sifted = pd->rrp->peers;
+            ngx_mcp_route_rule_out(route, pd->rrp);
         }
     }
 
-    if (rc != NGX_OK && (rc != NGX_BUSY || !(route->placing || route->insists)))
-    {
-        return rc;
-    }
+    return rc;
+}
 
-    /* servers that failed a moment ago are better than a refusal */
+static ngx_int_t
+get_balanced(ngx_peer_connection_t *pc, void *data)
+{
+    ngx_int_t         rc;
+    peer_data_t      *pd = data;
+    ngx_mcp_route_t  *route = pd->route;
+    ngx_mcp_outcome_e refusal;
+
+    pd->own = 0;
+
+    if (ngx_mcp_route_tries(route) < NGX_MCP_BALANCED_TRIES || !is_mcp(route)) {
+        rc = ask_balancer(pc, pd);
+
+        /* servers that failed a moment ago are better than a refusal */
+
+        if (rc != NGX_DECLINED
+            && (rc != NGX_BUSY || !(route->placing || route->insists)))
+        {
+            return rc;
+        }
+    }
 
     refusal = ngx_mcp_route_choose(route, 0);
 
@@ -264,6 +294,11 @@ free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 
         ngx_mcp_backend_count(route->backend, route->purpose, -1);
         ngx_mcp_line_freed(route->up, route->backend);
+
+        if (route->backend->on_room) {
+            ngx_post_event(route->backend->on_room, &ngx_posted_events);
+        }
+
         route->backend = NULL;
     }
 
@@ -286,6 +321,10 @@ free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
 
     } else {
         pd->free(pc, pd->rrp, state);
+    }
+
+    if (ngx_mcp_route_tries(route) == NGX_MCP_MAX_TRIES && is_mcp(route)) {
+        pc->tries = 0;
     }
 }
 

@@ -112,14 +112,9 @@ ngx_mcp_verify_id(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id)
 ngx_int_t
 ngx_mcp_adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
 {
-    ngx_str_t        *names;
-    ngx_uint_t        i;
+    ngx_int_t         rc = NGX_OK;
     ngx_mcp_record_t *record = &ctx->record;
-    ngx_array_t      *servers = ngx_mcp_servers_list(ctx->up, ctx->pool, NULL);
-
-    if (servers == NULL) {
-        return NGX_ERROR;
-    }
+    ngx_mcp_walk_t    walk = {.up = ctx->up};
 
     ngx_mcp_session_describe(ctx, record);
 
@@ -127,11 +122,12 @@ ngx_mcp_adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     record->backend_id = id->backend_id;
     ngx_str_set(&record->server, "");
 
-    for (i = 0, names = servers->elts; i < servers->nelts; i++) {
-        if (ngx_mcp_id_names(id, &names[i])
+    while (ngx_mcp_walk_next(&walk)) {
+        if (ngx_mcp_id_names(id, &walk.peer->name)
             && ngx_mcp_id_allows_host(id, ngx_mcp_host_tag()))
         {
-            record->server = names[i];
+            rc = ngx_mcp_str_copy(ctx->pool, &record->server, &walk.peer->name);
+            ngx_mcp_walk_stop(&walk);
             break;
         }
     }
@@ -139,7 +135,7 @@ ngx_mcp_adopt(ngx_mcp_ctx_t *ctx, const ngx_mcp_id_t *id)
     ngx_mcp_debug(ctx, "rebuilds the record from the id");
     ctx->adopted = 1;
 
-    return ngx_mcp_record_copy(ctx->pool, record, record);
+    return rc == NGX_OK ? ngx_mcp_record_copy(ctx->pool, record, record) : rc;
 }
 
 static void

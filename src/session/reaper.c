@@ -4,6 +4,9 @@
 /* For each worker and upstream. Each server has a bound of its own. */
 #define MAX_RUNNING 256
 
+/* For a server whose clients leave no connection: one to go, one to follow. */
+#define MAX_CROWDED 2
+
 #define MAX_ATTEMPTS 10
 #define FIRST_RETRY 1000
 
@@ -84,6 +87,14 @@ judge(deletion_t *d, ngx_mcp_settled_t *settled)
         return;
     }
 
+    if (status == 0 && d->shot.route.failure == NGX_MCP_SERVER_BUSY) {
+        ngx_mcp_debug_key(up->log, &settled->key,
+                          "server \"%V\" is too busy for the DELETE", server);
+        settled->untried = 1;
+        settled->retry = d->shot.route.crowded ? 1 : FIRST_RETRY;
+        return;
+    }
+
     ngx_mcp_store_count(up, failed_deletes, 1);
 
     if (refused) {
@@ -137,6 +148,10 @@ on_deletion(ngx_mcp_oneshot_t *shot)
 
     reaper->running--;
 
+    if (shot->backend) {
+        shot->backend->deletes--;
+    }
+
     /* those that finish together are settled together */
 
     if (!reaper->event.timer_set) {
@@ -176,7 +191,11 @@ start_deletion(ngx_mcp_upstream_t *up, ngx_mcp_item_t *item)
     message.backend_id = d->item.record.backend_id;
     up->worker->reaper->running++;
 
-    ngx_mcp_detached_start(&d->shot.detached, t, &message);
+    if (d->shot.backend) {
+        d->shot.backend->deletes++;
+    }
+
+    ngx_mcp_oneshot_send(&d->shot, t, &message);
 }
 
 static void
@@ -201,36 +220,23 @@ on_deletes(ngx_mcp_query_t *q)
 }
 
 /* An unhealthy server's DELETEs wait for its return, and use up no attempts. */
-static ngx_array_t *
-list_rooms(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
+static void
+measure_rooms(ngx_mcp_upstream_t *up)
 {
-    ngx_uint_t         running;
+    ngx_uint_t         most;
     ngx_queue_t       *q;
-    ngx_mcp_room_t    *room;
     ngx_mcp_backend_t *backend;
-    ngx_array_t *rooms = ngx_array_create(pool, 8, sizeof(ngx_mcp_room_t));
 
     ngx_mcp_each(q, &up->worker->backends) {
         backend = ngx_mcp_backend_of(q);
-        running = backend->running[NGX_MCP_PURPOSE_DELETE];
+        most = backend->yielding ? MAX_CROWDED : NGX_MCP_MAX_AT_ONCE;
 
-        if (!backend->listed) {
-            continue;
+        if (up->health && backend->health->unhealthy) {
+            most = 0;
         }
 
-        room = rooms ? ngx_array_push(rooms) : NULL;
-        if (room == NULL) {
-            return NULL;
-        }
-
-        room->server = backend->lease->server;
-        room->count =
-            up->health && backend->health->unhealthy
-                ? 0
-                : NGX_MCP_MAX_AT_ONCE - ngx_min(running, NGX_MCP_MAX_AT_ONCE);
+        backend->room = most - ngx_min(backend->deletes, most);
     }
-
-    return rooms;
 }
 
 void
@@ -250,8 +256,8 @@ ngx_mcp_reaper_tick(ngx_mcp_upstream_t *up)
 
     if (reaper->query.pool) {
         reaper->done = 0;
-        ngx_mcp_store_deletes(&reaper->query, reaper->settled, done, room,
-                              list_rooms(up, reaper->query.pool));
+        measure_rooms(up);
+        ngx_mcp_store_deletes(&reaper->query, reaper->settled, done, room);
     }
 }
 

@@ -605,8 +605,6 @@ after_load(ngx_mcp_replay_t *replay)
     ngx_mcp_query_t  *q = &replay->query;
     ngx_flag_t        found = q->result == NGX_MCP_RESULT_OK;
     ngx_mcp_record_t *record = &q->record;
-    ngx_array_t      *open = NULL;
-    ngx_uint_t        i;
 
     if (q->trust == NGX_MCP_READ_UNAVAILABLE
         || q->result == NGX_MCP_RESULT_ERROR) {
@@ -652,18 +650,15 @@ after_load(ngx_mcp_replay_t *replay)
 
     if (replay->failover == NGX_MCP_FAILOVER_LOST
         && record->header.state == NGX_MCP_RECORD_LIVE
-        && replay->up->conf->sessions_per_server != NGX_MCP_UNLIMITED)
+        && replay->up->conf->sessions_per_server != NGX_MCP_UNLIMITED
+        && !ngx_mcp_route_avoids(&replay->route, &record->server)
+        && ngx_mcp_server_available(replay->up, NGX_MCP_WORK_NEW,
+                                    &record->server))
     {
-        open = ngx_mcp_servers_list(replay->up, replay->pool, &replay->route);
-    }
-
-    for (i = 0; open && i < open->nelts; i++) {
-        if (ngx_mcp_str_equal((ngx_str_t *) open->elts + i, &record->server)) {
-            replay->route.server = record->server;
-            replay->route.pinned = 1;
-            wake(replay);
-            return;
-        }
+        replay->route.server = record->server;
+        replay->route.pinned = 1;
+        wake(replay);
+        return;
     }
 
     replay->admission.route = &replay->route;

@@ -100,6 +100,12 @@ ngx_flag_t ngx_mcp_holder_close(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder);
 /* Whether the zone has a worker that is not exiting. */
 ngx_flag_t ngx_mcp_holder_stays(ngx_mcp_zone_t *zone);
 
+/* A worker's probes, or its dials, which go round its backends. */
+typedef struct {
+    ngx_uint_t running; /* those under way */
+    ngx_uint_t next;    /* the place of the backend that is first in line */
+} ngx_mcp_round_t;
+
 typedef struct ngx_mcp_worker_s ngx_mcp_worker_t;
 typedef struct ngx_mcp_reaper_s ngx_mcp_reaper_t;
 
@@ -122,15 +128,18 @@ struct ngx_mcp_worker_s {
     ngx_rbtree_node_t nameless;  /* that tree's sentinel */
     ngx_msec_t listed; /* when those were last compared with the upstream */
 
+    ngx_mcp_round_t probes; /* see above */
+    ngx_mcp_round_t dials;  /* likewise */
+    ngx_msec_t      dialed; /* when it last began some of those */
+
     ngx_msec_t paced;        /* when the next stream may try its server again */
     ngx_msec_t keys_warned;  /* when it last logged that a key is not kept */
     ngx_msec_t tasks_warned; /* or a task */
     ngx_msec_t queue_warned; /* or that the zone has no room for the queue */
 
-    ngx_event_t
-        on_room; /* serves the lines: posted when a server may take more */
-    ngx_rbtree_t line;  /* ngx_mcp_turn_t: those that any server could take */
-    ngx_uint_t   turns; /* requests that wait for any line */
+    ngx_event_t  on_room; /* posted when a server may take more */
+    ngx_rbtree_t line;    /* ngx_mcp_turn_t: those that any server could take */
+    ngx_uint_t   turns;   /* requests that wait for any line */
 };
 
 /* Posts an event when ngx_mcp_zone_notify() names a key. */

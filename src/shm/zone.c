@@ -116,6 +116,7 @@ create_zone(ngx_shm_zone_t *shm)
     ngx_queue_init(&zone->servers);
     ngx_queue_init(&zone->holders);
     ngx_queue_init(&zone->locks);
+    ngx_rbtree_init(&zone->names, &zone->nameless, ngx_str_rbtree_insert_value);
 
     if (zone->touches == NULL || zone->buckets == NULL
         || ngx_mcp_random(&zone->instance, sizeof(zone->instance)) != NGX_OK
@@ -293,18 +294,8 @@ ngx_mcp_client_barred(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
 ngx_mcp_server_t *
 ngx_mcp_server_find(ngx_mcp_zone_t *zone, const ngx_str_t *name)
 {
-    ngx_queue_t      *q;
-    ngx_mcp_server_t *server;
-
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
-        if (ngx_mcp_str_equal(&server->name, name)) {
-            return server;
-        }
-    }
-
-    return NULL;
+    return (ngx_mcp_server_t *) ngx_str_rbtree_lookup(&zone->names,
+                                                      (ngx_str_t *) name, 0);
 }
 
 ngx_mcp_server_t *
@@ -327,6 +318,7 @@ ngx_mcp_server_get(ngx_mcp_zone_t *zone, const ngx_str_t *name)
 
     ngx_queue_init(&server->leases);
     ngx_queue_insert_tail(&zone->servers, &server->queue);
+    ngx_rbtree_insert(&zone->names, &server->node);
 
     return server;
 }
@@ -356,6 +348,7 @@ ngx_mcp_server_sweep(ngx_mcp_zone_t *zone)
         }
 
         ngx_queue_remove(q);
+        ngx_rbtree_delete(&zone->names, &server->node);
         ngx_mcp_zone_free(zone, server,
                           sizeof(ngx_mcp_server_t) + server->name.len);
     }

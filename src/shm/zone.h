@@ -114,6 +114,8 @@ typedef struct {
     ngx_uint_t streak;    /* probes in a row that said otherwise */
     ngx_msec_t probed;    /* when the last probe ended, or 0 to have one now */
     ngx_msec_t probing;   /* until when one worker has the probe to itself */
+    ngx_msec_t
+        claimed; /* until when no DELETE or probe may go before clients */
 } ngx_mcp_health_t;
 
 /* Where a client was lately served, for the probes of mcp_health_check. */
@@ -126,14 +128,16 @@ typedef struct {
 } ngx_mcp_probed_t;
 
 typedef struct {
-    ngx_queue_t  queue;     /* in zone->servers */
-    ngx_queue_t  leases;    /* workers' stream slots, and reservations */
-    ngx_uint_t   refs;      /* entries and leases that point here */
-    ngx_uint_t   sessions;  /* live sessions in this zone */
-    ngx_uint_t   reserved;  /* sessions that are being opened */
-    ngx_uint_t   elsewhere; /* live sessions that only Redis knows */
-    ngx_uint_t   sample;    /* the last reading of that number */
-    ngx_uint_t   surveyed;  /* "sessions" when Redis was last asked */
+    ngx_rbtree_node_t node;   /* in zone->names; with "name", ngx_str_node_t */
+    ngx_str_t         name;   /* its address; the bytes follow */
+    ngx_queue_t       queue;  /* in zone->servers */
+    ngx_queue_t       leases; /* workers' stream slots, and reservations */
+    ngx_uint_t        refs;   /* entries and leases that point here */
+    ngx_uint_t        sessions;     /* live sessions in this zone */
+    ngx_uint_t        reserved;     /* sessions that are being opened */
+    ngx_uint_t        elsewhere;    /* live sessions that only Redis knows */
+    ngx_uint_t        sample;       /* the last reading of that number */
+    ngx_uint_t        surveyed;     /* "sessions" when Redis was last asked */
     ngx_uint_t   streams_elsewhere; /* slots that other edges held lately */
     ngx_uint_t   drain;             /* ngx_mcp_drain_e */
     ngx_msec_t   marked;            /* when "drain" last changed */
@@ -146,7 +150,6 @@ typedef struct {
     ngx_msec_t   cycle; /* the newest configuration that lists it as up */
     ngx_mcp_surveyed_t survey; /* what that said of it */
     ngx_mcp_health_t   health; /* how it has answered this edge */
-    ngx_str_t          name;   /* its address; the bytes follow */
 } ngx_mcp_server_t;
 
 typedef struct {
@@ -250,7 +253,12 @@ typedef struct ngx_mcp_zone_s {
     ngx_atomic_t tickets; /* places in those lines ever given out */
     ngx_msec_t cycle; /* the newest configuration that has listed its servers */
 
-    ngx_mcp_probed_t probed; /* see above */
+    ngx_rbtree_t      names;    /* the servers, by name */
+    ngx_rbtree_node_t nameless; /* that tree's sentinel */
+
+    ngx_mcp_probed_t probed;       /* see above */
+    ngx_uint_t       probes;       /* begun lately, by all workers */
+    ngx_msec_t       probes_since; /* when that count began */
 
     uint32_t   refs_ids;      /* numbers each counting of an entry's users */
     uint32_t   first_refs_id; /* earlier counts may include a dead worker's */

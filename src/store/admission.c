@@ -116,13 +116,13 @@ make_room(ngx_mcp_admission_t *a, ngx_mcp_outcome_e refusal,
 static void
 check_servers(ngx_mcp_admission_t *a)
 {
-    ngx_uint_t          i;
     ngx_array_t        *servers;
     ngx_mcp_upstream_t *up = a->query.up;
 
     /* without eviction, the choice of a server is check enough */
 
-    if (up->conf->sessions_per_server == NGX_MCP_UNLIMITED || !up->conf->evict)
+    if (up->conf->sessions_per_server == NGX_MCP_UNLIMITED || !up->conf->evict
+        || ngx_mcp_route_has_taker(a->route, NULL, 1))
     {
         a->handler(a, 0);
         return;
@@ -133,13 +133,6 @@ check_servers(ngx_mcp_admission_t *a)
     if (servers == NULL || servers->nelts == 0) {
         a->handler(a, servers ? NGX_MCP_SERVERS_DOWN : NGX_MCP_EDGE_FAILED);
         return;
-    }
-
-    for (i = 0; i < servers->nelts; i++) {
-        if (!ngx_mcp_server_full(up, (ngx_str_t *) servers->elts + i)) {
-            a->handler(a, 0);
-            return;
-        }
     }
 
     make_room(a, NGX_MCP_SERVERS_FULL, servers);

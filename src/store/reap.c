@@ -213,62 +213,54 @@ ngx_mcp_store_has_deletes(ngx_mcp_upstream_t *up)
     return up->store->deletes_due || up->zone->counts[NGX_MCP_RECORD_PENDING];
 }
 
-/* A server that is not listed has room, for its deletes to be given up. */
-static ngx_flag_t
-take_room(ngx_array_t *rooms, ngx_mcp_server_t *server)
+/* Pending deletes that are not due go to the back of the queue. */
+static void
+lease_from_zone(ngx_mcp_query_t *q, ngx_uint_t room)
 {
-    ngx_uint_t      i;
-    ngx_mcp_room_t *room = rooms->elts;
+    ngx_mcp_zone_t    *zone = q->up->zone;
+    ngx_queue_t       *each, *pending = &zone->entries[NGX_MCP_RECORD_PENDING];
+    ngx_uint_t         count = zone->counts[NGX_MCP_RECORD_PENDING], barred = 0;
+    ngx_uint_t         n = ngx_min(count, MAX_PENDING_SEARCH);
+    ngx_mcp_entry_t   *entry;
+    ngx_mcp_record_t   view;
+    ngx_mcp_backend_t *backend;
 
-    for (i = 0; i < rooms->nelts; i++, room++) {
-        if (room->server == server) {
-            return room->count ? (ngx_flag_t) room->count-- : 0;
+    ngx_mcp_each(each, &q->up->worker->backends) {
+        backend = ngx_mcp_backend_of(each);
+
+        if (backend->listed && backend->room == 0) {
+            barred += backend->lease->server->pending;
         }
     }
 
-    return 1;
-}
-
-/* Whether a search of the zone could lease anything. */
-static ngx_flag_t
-has_room(ngx_mcp_zone_t *zone, ngx_array_t *rooms)
-{
-    ngx_uint_t      i, barred = 0;
-    ngx_mcp_room_t *room = rooms->elts;
-
-    for (i = 0; i < rooms->nelts; i++, room++) {
-        barred += room->count ? 0 : room->server->pending;
-    }
-
-    return barred < zone->counts[NGX_MCP_RECORD_PENDING];
-}
-
-/* Pending deletes that are not due go to the back of the queue. */
-static void
-lease_from_zone(ngx_mcp_query_t *q, ngx_uint_t room, ngx_array_t *rooms)
-{
-    ngx_mcp_zone_t *zone = q->up->zone;
-    ngx_queue_t    *pending = &zone->entries[NGX_MCP_RECORD_PENDING];
-    ngx_uint_t      n =
-        ngx_min(zone->counts[NGX_MCP_RECORD_PENDING], MAX_PENDING_SEARCH);
-    ngx_mcp_entry_t *entry;
-    ngx_mcp_record_t view;
-
-    ngx_flag_t more = has_room(zone, rooms);
-
-    while (more && n-- && q->items->nelts < room) {
+    while (barred < count && n-- && q->items->nelts < room) {
         entry = ngx_mcp_entry_of(ngx_queue_head(pending));
 
         ngx_queue_remove(&entry->queue);
         ngx_queue_insert_tail(pending, &entry->queue);
 
-        if (ngx_mcp_since(entry->due) >= 0 && take_room(rooms, entry->server)) {
-            more = has_room(zone, rooms);
-            entry->due = ngx_current_msec + NGX_MCP_DELETE_LEASE;
-
-            ngx_mcp_entry_view(entry, &view);
-            ngx_mcp_query_add(q, &view, ++entry->header.attempts);
+        if (ngx_mcp_since(entry->due) < 0) {
+            continue;
         }
+
+        /* a server that is not listed has room, for them to be given up */
+
+        backend = ngx_mcp_backend_find(q->up, &entry->server->name);
+
+        if (backend && backend->listed) {
+            if (backend->room == 0) {
+                continue;
+            }
+
+            if (--backend->room == 0) {
+                barred += entry->server->pending;
+            }
+        }
+
+        entry->due = ngx_current_msec + NGX_MCP_DELETE_LEASE;
+
+        ngx_mcp_entry_view(entry, &view);
+        ngx_mcp_query_add(q, &view, ++entry->header.attempts);
     }
 }
 
@@ -292,6 +284,10 @@ settle_in_zone(ngx_mcp_upstream_t *up, ngx_mcp_settled_t *settled, ngx_uint_t n)
         } else if (settled[i].retry) {
             entry->due = ngx_current_msec + settled[i].retry;
 
+            if (settled[i].untried && entry->header.attempts) {
+                entry->header.attempts--;
+            }
+
         } else {
             ngx_mcp_entry_delete(zone, entry);
         }
@@ -313,21 +309,22 @@ on_deletes(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
 void
 ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
-                      ngx_uint_t n, ngx_uint_t room, ngx_array_t *rooms)
+                      ngx_uint_t n, ngx_uint_t room)
 {
-    ngx_uint_t      i;
-    ngx_mcp_room_t *each;
-    ngx_mcp_op_t    op = {ngx_mcp_op_for(q, DELETES), .handler = on_deletes};
+    ngx_uint_t         i;
+    ngx_queue_t       *each;
+    ngx_mcp_backend_t *backend;
+    ngx_mcp_op_t       op = {ngx_mcp_op_for(q, DELETES), .handler = on_deletes};
 
     q->items = ngx_array_create(q->pool, 16, sizeof(ngx_mcp_item_t));
-    if (q->items == NULL || rooms == NULL) {
+    if (q->items == NULL) {
         ngx_mcp_query_done(q, NGX_MCP_RESULT_ERROR);
         return;
     }
 
     ngx_mcp_zone_lock(q->up->zone);
     n = settle_in_zone(q->up, settled, n);
-    lease_from_zone(q, room, rooms);
+    lease_from_zone(q, room);
     ngx_mcp_zone_unlock(q->up->zone);
 
     room -= q->items->nelts;
@@ -338,16 +335,20 @@ ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
     }
 
     q->up->store->deletes_due = 0;
-    ngx_mcp_op_add(&op, "nnn", room, (ngx_uint_t) NGX_MCP_DELETE_LEASE,
-                   rooms->nelts);
-
-    for (i = 0, each = rooms->elts; i < rooms->nelts; i++, each++) {
-        ngx_mcp_op_add(&op, "Sn", &each->server->name, each->count);
-    }
+    ngx_mcp_op_add(&op, "nnn", room, (ngx_uint_t) NGX_MCP_DELETE_LEASE, n);
 
     for (i = 0; i < n; i++) {
-        ngx_mcp_op_add(&op, "ki", &settled[i].key,
-                       settled[i].refused ? -1 : (ngx_int_t) settled[i].retry);
+        ngx_mcp_op_add(&op, "kin", &settled[i].key,
+                       settled[i].refused ? -1 : (ngx_int_t) settled[i].retry,
+                       (ngx_uint_t) settled[i].untried);
+    }
+
+    ngx_mcp_each(each, &q->up->worker->backends) {
+        backend = ngx_mcp_backend_of(each);
+
+        if (backend->listed && backend->room) {
+            ngx_mcp_op_add(&op, "Sn", &backend->name, backend->room);
+        }
     }
 
     ngx_mcp_op_run(&op, "");

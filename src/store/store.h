@@ -47,13 +47,8 @@ typedef struct {
     ngx_mcp_hash_t key;     /* the pending delete */
     ngx_msec_t     retry;   /* when to try again; 0 for never */
     ngx_flag_t     refused; /* then it awaits its owner's next credentials */
+    ngx_flag_t     untried; /* it was not sent, and gets its attempt back */
 } ngx_mcp_settled_t;
-
-/* How many more DELETEs a listed server takes. */
-typedef struct {
-    ngx_mcp_server_t *server; /* which the caller keeps in the zone */
-    ngx_uint_t        count;  /* that number */
-} ngx_mcp_room_t;
 
 typedef struct ngx_mcp_query_s ngx_mcp_query_t;
 typedef void (*ngx_mcp_query_pt)(ngx_mcp_query_t *q);
@@ -194,10 +189,10 @@ void ngx_mcp_store_abandon(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record);
 
 /*
  * Settles "n" DELETEs, and leases up to "room" pending deletes, as "items".
- * "rooms" has an ngx_mcp_room_t for each listed server; NULL is an ERROR.
+ * A listed server gets no more of them than its backend's "room".
  */
 void ngx_mcp_store_deletes(ngx_mcp_query_t *q, ngx_mcp_settled_t *settled,
-                           ngx_uint_t n, ngx_uint_t room, ngx_array_t *rooms);
+                           ngx_uint_t n, ngx_uint_t room);
 
 /*
  * Whether the zone has refused DELETEs of an owner; and the way to have them

@@ -466,23 +466,6 @@ add_servers(ngx_mcp_op_t *op)
     ngx_mcp_op_add(op, "V", &(ngx_str_t){p - list, list});
 }
 
-static ngx_flag_t
-is_open(ngx_array_t *peers, ngx_mcp_server_t *server)
-{
-    ngx_uint_t      i;
-    ngx_mcp_peer_t *peer = peers->elts;
-
-    for (i = 0; i < peers->nelts && !server->drain; i++, peer++) {
-        if (ngx_mcp_str_equal(&peer->name, &server->name)
-            && !(peer->conditions & (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_DRAIN)))
-        {
-            return 1;
-        }
-    }
-
-    return 0;
-}
-
 /* What this edge does with each server, for the others to know. */
 static void
 add_report(ngx_mcp_op_t *op)
@@ -492,8 +475,7 @@ add_report(ngx_mcp_op_t *op)
     ngx_queue_t      *q;
     ngx_mcp_server_t *server;
     ngx_mcp_zone_t   *zone = op->up->zone;
-    ngx_array_t      *peers = ngx_mcp_servers_describe(op->up, op->pool);
-    ngx_array_t      *text = peers ? ngx_array_create(op->pool, 256, 1) : NULL;
+    ngx_array_t      *text = ngx_array_create(op->pool, 256, 1);
 
     if (text == NULL) {
         op->failed = 1;
@@ -513,17 +495,21 @@ add_report(ngx_mcp_op_t *op)
             break;
         }
 
-        p = ngx_sprintf(p, "%ui %s%s %V%V\n", ngx_mcp_lease_load(server).calls,
-                        is_open(peers, server) ? "o" : "",
-                        server->health.heard
-                                && ngx_mcp_since(server->health.heard)
-                                       < (zone->sync.resting
-                                              ? NGX_MCP_REST_PERIOD
-                                              : NGX_MCP_SURVEY_PERIOD)
-                                             + NGX_MCP_SYNC_PERIOD
-                            ? "h"
-                            : "",
-                        &server->name, ngx_mcp_host_suffix(&server->name));
+        p = ngx_sprintf(
+            p, "%ui %s%s %V%V\n", ngx_mcp_lease_load(server).calls,
+            !server->drain
+                    && ngx_mcp_server_available(op->up, NGX_MCP_WORK_EVER,
+                                                &server->name)
+                ? "o"
+                : "",
+            server->health.heard
+                    && ngx_mcp_since(server->health.heard)
+                           < (zone->sync.resting ? NGX_MCP_REST_PERIOD
+                                                 : NGX_MCP_SURVEY_PERIOD)
+                                 + NGX_MCP_SYNC_PERIOD
+                ? "h"
+                : "",
+            &server->name, ngx_mcp_host_suffix(&server->name));
         text->nelts = p - (u_char *) text->elts;
     }
 

@@ -40,6 +40,7 @@ ngx_mcp_backend_get(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     ngx_memcpy(backend->name.data, name->data, name->len);
     ngx_rbtree_init(&backend->line.turns, &up->worker->nameless,
                     ngx_rbtree_insert_timer_value);
+    ngx_queue_init(&backend->errands);
     ngx_queue_insert_tail(&up->worker->backends, &backend->queue);
     ngx_rbtree_insert(&up->worker->names, &backend->node);
 
@@ -87,6 +88,32 @@ search_lists(ngx_mcp_upstream_t *up, const ngx_str_t *name,
 
         ngx_http_upstream_rr_peers_unlock(peers);
     }
+}
+
+ngx_mcp_backend_t *
+ngx_mcp_backend_at(ngx_mcp_walk_t *walk)
+{
+    ngx_queue_t *all = &walk->up->worker->backends;
+    ngx_queue_t *q = walk->backend ? walk->backend->queue.next : all->next;
+    ngx_mcp_backend_t *backend = q == all ? NULL : ngx_mcp_backend_of(q);
+    ngx_uint_t         version = lists_version(walk->up);
+
+    /* backends are made in the order of the lists, so the next one is likely */
+
+    if (backend == NULL
+        || !ngx_mcp_str_equal(&backend->name, &walk->peer->name)) {
+        backend = ngx_mcp_backend_find(walk->up, &walk->peer->name);
+    }
+
+    /* or each backend would search the lists, whenever DNS changes them */
+
+    if (backend && backend->place.version != version
+        && !ngx_mcp_peer_is_down(walk->peer))
+    {
+        backend->place = (ngx_mcp_place_t){walk->peers, walk->peer, version};
+    }
+
+    return backend;
 }
 
 ngx_http_upstream_rr_peer_t *

@@ -5,8 +5,15 @@
 /* The interval for an unhealthy server, while requests wait for one. */
 #define EAGER_INTERVAL 200
 
-static ngx_flag_t
-is_due(ngx_mcp_upstream_t *up, ngx_mcp_health_t *health)
+/* The probes of an interval are shared out among periods of this length. */
+#define PACE_PERIOD 100
+
+/* A period has room for this many at least; more while requests wait. */
+#define LEAST_PACE 4
+#define EAGER_PACE 16
+
+ngx_flag_t
+ngx_mcp_health_is_due(ngx_mcp_upstream_t *up, ngx_mcp_health_t *health)
 {
     ngx_msec_t interval = up->health->interval;
 
@@ -20,25 +27,41 @@ is_due(ngx_mcp_upstream_t *up, ngx_mcp_health_t *health)
                || ngx_mcp_since(health->probed) >= (ngx_msec_int_t) interval);
 }
 
-ngx_flag_t
+ngx_int_t
 ngx_mcp_health_take_turn(ngx_mcp_upstream_t *up, ngx_mcp_health_t *health)
 {
-    ngx_flag_t due;
+    ngx_int_t                     rc = NGX_OK;
+    ngx_mcp_zone_t               *zone = up->zone;
+    ngx_http_upstream_rr_peers_t *peers = up->uscf->peer.data;
 
-    if (!is_due(up, health)) {
-        return 0;
+    ngx_uint_t servers =
+        peers->number + (peers->next ? peers->next->number : 0);
+    ngx_uint_t least = zone->waiting ? EAGER_PACE : LEAST_PACE;
+    ngx_uint_t pace = servers * PACE_PERIOD / up->health->interval + 1;
+
+    ngx_mcp_zone_lock(zone);
+
+    if (ngx_abs(ngx_mcp_since(zone->probes_since)) >= PACE_PERIOD) {
+        zone->probes_since = ngx_current_msec;
+        zone->probes = 0;
     }
 
-    ngx_mcp_zone_lock(up->zone);
+    if (!ngx_mcp_health_is_due(up, health)) {
+        rc = NGX_DECLINED;
 
-    due = is_due(up, health);
-    if (due) {
-        health->probing = (ngx_current_msec + up->health->timeout + 1000) | 1;
+    } else if (zone->probes >= ngx_max(pace, least)) {
+        rc = NGX_BUSY;
+
+    } else {
+        zone->probes++;
+        health->probing = (ngx_current_msec + NGX_MCP_ERRAND_WAIT
+                           + up->health->timeout + 1000)
+                          | 1;
     }
 
-    ngx_mcp_zone_unlock(up->zone);
+    ngx_mcp_zone_unlock(zone);
 
-    return due;
+    return rc;
 }
 
 static void
@@ -125,6 +148,13 @@ ngx_mcp_health_judge(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend,
 
     ngx_mcp_debug_log(up->log, "probe of \"%V\" got %ui, or else: %V",
                       &backend->name, status, &ngx_mcp_outcomes[failure].name);
+
+    /* the server has not been asked, so the probe is still due */
+
+    if (probe->crowded) {
+        health->probing = 0;
+        return;
+    }
 
     if (status >= NGX_HTTP_INTERNAL_SERVER_ERROR && probe->learned
         && blames_path(up, backend) && health->streak + 1 >= up->health->fails)

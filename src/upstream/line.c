@@ -314,20 +314,6 @@ is_owed(ngx_mcp_route_t *route, ngx_mcp_backend_t *backend, room_t *room)
            || yields(route->up, backend, room, route->ticket);
 }
 
-ngx_flag_t
-ngx_mcp_line_owes(ngx_mcp_route_t *route, ngx_mcp_backend_t *backend)
-{
-    room_t room;
-
-    if (backend->lease->server->lines == 0 && route->up->zone->lines == 0) {
-        return 0;
-    }
-
-    room = find_room(route->up, backend);
-
-    return is_owed(route, backend, &room);
-}
-
 /* A request that no server would take goes on, to fail or to be moved. */
 ngx_flag_t
 ngx_mcp_line_must_wait(ngx_mcp_route_t *route)

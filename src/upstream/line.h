@@ -31,10 +31,6 @@ void ngx_mcp_line_ticket(ngx_mcp_route_t *route);
 /* Whether its server, or each one, is full or owed to an older request. */
 ngx_flag_t ngx_mcp_line_must_wait(ngx_mcp_route_t *route);
 
-/* Whether a server's free connections are owed to a request older than this. */
-ngx_flag_t ngx_mcp_line_owes(ngx_mcp_route_t   *route,
-                             ngx_mcp_backend_t *backend);
-
 /* Counts it as waiting for a server or, with NULL, for any. */
 void ngx_mcp_line_choose(ngx_mcp_turn_t *turn, ngx_mcp_backend_t *backend);
 

@@ -16,10 +16,11 @@ static const ngx_uint_t barred_by[] = {
     [NGX_MCP_WORK_NEW] = CLOSED | NGX_MCP_PEER_AVOIDED | NGX_MCP_PEER_FULL,
     [NGX_MCP_WORK_REBALANCE] =
         CLOSED | NGX_MCP_PEER_FAILING | NGX_MCP_PEER_BACKUP,
-    [NGX_MCP_WORK_PROBE] = NGX_MCP_PEER_DOWN,
+    [NGX_MCP_WORK_PROBE] = NGX_MCP_PEER_DOWN | NGX_MCP_PEER_BUSY,
     [NGX_MCP_WORK_QUEUED] = AWAY,
     [NGX_MCP_WORK_QUEUED_NEW] =
         CLOSED | NGX_MCP_PEER_BUSY | NGX_MCP_PEER_REFUSING,
+    [NGX_MCP_WORK_EVER] = CLOSED & ~NGX_MCP_PEER_UNHEALTHY,
     [NGX_MCP_WORK_PREFERRED] = NGX_MCP_PEER_DOWN | NGX_MCP_PEER_UNHEALTHY,
     [NGX_MCP_WORK_KEY] =
         NGX_MCP_PEER_DOWN | NGX_MCP_PEER_UNHEALTHY | NGX_MCP_PEER_MOVING};
@@ -96,6 +97,41 @@ ngx_mcp_server_is_unhealthy(ngx_mcp_upstream_t *up, const ngx_str_t *name)
     return backend && backend->health->unhealthy;
 }
 
+ngx_flag_t
+ngx_mcp_walk_next(ngx_mcp_walk_t *walk)
+{
+    ngx_http_upstream_rr_peers_t *primary = walk->up->uscf->peer.data;
+
+    if (walk->peer) {
+        walk->peer = walk->peer->next;
+        walk->index++;
+    }
+
+    while (walk->peer == NULL) {
+        if (walk->peers) {
+            ngx_mcp_walk_stop(walk);
+        }
+
+        walk->peers = walk->peers ? walk->peers->next : primary;
+        if (walk->peers == NULL) {
+            return 0;
+        }
+
+        ngx_http_upstream_rr_peers_rlock(walk->peers);
+        walk->peer = walk->peers->peer;
+        walk->index = 0;
+    }
+
+    walk->backend = ngx_mcp_backend_at(walk);
+    walk->conditions = all_conditions(walk->up, walk->peer, walk->backend);
+
+    if (walk->peers != primary) {
+        walk->conditions |= NGX_MCP_PEER_BACKUP;
+    }
+
+    return 1;
+}
+
 /*
  * How many servers would take such work, and their handshakes. If those are not
  * asked for, the first server ends the count.
@@ -104,32 +140,26 @@ static ngx_uint_t
 count_takers(ngx_mcp_upstream_t *up, ngx_mcp_work_e work,
              ngx_uint_t *handshakes)
 {
-    ngx_uint_t                    n = 0;
-    ngx_mcp_backend_t            *backend;
-    ngx_http_upstream_rr_peer_t  *peer;
-    ngx_http_upstream_rr_peers_t *peers;
+    ngx_uint_t     n = 0;
+    ngx_mcp_walk_t walk = {.up = up};
 
-    for (peers = up->uscf->peer.data; peers; peers = peers->next) {
-        ngx_http_upstream_rr_peers_rlock(peers);
-
-        for (peer = peers->peer; peer && (handshakes || n == 0);
-             peer = peer->next) {
-            backend = ngx_mcp_backend_find(up, &peer->name);
-
-            if (all_conditions(up, peer, backend) & barred_by[work]) {
-                continue;
-            }
-
-            n++;
-
-            if (handshakes && backend) {
-                *handshakes +=
-                    ngx_min(backend->running[NGX_MCP_PURPOSE_HANDSHAKE],
-                            NGX_MCP_MAX_AT_ONCE);
-            }
+    while (ngx_mcp_walk_next(&walk)) {
+        if (walk.conditions & barred_by[work]) {
+            continue;
         }
 
-        ngx_http_upstream_rr_peers_unlock(peers);
+        n++;
+
+        if (handshakes == NULL) {
+            ngx_mcp_walk_stop(&walk);
+            break;
+        }
+
+        if (walk.backend) {
+            *handshakes +=
+                ngx_min(walk.backend->running[NGX_MCP_PURPOSE_HANDSHAKE],
+                        NGX_MCP_MAX_AT_ONCE);
+        }
     }
 
     return n;
@@ -179,39 +209,28 @@ ngx_mcp_handshake_room(ngx_mcp_upstream_t *up)
 ngx_array_t *
 ngx_mcp_servers_describe(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
 {
-    ngx_mcp_peer_t               *info;
-    ngx_http_upstream_rr_peer_t  *peer;
-    ngx_http_upstream_rr_peers_t *peers;
-    ngx_array_t *all = ngx_array_create(pool, 4, sizeof(ngx_mcp_peer_t));
+    ngx_mcp_peer_t *info;
+    ngx_mcp_walk_t  walk = {.up = up};
+    ngx_array_t    *all = ngx_array_create(pool, 4, sizeof(ngx_mcp_peer_t));
 
-    for (peers = up->uscf->peer.data; all && peers; peers = peers->next) {
-        ngx_http_upstream_rr_peers_rlock(peers);
+    while (all && ngx_mcp_walk_next(&walk)) {
+        info = ngx_array_push(all);
 
-        for (peer = peers->peer; peer; peer = peer->next) {
-            info = ngx_array_push(all);
-
-            if (info == NULL
-                || ngx_mcp_str_copy(pool, &info->name, &peer->name) != NGX_OK) {
-                all = NULL;
-                break;
-            }
-
-            info->weight = ngx_max(peer->weight, 1);
-            info->conditions =
-                all_conditions(up, peer, ngx_mcp_backend_find(up, &peer->name));
-
-            if (peers != up->uscf->peer.data) {
-                info->conditions |= NGX_MCP_PEER_BACKUP;
-            }
-
-#if (NGX_MCP_RESOLVE)
-            info->resolved = peer->host != NULL;
-#else
-            info->resolved = 0;
-#endif
+        if (info == NULL
+            || ngx_mcp_str_copy(pool, &info->name, &walk.peer->name) != NGX_OK)
+        {
+            ngx_mcp_walk_stop(&walk);
+            return NULL;
         }
 
-        ngx_http_upstream_rr_peers_unlock(peers);
+        info->weight = ngx_max(walk.peer->weight, 1);
+        info->conditions = walk.conditions;
+
+#if (NGX_MCP_RESOLVE)
+        info->resolved = walk.peer->host != NULL;
+#else
+        info->resolved = 0;
+#endif
     }
 
     return all;

@@ -18,6 +18,16 @@
 /* Handshakes, and likewise DELETEs, that a worker has at one server at most. */
 #define NGX_MCP_MAX_AT_ONCE 16
 
+/*
+ * A route tries this many servers at most. The balancer chooses the first few,
+ * and the module those that are likeliest to answer.
+ */
+#define NGX_MCP_MAX_TRIES 16
+#define NGX_MCP_BALANCED_TRIES 4
+
+/* A DELETE or a probe waits this long at most for a connection. */
+#define NGX_MCP_ERRAND_WAIT 4000
+
 /* What a request to a server is for. */
 typedef enum {
     NGX_MCP_PURPOSE_CALL = 0,
@@ -56,9 +66,14 @@ typedef struct {
     ngx_mcp_lease_t  *lease; /* keeps the server in the zone */
     ngx_mcp_health_t *health;                    /* there */
     ngx_uint_t        running[NGX_MCP_PURPOSES]; /* requests in flight */
-    ngx_uint_t        refs;   /* those, and all else that points here */
-    ngx_mcp_line_t    line;   /* requests that only this server can take */
-    ngx_flag_t        listed; /* the upstream had it lately, or it is leaving */
+    ngx_uint_t        refs; /* those, and all else that points here */
+    ngx_mcp_line_t    line; /* requests that only this server can take */
+    ngx_queue_t  errands;   /* DELETEs and probes that wait for a connection */
+    ngx_event_t *on_room;   /* of the first of those, or NULL */
+    ngx_msec_t   yielding;  /* since when those have been held back, or 0 */
+    ngx_uint_t   deletes;   /* DELETEs that wait or are in flight */
+    ngx_uint_t   room;      /* how many more the reaper asks the store for */
+    ngx_flag_t   listed;    /* the upstream had it lately, or it is leaving */
     ngx_msec_t resolved; /* when DNS last had it; 0 if never, or it has left */
     socklen_t  socklen;  /* of "address"; 0 until it has had a peer */
     ngx_sockaddr_t address; /* a copy, since DNS may take the peer away */
@@ -136,6 +151,7 @@ typedef enum {
     NGX_MCP_WORK_PROBE,      /* a health check */
     NGX_MCP_WORK_QUEUED,     /* a queued request that must go there */
     NGX_MCP_WORK_QUEUED_NEW, /* one that any server could take */
+    NGX_MCP_WORK_EVER,       /* new work, whatever its health and its load */
     NGX_MCP_WORK_PREFERRED,  /* a request whose state or tasks are there */
     NGX_MCP_WORK_KEY         /* one whose key is there */
 } ngx_mcp_work_e;
@@ -147,6 +163,28 @@ typedef struct {
     ngx_uint_t conditions; /* all but AVOIDED and FULL */
     ngx_flag_t resolved;   /* it has come from DNS, through "resolve" */
 } ngx_mcp_peer_t;
+
+/* A pass over nginx's lists, which allocates nothing. Only "up" starts set. */
+typedef struct {
+    ngx_mcp_upstream_t           *up;         /* the upstream */
+    ngx_http_upstream_rr_peers_t *peers;      /* the list, locked for reading */
+    ngx_http_upstream_rr_peer_t  *peer;       /* the server that it is at */
+    ngx_uint_t                    index;      /* its place in that list */
+    ngx_mcp_backend_t            *backend;    /* its backend, or NULL */
+    ngx_uint_t                    conditions; /* all but AVOIDED and FULL */
+} ngx_mcp_walk_t;
+
+/* Goes to the next server. Returns 0 after the last, with nothing locked. */
+ngx_flag_t ngx_mcp_walk_next(ngx_mcp_walk_t *walk);
+
+/* Ends it before that. */
+#define ngx_mcp_walk_stop(walk)                                                \
+    do {                                                                       \
+        ngx_http_upstream_rr_peers_unlock((walk)->peers);                      \
+    } while (0)
+
+/* The backend of the peer that a walk has come to, or NULL. */
+ngx_mcp_backend_t *ngx_mcp_backend_at(ngx_mcp_walk_t *walk);
 
 /* Where a request is to go, and how that went. */
 typedef struct {
@@ -162,9 +200,13 @@ typedef struct {
     unsigned              pinned:1; /* it goes to "server" or nowhere */
     unsigned              preferred:1; /* but is routed anew if that is gone */
     unsigned              placing:1;   /* it opens a session, so caps apply */
-    unsigned              sent:1; /* a server may have had it, and run it */
+    unsigned              sent:1;    /* a server may have had it, and run it */
+    unsigned              crowded:1; /* max_conns has kept it from being sent */
     unsigned insists:1; /* max_fails does not bar the last servers left */
 } ngx_mcp_route_t;
+
+/* How many servers have failed it. */
+#define ngx_mcp_route_tries(route) ((route)->avoid ? (route)->avoid->nelts : 0)
 
 /* May a server take this work? Returns 0, or why not. */
 ngx_mcp_outcome_e ngx_mcp_server_check(ngx_mcp_work_e work,
@@ -243,8 +285,6 @@ ngx_flag_t ngx_mcp_server_listed_elsewhere(ngx_mcp_upstream_t *up,
 ngx_flag_t ngx_mcp_server_out_of_reach(ngx_mcp_upstream_t *up,
                                        const ngx_str_t    *name);
 
-ngx_flag_t ngx_mcp_server_full(ngx_mcp_upstream_t *up, const ngx_str_t *name);
-
 /*
  * Makes a server the route's, with a reservation if it is placing. Otherwise
  * returns why not: SERVERS_DOWN (avoided or drained), SERVERS_FULL or
@@ -257,22 +297,38 @@ ngx_mcp_outcome_e ngx_mcp_route_accept(ngx_mcp_route_t *route,
 ngx_mcp_outcome_e ngx_mcp_route_choose(ngx_mcp_route_t *route,
                                        ngx_flag_t       by_streams);
 
+/* Tells the balancer which servers of its list the route would not accept. */
+void ngx_mcp_route_rule_out(ngx_mcp_route_t                  *route,
+                            ngx_http_upstream_rr_peer_data_t *rrp);
+
 void       ngx_mcp_route_avoid(ngx_mcp_route_t *route, const ngx_str_t *name);
 ngx_flag_t ngx_mcp_route_avoids(ngx_mcp_route_t *route, const ngx_str_t *name);
 
 /* Whether a server other than its last one could take it. */
-ngx_flag_t ngx_mcp_route_has_choice(ngx_mcp_route_t *route);
+#define ngx_mcp_route_has_choice(route)                                        \
+    ngx_mcp_route_has_taker(route, &(route)->server, 0)
+
+/* Whether any but "except" could; if "capped", within mcp_max_sessions. */
+ngx_flag_t ngx_mcp_route_has_taker(ngx_mcp_route_t *route,
+                                   const ngx_str_t *except, ngx_flag_t capped);
 
 typedef struct {
     ngx_msec_t        started; /* when it was sent */
     ngx_flag_t        learned; /* its path is one that a client chose */
     ngx_uint_t        status;  /* of its response, or 0 */
     ngx_mcp_outcome_e failure; /* why it has none */
+    ngx_flag_t        crowded; /* max_conns has kept it from being sent */
 } ngx_mcp_probe_t;
 
-/* Whether a probe is due. It is then this worker's, until it is judged. */
-ngx_flag_t ngx_mcp_health_take_turn(ngx_mcp_upstream_t *up,
-                                    ngx_mcp_health_t   *health);
+ngx_flag_t ngx_mcp_health_is_due(ngx_mcp_upstream_t *up,
+                                 ngx_mcp_health_t   *health);
+
+/*
+ * NGX_OK: the probe is this worker's, until it is judged. NGX_DECLINED: another
+ * was quicker. NGX_BUSY: the edge has begun enough probes for now.
+ */
+ngx_int_t ngx_mcp_health_take_turn(ngx_mcp_upstream_t *up,
+                                   ngx_mcp_health_t   *health);
 void ngx_mcp_health_judge(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend,
                           const ngx_mcp_probe_t *probe);
 

@@ -1,11 +1,11 @@
 -- Settles DELETEs that were tried, and leases those that are due.
--- Arguments: how many to lease, for how long, how many servers follow, each with
--- how many it takes; then for each pending delete to settle its key and the time
--- until it is due again (0: it is done with, -1: it awaits its owner's credentials).
+-- Arguments: how many to lease, for how long, and how many to settle. For each of
+-- those: its key, the time until it is due again (0: it is done with, -1: it awaits its
+-- owner's credentials), and 1 if it was not sent. Then servers, each with how many it takes.
 -- Returns: for each pending delete leased, its key, its attempt and its record.
 
 local room, reply = tonumber(ARGV[3]), {}
-local settled = 6 + 2 * ARGV[5]
+local servers = 6 + 3 * ARGV[5]
 
 -- What the owner's most recently used session remembers.
 local function newest_sealed(owner)
@@ -45,7 +45,7 @@ local function await_owner(key, r, own)
   lib.index('ZADD', 'refused', expiry, key)
 end
 
-for i = settled, #ARGV, 2 do
+for i = 6, servers - 1, 3 do
   local key, r = ARGV[i], lib.read_pending(ARGV[i])
   local own = r and prefix .. 'orphans:' .. r.server
 
@@ -55,6 +55,11 @@ for i = settled, #ARGV, 2 do
     await_owner(key, r, own)
   else
     call('ZADD', own, 'XX', now + ARGV[i + 1], key)
+
+    if ARGV[i + 2] == '1' then
+      local attempt = string.byte(call('GET', prefix .. 'o:' .. key))
+      call('SETRANGE', prefix .. 'o:' .. key, 0, string.char(math.max(attempt - 1, 0)))
+    end
   end
 end
 
@@ -75,7 +80,7 @@ local function lease(key, own)
   end
 end
 
-for i = 6, settled - 1, 2 do
+for i = servers, #ARGV, 2 do
   local own = prefix .. 'orphans:' .. lib.servers(ARGV[i])
   local count = math.min(tonumber(ARGV[i + 1]), room - #reply / 3)
 
