@@ -1,6 +1,7 @@
 /* The API's view of upstreams and their servers, and drain marks. */
 
 #include "admin/admin.h"
+#include "upstream/revisions.h"
 
 static const char *const mode_names[] = {"stateful", "stateless", "shared"};
 static const char *const drain_names[] = {"serving", "draining", "moving"};
@@ -26,6 +27,40 @@ health(const ngx_mcp_peer_t *peer)
 }
 
 static json_t *
+list_revisions(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+    u_char              text[sizeof("2026-07-28")];
+    json_t             *list = json_array();
+    uint32_t            date;
+    ngx_uint_t          i;
+    ngx_mcp_verdict_t  *verdict;
+    ngx_mcp_revisions_t known =
+        ngx_mcp_server_figures(up, name, NULL).health.revisions;
+
+    for (i = 0, verdict = known.verdicts; i < NGX_MCP_VERDICTS; i++, verdict++)
+    {
+        date = ngx_mcp_revision_date(verdict->revision);
+
+        if (date == 0
+            || (verdict->refused && !ngx_mcp_refusal_holds(verdict->refused))) {
+            continue;
+        }
+
+        ngx_sprintf(text, "%04uD-%02uD-%02uD%Z", date / 10000, date / 100 % 100,
+                    date % 100);
+
+        /* clang-format off */
+        list = ngx_mcp_api_push(list, json_pack("{ss ss sb}",
+            "revision", text,
+            "request", date == verdict->revision ? "sessionless" : "initialize",
+            "served", verdict->refused == 0));
+        /* clang-format on */
+    }
+
+    return list;
+}
+
+static json_t *
 list_servers(ngx_mcp_figures_t *figures)
 {
     json_t        *server, *list = json_array();
@@ -45,6 +80,8 @@ list_servers(ngx_mcp_figures_t *figures)
         server = ngx_mcp_add_figures(server, NGX_MCP_OBJECT_SERVER, row);
         server =
             ngx_mcp_api_add(server, "{sb}", "stoppable", row->stoppable != 0);
+        server = ngx_mcp_api_add(server, "{so}", "revisions",
+                                 list_revisions(figures->up, &row->name));
         list = ngx_mcp_api_push(list, server);
     }
 

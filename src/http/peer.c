@@ -290,6 +290,11 @@ free_peer(ngx_peer_connection_t *pc, void *data, ngx_uint_t state)
         {
             ngx_mcp_backend_failed(route->backend,
                                    failure == NGX_MCP_SERVER_UNREACHABLE);
+
+            /* a host that is gone is unreachable only after a wait */
+            if (ngx_mcp_since(u->start_time) >= 1000) {
+                route->backend->health->revisions.stalled = 1;
+            }
         }
 
         ngx_mcp_backend_count(route->backend, route->purpose, -1);

@@ -61,6 +61,7 @@ ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx)
     ngx_memzero(&ctx->attempt, sizeof(ngx_mcp_attempt_t));
 
     ctx->route.avoid = NULL;
+    ctx->route.refusers = NULL;
     ctx->route.pinned = ctx->kind == NGX_MCP_KIND_TASK;
     ctx->route.preferred = 0;
 }

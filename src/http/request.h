@@ -101,6 +101,7 @@ typedef struct {
     unsigned  header_sent:1; /* its header has been sent */
     unsigned  keepalive:1;   /* the connection was to be kept after it */
     unsigned  refused:1;     /* the module has found it unfit */
+    unsigned  retried:1;     /* it refuses the revision; another is asked */
 
     /* proxy/response_body.c */
     unsigned examined:1; /* a buffered body has been looked at */

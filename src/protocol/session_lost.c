@@ -4,7 +4,7 @@
  * session, in words that are all known here, and says that it is no more.
  */
 
-#include "protocol/protocol.h"
+#include "protocol/revision.h"
 
 #define UNINITIALIZED "bad request: server not initialized"
 #define JAVA_TRANSPORT "\"io.modelcontextprotocol.server.transport."
@@ -256,6 +256,12 @@ object_is_lost(ngx_uint_t status, const ngx_str_t *body)
         || (ngx_mcp_str_is(&code, "-32602") && status != 404 && has_id))
     {
         return 0;
+    }
+
+    /* its server has been replaced by one that has no sessions */
+
+    if (status == 400 && ngx_mcp_revision_ends_sessions(body)) {
+        return 1;
     }
 
     /* the SDKs' code for it, which some servers use for other things too */

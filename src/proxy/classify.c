@@ -1,5 +1,6 @@
 #include "proxy/private.h"
 #include "protocol/protocol.h"
+#include "protocol/revision.h"
 
 #define MAX_PREAMBLE 1024
 
@@ -365,15 +366,13 @@ drop_id(ngx_mcp_ctx_t *ctx)
 
 /* Another API in the same location may have a member "method" too. */
 static ngx_flag_t
-is_rpc(ngx_mcp_ctx_t *ctx)
+is_rpc(ngx_mcp_ctx_t *ctx, ngx_table_elt_t *revision)
 {
     static const char *const version[] = {"jsonrpc", NULL};
 
     ngx_str_t *body, rest, first = ngx_null_string;
 
-    if (ctx->method.len
-        && ngx_mcp_request_header(ctx->r, "MCP-Protocol-Version", NULL))
-    {
+    if (ctx->method.len && revision) {
         return 1;
     }
 
@@ -383,6 +382,33 @@ is_rpc(ngx_mcp_ctx_t *ctx)
                                                                        : body,
                              version, &rest)
            != NGX_DECLINED;
+}
+
+/* Sets ctx->rpc, and the revision by which a server is chosen. */
+static void
+find_revision(ngx_mcp_ctx_t *ctx)
+{
+    ngx_table_elt_t *h;
+
+    ctx->rpc = 0;
+    ctx->route.revision = 0;
+
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE && !is_shared(ctx)) {
+        ctx->route.revision =
+            ngx_mcp_revision_of_initialize(ngx_mcp_request_body(ctx));
+
+    } else if (is_post(ctx)
+               && (ctx->kind == NGX_MCP_KIND_PLAIN
+                   || ctx->kind == NGX_MCP_KIND_LISTEN))
+    {
+        h = ngx_mcp_request_header(ctx->r, "MCP-Protocol-Version", NULL);
+        ctx->rpc = ctx->kind == NGX_MCP_KIND_PLAIN && is_rpc(ctx, h);
+
+        if (ngx_mcp_is_watched(ctx)) {
+            ctx->route.revision = h ? ngx_mcp_revision_parse(&h->value)
+                                    : NGX_MCP_REVISION_DEFAULT;
+        }
+    }
 }
 
 static ngx_mcp_outcome_e
@@ -443,7 +469,8 @@ ngx_mcp_classify(ngx_mcp_ctx_t *ctx)
 
     ctx->tasks = NULL;
     ctx->ambiguous = 0;
-    ctx->rpc = ctx->kind == NGX_MCP_KIND_PLAIN && is_post(ctx) && is_rpc(ctx);
+
+    find_revision(ctx);
 
     /* the retries of listening streams keep a restarted server marked */
     ctx->route.insists = ngx_mcp_is_watched(ctx);

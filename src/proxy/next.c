@@ -81,6 +81,14 @@ after_send(ngx_mcp_ctx_t *ctx, ngx_mcp_facts_t *f)
     ngx_flag_t         absent = f->failure == NGX_MCP_SERVER_UNREACHABLE
                         || f->failure == NGX_MCP_SERVER_GONE;
 
+    /* it has had a refusal, which a dead server must not cost its client */
+
+    if (absent && ctx->route.refusers && (!ctx->route.sent || ctx->ops->retries)
+        && attempt->failovers++ < NGX_MCP_MAX_ATTEMPTS)
+    {
+        return NGX_MCP_NEXT_OTHER;
+    }
+
     if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
         /* another worker was quicker to take the room that had been made */
 

@@ -113,6 +113,16 @@ void ngx_mcp_shared_handshake(ngx_mcp_ctx_t                 *ctx,
 
 ngx_int_t ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx);
 
+/* revision.c */
+
+/* Whether another server may get the request if its revision is refused. */
+#define ngx_mcp_may_be_refused(ctx)                                            \
+    ((ctx)->route.revision && (ctx)->kind != NGX_MCP_KIND_TASK                 \
+     && (ctx)->route.server.len)
+
+/* Reads the header of a 200, and returns as ngx_mcp_revision_retries() does. */
+ngx_flag_t ngx_mcp_revision_read_success(ngx_mcp_ctx_t *ctx, ngx_flag_t events);
+
 /* legacy.c */
 
 ngx_flag_t ngx_mcp_legacy_has_route(ngx_http_request_t *r);

@@ -49,6 +49,15 @@ ngx_mcp_outcome_e ngx_mcp_check_unadmitted(ngx_mcp_ctx_t *ctx);
  */
 void ngx_mcp_route(ngx_mcp_ctx_t *ctx);
 
+/* revision.c: a request goes to a server that serves its revision. */
+
+/* Whether this response is a refusal, and the request is to be routed again. */
+ngx_flag_t ngx_mcp_revision_retries(ngx_mcp_ctx_t *ctx, ngx_uint_t status,
+                                    const ngx_str_t *body);
+
+/* The server has served a request that has a route.revision. */
+void ngx_mcp_revision_settle(ngx_mcp_ctx_t *ctx);
+
 /* sessionless.c and task.c: requests that go by a task, a state or a key. */
 
 /* Reads a request's state and key into ctx->affinity. Returns 0, or why not. */

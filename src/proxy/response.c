@@ -10,7 +10,9 @@
 static void
 start_over(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_outcome_e failure =
+    ngx_mcp_backend_t *backend;
+    ngx_flag_t         retried = ctx->response.retried;
+    ngx_mcp_outcome_e  failure =
         ctx->response.refused ? ctx->outcome : ctx->route.failure;
 
     if (ctx->state == NGX_MCP_REQUEST_RELAYING && !ctx->response.broken) {
@@ -30,10 +32,22 @@ start_over(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
 
+    if (retried) {
+        ctx->route.sent = 0; /* the attempt's end has set it */
+        ngx_mcp_route(ctx);
+        return;
+    }
+
     if (ctx->lost) {
         ctx->lost = 0;
         ctx->route.sent = 0; /* the server has said that it did not run it */
         failure = NGX_MCP_SESSION_LOST;
+
+        /* it may have been replaced, too quickly for a connection to fail */
+        backend = ngx_mcp_backend_find(ctx->up, &ctx->route.server);
+        if (backend) {
+            ngx_mcp_forget_revisions(backend->health);
+        }
     }
 
     ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
@@ -137,6 +151,7 @@ ngx_mcp_response_abandon(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 static ngx_mcp_request_e
 read_header(ngx_mcp_ctx_t *ctx, size_t *limit)
 {
+    ngx_flag_t          events;
     ngx_http_request_t *r = ctx->r;
 
     if (ngx_mcp_upstream_over(r)) {
@@ -196,7 +211,17 @@ read_header(ngx_mcp_ctx_t *ctx, size_t *limit)
     ctx->response.needs = ngx_mcp_filters_needs(ctx);
     ctx->response.resume = resume_response;
 
-    if (ngx_mcp_response_is_events(r) && r->headers_out.status == NGX_HTTP_OK) {
+    events = ngx_mcp_response_is_events(r);
+
+    if (ngx_mcp_may_be_refused(ctx) && r->headers_out.status == NGX_HTTP_OK
+        && ngx_mcp_revision_read_success(ctx, events))
+    {
+        ctx->response.retried = 1;
+        r->filter_need_in_memory = 1;
+        return NGX_MCP_REQUEST_DISCARDING;
+    }
+
+    if (events && r->headers_out.status == NGX_HTTP_OK) {
         return NGX_MCP_REQUEST_RELAYING;
     }
 

@@ -1,6 +1,7 @@
 /* A response whose body is one message, and is read before it is sent. */
 
 #include "proxy/private.h"
+#include "protocol/revision.h"
 
 /* Of a larger result, this much shows whether it has a task or a state. */
 #define HEAD_LEN 4096
@@ -23,7 +24,10 @@ ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_MAX_MESSAGE;
     }
 
-    if (ngx_mcp_response_may_be_lost(ctx)) {
+    if (ngx_mcp_response_may_be_lost(ctx)
+        || (ngx_mcp_may_be_refused(ctx)
+            && ngx_mcp_revision_may_be_refused(r->headers_out.status)))
+    {
         return success ? NGX_MCP_MAX_BUFFERED : NGX_MCP_MAX_ERROR_BODY;
     }
 
@@ -69,6 +73,14 @@ ngx_mcp_body_examine(ngx_mcp_ctx_t *ctx, ngx_mcp_part_e part)
 
     if (ngx_mcp_response_may_be_lost(ctx) && ngx_mcp_response_lost(ctx, &body))
     {
+        return;
+    }
+
+    if (!ngx_mcp_is_success(ctx->r)
+        && ngx_mcp_revision_retries(ctx, ctx->r->headers_out.status, &body))
+    {
+        ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_DISCARDING);
+        ctx->response.retried = 1;
         return;
     }
 

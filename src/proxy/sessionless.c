@@ -232,6 +232,13 @@ ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
         return;
     }
 
+    /* the server of its state or key does not serve its revision */
+
+    if (ctx->route.refusers) {
+        send_to(ctx, NULL, NGX_MCP_PASSED);
+        return;
+    }
+
     ctx->route.pinned = 0;
     ctx->route.preferred = 0;
 

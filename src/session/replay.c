@@ -3,6 +3,7 @@
 #include "protocol/protocol.h"
 #include "shm/worker.h"
 #include "upstream/line.h"
+#include "upstream/revisions.h"
 
 /* After this long, an initialize is tried on another server, if any. */
 #define INITIALIZE_TIME 10000
@@ -498,6 +499,50 @@ awaits_connection(ngx_mcp_replay_t *replay)
     return 1;
 }
 
+/* Says whether another server is asked, since this one lacks the revision. */
+static ngx_flag_t
+leave_other_revision(ngx_mcp_replay_t *replay, const ngx_str_t *response)
+{
+    ngx_str_t        version;
+    ngx_flag_t       refused;
+    ngx_mcp_route_t *route = &replay->route;
+
+    refused = ngx_mcp_revision_is_refused(route->revision,
+                                          replay->detached.status, response);
+
+    if (!refused) {
+        if (ngx_mcp_rpc_kind(response) != NGX_MCP_RPC_RESULT) {
+            return 0;
+        }
+
+        version = ngx_mcp_initialize_version(replay->pool, response);
+
+        if (replay->version.len == 0
+            || ngx_mcp_str_equal(&version, &replay->version)) {
+            ngx_mcp_revision_served(route);
+            return 0;
+        }
+    }
+
+    /* one that chooses another version still takes new clients' initializes */
+
+    if (!ngx_mcp_revision_refused(
+            route,
+            refused && ngx_mcp_revision_fits(route->revision, &replay->body)))
+    {
+        return 0;
+    }
+
+    abandon_issued(replay);
+    replay->issued.len = 0;
+    replay->attempts--;
+    route->pinned = 0;
+
+    post(replay, NGX_MCP_REPLAY_INITIALIZE, &replay->body);
+
+    return 1;
+}
+
 static void
 read_response(ngx_mcp_replay_t *replay)
 {
@@ -521,6 +566,12 @@ read_response(ngx_mcp_replay_t *replay)
                          && status < NGX_HTTP_INTERNAL_SERVER_ERROR
                          && status != NGX_HTTP_TOO_MANY_REQUESTS
                          && !is_for_client(status);
+
+    if (first && rc != NGX_AGAIN && route->revision
+        && leave_other_revision(replay, &response))
+    {
+        return;
+    }
 
     if (rc == NGX_AGAIN) {
         /* a server that hangs must not keep a session that others could take */
@@ -641,6 +692,7 @@ after_load(ngx_mcp_replay_t *replay)
     replay->rest = record->restore;
     replay->version = ngx_mcp_kvlist_get(&record->origin, "version");
     replay->route.placing = 1;
+    replay->route.revision = ngx_mcp_revision_of_initialize(&q->body);
 
     if (replay->failover == NGX_MCP_FAILOVER_UNREACHABLE) {
         ngx_mcp_route_avoid(&replay->route, &record->server);

@@ -329,6 +329,9 @@ ngx_mcp_server_mark(ngx_mcp_server_t *server, ngx_uint_t drain)
     if (server->drain != drain) {
         server->drain = drain;
         server->marked = ngx_current_msec;
+
+        /* a deploy replaces it between its drain and its return */
+        ngx_mcp_forget_revisions(&server->health);
     }
 }
 

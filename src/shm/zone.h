@@ -103,6 +103,23 @@ typedef struct {
     ngx_flag_t open;    /* one of those may still give it new work */
 } ngx_mcp_surveyed_t;
 
+#define NGX_MCP_VERDICTS 6
+
+typedef struct {
+    uint32_t revision; /* as in protocol/revision.h; 0 if this is free */
+    uint32_t refused;  /* when it was, in seconds; 0 if it is served */
+} ngx_mcp_verdict_t;
+
+/* What a server has shown of revisions, until it may have been replaced. */
+typedef struct {
+    ngx_mcp_verdict_t verdicts[NGX_MCP_VERDICTS]; /* in no order */
+    ngx_mcp_verdict_t doubt;   /* its last refusal, confirmed or not */
+    ngx_flag_t        stalled; /* its last failure kept a request waiting */
+} ngx_mcp_revisions_t;
+
+#define ngx_mcp_forget_revisions(health)                                       \
+    ngx_memzero(&(health)->revisions, sizeof(ngx_mcp_revisions_t))
+
 /* Workers read and write single fields without the lock. */
 typedef struct {
     ngx_msec_t heard;           /* when it last sent something for a client */
@@ -116,6 +133,8 @@ typedef struct {
     ngx_msec_t probing;   /* until when one worker has the probe to itself */
     ngx_msec_t
         claimed; /* until when no DELETE or probe may go before clients */
+
+    ngx_mcp_revisions_t revisions; /* see above */
 } ngx_mcp_health_t;
 
 /* Where a client was lately served, for the probes of mcp_health_check. */
@@ -259,6 +278,8 @@ typedef struct ngx_mcp_zone_s {
     ngx_mcp_probed_t probed;       /* see above */
     ngx_uint_t       probes;       /* begun lately, by all workers */
     ngx_msec_t       probes_since; /* when that count began */
+
+    uint32_t refused; /* the latest time among the verdicts of servers */
 
     uint32_t   refs_ids;      /* numbers each counting of an entry's users */
     uint32_t   first_refs_id; /* earlier counts may include a dead worker's */

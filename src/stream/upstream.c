@@ -84,7 +84,9 @@ after_no_response(ngx_mcp_stream_t *stream)
 
     ngx_mcp_stream_detach(stream);
 
-    if (ctx->kind == NGX_MCP_KIND_GET || ctx->route.preferred) {
+    if (ctx->kind == NGX_MCP_KIND_GET || ctx->route.preferred
+        || ctx->route.refusers)
+    {
         ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
         ngx_mcp_go_on(ctx, NGX_MCP_AFTER_SEND, failure);
 
@@ -159,6 +161,7 @@ await_ping(ngx_mcp_stream_t *stream)
 static void
 after_refusal(ngx_mcp_stream_t *stream)
 {
+    ngx_str_t           body;
     ngx_mcp_ctx_t      *ctx = stream->ctx;
     ngx_mcp_detached_t *upstream = stream->upstream;
     ngx_uint_t          status = upstream->status;
@@ -174,7 +177,17 @@ after_refusal(ngx_mcp_stream_t *stream)
                                 || status == NGX_HTTP_INTERNAL_SERVER_ERROR);
 
     if (!ngx_mcp_stream_is_get(stream)) {
-        if (stream->opened && transient) {
+        body = ngx_mcp_reader_rest(&upstream->reader);
+
+        if (ngx_mcp_revision_retries(ctx, status, &body)) {
+            ngx_mcp_stream_detach(stream);
+            ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_ROUTING);
+            ngx_mcp_route(ctx);
+
+        } else if (stream->opened
+                   && (transient || (ctx->route.refusers && ctx->route.avoid)))
+        {
+            /* a server that could not be asked may be one of its revision */
             ngx_mcp_stream_back_off(stream, 0);
 
         } else if (stream->opened || !upstream->complete) {
@@ -258,6 +271,10 @@ begin_relaying(ngx_mcp_stream_t *stream)
         }
 
         ngx_mcp_stream_claim(stream, 0);
+    }
+
+    if (ctx->route.revision) {
+        ngx_mcp_revision_settle(ctx);
     }
 
     if (ngx_mcp_stream_is_get(stream)) {

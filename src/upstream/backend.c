@@ -245,4 +245,8 @@ ngx_mcp_backend_failed(ngx_mcp_backend_t *backend, ngx_flag_t refusing)
 
     backend->health->failed = ngx_current_msec | 1;
     backend->health->refusing = refusing;
+
+    /* what comes back at its address may be another program */
+    ngx_mcp_forget_revisions(backend->health);
+    backend->health->revisions.stalled = !refusing;
 }

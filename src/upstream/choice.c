@@ -1,6 +1,6 @@
 /* Which server a route gets, among those that may take it. */
 
-#include "upstream/servers.h"
+#include "upstream/revisions.h"
 
 /* For how long a server that has failed is the last choice for new work. */
 #define SLOW_TIME 10000
@@ -12,6 +12,11 @@ is_slow(ngx_mcp_route_t *route, ngx_mcp_backend_t *backend)
 
     if (backend == NULL) {
         return 0;
+    }
+
+    if (ngx_mcp_revision_matters(route)
+        && ngx_mcp_revision_rank(route, backend, 0)) {
+        return 1;
     }
 
     health = backend->health;
@@ -26,7 +31,8 @@ is_slow(ngx_mcp_route_t *route, ngx_mcp_backend_t *backend)
 ngx_flag_t
 ngx_mcp_server_is_slow(ngx_mcp_route_t *route, const ngx_str_t *name)
 {
-    return (route->placing || route->purpose == NGX_MCP_PURPOSE_HANDSHAKE)
+    return (route->placing || route->purpose == NGX_MCP_PURPOSE_HANDSHAKE
+            || ngx_mcp_revision_matters(route))
            && is_slow(route, ngx_mcp_backend_find(route->up, name));
 }
 
@@ -268,8 +274,12 @@ rank(ngx_mcp_route_t *route, ngx_mcp_walk_t *walk, ngx_mcp_server_t *server,
              | (is & NGX_MCP_PEER_FAILING ? 4 : 0)
              | (is & NGX_MCP_PEER_BACKUP ? 1 : 0);
 
+    if (ngx_mcp_revision_matters(route)) {
+        order |= ngx_mcp_revision_rank(route, walk->backend, is) << 5;
+    }
+
     if (ngx_mcp_route_tries(route) < NGX_MCP_BALANCED_TRIES) {
-        return order << 58 | load * 1024 / ngx_max(walk->peer->weight, 1);
+        return order << 56 | load * 1024 / ngx_max(walk->peer->weight, 1);
     }
 
     /* few tries are left: those that refuse come last, and each in its turn */
@@ -284,7 +294,7 @@ rank(ngx_mcp_route_t *route, ngx_mcp_walk_t *walk, ngx_mcp_server_t *server,
         order |= server && server->health.heard ? 0 : 2;
     }
 
-    return order << 58 | load;
+    return order << 56 | load;
 }
 
 ngx_mcp_outcome_e

@@ -203,6 +203,12 @@ typedef struct {
     unsigned              sent:1;    /* a server may have had it, and run it */
     unsigned              crowded:1; /* max_conns has kept it from being sent */
     unsigned insists:1; /* max_fails does not bar the last servers left */
+
+    /* upstream/revisions.c */
+    unsigned     unsound:1; /* the refusals may be the request's fault */
+    unsigned     probing:1; /* a refusal only makes its client fall back */
+    uint32_t     revision;  /* that its server must serve, or 0 for any */
+    ngx_array_t *refusers;  /* ngx_str_t: servers that refused that, or NULL */
 } ngx_mcp_route_t;
 
 /* How many servers have failed it. */

@@ -1,7 +1,17 @@
 // The status page while things change or fail, in Chromium.
 import { adminEdges, api, as, OWNER, serverStatus, stores } from '../lib/admin.js';
 import { at, press, rows, visit } from '../lib/browser.js';
-import { assert, eventually, initialize, proxyPass, test, times, waitFor } from '../lib/harness.js';
+import { sessionless } from '../lib/generations.js';
+import {
+  assert,
+  eventually,
+  initialize,
+  proxyPass,
+  request,
+  test,
+  times,
+  waitFor,
+} from '../lib/harness.js';
 import { MEMORY, REDIS } from '../lib/stores.js';
 
 async function site(lab, { count = 2, store = MEMORY, ...options } = {}) {
@@ -236,4 +246,13 @@ test('it names a slow tool and a failing one, and fits a phone', async (lab) => 
   }
   assert.equal(await page.locator('html').evaluate((root) => root.scrollWidth), 390);
   assert.deepEqual(page.problems, []);
+});
+
+test('a server that is marked for a revision shows it', async (lab) => {
+  const { servers, edge, page } = await site(lab);
+  servers[0].handler = (exchange) => exchange.reply(400, 'Bad Request: Missing session ID');
+  await waitFor(async () => {
+    await request(edge, sessionless('tools/list'));
+    return rows(page, 'servers').first().getByText('no 2026-07-28').count();
+  }, 'the mark to show');
 });

@@ -1,7 +1,7 @@
 /* Only a backend's own words, with a fitting status, lose a session. */
 
 #include "fuzz.h"
-#include "protocol/protocol.h"
+#include "protocol/revision.h"
 
 static ngx_flag_t
 lost(ngx_uint_t status, const ngx_str_t *body)
@@ -48,6 +48,26 @@ check_quoted(ngx_uint_t status, const ngx_str_t *text)
                 error_with("{\"error\":{\"message\":\"No\",\"data\":", text)));
 }
 
+/* What a tool says, with the request's id, is no reason to run it again. */
+static void
+check_refusal(const ngx_str_t *input)
+{
+    uint32_t revision = NGX_MCP_REVISION_SESSIONLESS;
+
+    CHECK(!ngx_mcp_revision_is_refused(revision, 500, input));
+    CHECK(!ngx_mcp_revision_is_refused(revision, 200, input)
+          || contains(input, "session initialization"));
+    CHECK(!ngx_mcp_revision_is_refused(revision, 400, input)
+          || contains(input, "session") || contains(input, "initialize")
+          || contains(input, "protocol version") || contains(input, "-32022"));
+    CHECK(!ngx_mcp_revision_is_refused(
+        revision, 400,
+        error_with("{\"id\":1,\"error\":{\"code\":-32600,\"message\":",
+                   input)));
+    CHECK(!ngx_mcp_revision_fits(revision, input)
+          || contains(input, "2026-07-28"));
+}
+
 FUZZ(input)
 {
     size_t     i;
@@ -57,12 +77,14 @@ FUZZ(input)
     CHECK(!lost(401, input)
           || (contains(input, "unauthorized") && contains(input, "session")));
     CHECK(!lost(400, input) || contains(input, "session")
-          || contains(input, "server not initialized"));
+          || contains(input, "server not initialized")
+          || contains(input, "-32022"));
     CHECK(!lost(404, input) || contains(input, "session")
           || contains(input, "io.modelcontextprotocol.server.transport."));
     CHECK(ngx_mcp_session_is_lost(404, 1, input, NULL)
           == (input->len == 0 || lost(404, input)));
 
+    check_refusal(input);
     check_quoted(400, input);
     check_quoted(404, input);
 

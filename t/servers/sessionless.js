@@ -23,4 +23,4 @@ function createServer() {
   return server;
 }
 
-export const handle = toNodeHandler(createMcpHandler(createServer));
+export const handle = toNodeHandler(createMcpHandler(createServer, settings.handler));

@@ -26,7 +26,8 @@ enum {
     SPENT = 1 << 19,
     REPEATABLE = 1 << 20,
     LISTENING = 1 << 21,
-    STRANDED = 1 << 22
+    STRANDED = 1 << 22,
+    REFUSED = 1 << 23
 };
 
 #define NGX_MCP_NONE 0
@@ -61,6 +62,9 @@ static const struct row {
     ROW(SEND, PLAIN, NONE, SERVER_GONE, PREFERRED | SPENT, FAIL, SERVER_UNREACHABLE),
     ROW(SEND, PLAIN, NONE, SERVER_FAILED, PREFERRED, FAIL, SERVER_FAILED),
     ROW(SEND, LISTEN, NONE, SERVER_UNREACHABLE, PREFERRED | SENT, OTHER, NONE),
+    ROW(SEND, PLAIN, NONE, SERVER_UNREACHABLE, REFUSED, OTHER, NONE),
+    ROW(SEND, PLAIN, NONE, SERVER_UNREACHABLE, REFUSED | SENT, FAIL, SERVER_UNREACHABLE),
+    ROW(SEND, INITIALIZE, NONE, SERVER_GONE, REFUSED, OTHER, NONE),
     ROW(SEND, TASK, NONE, SERVERS_DOWN, 0, FAIL, SERVER_UNREACHABLE),
     ROW(SEND, CALL, NONE, SERVER_TIMEOUT, RECOVER, FAIL, SERVER_TIMEOUT),
     ROW(SEND, CALL, NONE, SERVER_FAILED, RECOVER, FAIL, SERVER_FAILED),
@@ -150,7 +154,9 @@ holds(const struct row *row)
         .record = {.header = {.revision = NGX_MCP_FIRST_REVISION,
                               .body.bytes = {1}},
                    .backend_id.len = !is(STATELESS)},
-        .route = {.sent = is(SENT), .preferred = is(PREFERRED)},
+        .route = {.sent = is(SENT),
+                  .preferred = is(PREFERRED),
+                  .refusers = is(REFUSED) ? &(ngx_array_t){0} : NULL},
         .attempt = {.failover = row->failover,
                     .failovers = is(SPENT) ? 100 : 1,
                     .admissions = is(SPENT) ? 100 : 0,

@@ -168,6 +168,11 @@ function drawServers(up) {
       server.backup && badge('backup'),
       server.drain !== 'serving' && badge(server.drain),
       server.stoppable && badge('stoppable'),
+      ...server.revisions
+        .filter(({ served }) => !served)
+        .map(({ request, revision }) =>
+          badge(`no ${request === 'initialize' ? 'initialize ' : ''}${revision}`),
+        ),
     ),
     load(server.sessions, up.session_limit, largest('sessions')),
     load(server.streams, up.stream_limit, largest('streams')),
