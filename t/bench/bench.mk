@@ -4,9 +4,10 @@ BENCHMARKS := calls instructions scale latency reap restart soak streams
 PEER_SUITE ?= trixie
 PEERS      := $(abspath $(BUILD))/peers
 
-run_bench = $(call with_nginx,$(NGINX),$(BUILD)) node t/bench/$(1).js $(CASES)
+run_bench = $(call with_nginx,$(NGINX),$(BUILD)) \
+            $(if $(MCP_MODULE),MCP_MODULE="$(MCP_MODULE)") node t/bench/$(1).js $(CASES)
 
-.PHONY: bench bench-peers deps-bench $(BENCHMARKS:%=bench-%)
+.PHONY: bench bench-overload bench-peers deps-bench $(BENCHMARKS:%=bench-%)
 
 deps-bench:
 	@scripts/setup.sh bench
@@ -17,7 +18,7 @@ bench: bench-calls bench-peers
 $(BENCHMARKS:%=bench-%): bench-%: deps-bench
 	@$(call run_bench,$*)
 
-bench-peers: deps-bench
+bench-overload bench-peers: bench-%: deps-bench
 	@set -e; mkdir -p $(PEERS); \
 	root=$$(scripts/debian-root.sh $(PEER_SUITE) haproxy libnginx-mod-http-lua \
 	    lua-nginx-redis); \
@@ -25,4 +26,4 @@ bench-peers: deps-bench
 	    scripts/root-wrapper.sh $$root /usr/sbin/$$program > $(PEERS)/$$program; \
 	    chmod +x $(PEERS)/$$program; \
 	done; \
-	PEER_ROOT=$$root PEER_BIN=$(PEERS) $(call run_bench,peers)
+	PEER_ROOT=$$root PEER_BIN=$(PEERS) $(call run_bench,$*)

@@ -1,8 +1,8 @@
 // Other ways to keep a session on its server, each against the same nginx's plain proxy_pass.
 import { spawnSync } from 'node:child_process';
 import { repoPath } from '../lib/util.js';
-import { calls, compare, duel, openSessions, Program, run } from './lib/rig.js';
-import { startBackend, startProxy, startRedis } from './lib/rig.js';
+import { calls, compare, duel, openSessions, run } from './lib/rig.js';
+import { startBackend, startHaproxy, startProxy, startRedis } from './lib/rig.js';
 
 const { PEER_ROOT: root, PEER_BIN: bin, STICKY_NGINX: sticky = `${bin}/nginx` } = process.env;
 
@@ -17,22 +17,6 @@ async function contest(lab, name, binary, startPeer) {
   await Promise.all(pair.map((proxy) => openSessions(proxy, 10_000)));
   compare(name, await duel(pair, calls()));
 }
-
-const haproxyConf = (port, backend) => `global
-  nbthread 1
-  maxconn 4000
-defaults
-  mode http
-  timeout connect 5s
-  timeout client 60s
-  timeout server 60s
-listen mcp
-  bind 127.0.0.1:${port}
-  http-reuse always
-  stick-table type string len 64 size 100k expire 30m
-  stick store-response res.hdr(mcp-session-id)
-  stick match req.hdr(mcp-session-id)
-${backend.ports.map((each) => `  server s${each} 127.0.0.1:${each}\n`).join('')}`;
 
 async function startLua(lab, backend) {
   const redis = await startRedis(lab);
@@ -65,12 +49,7 @@ await run({
   },
   haproxy: (lab) =>
     contest(lab, `HAProxy ${version(`${bin}/haproxy`)} stick table`, `${bin}/nginx`, (backend) =>
-      lab.start(Program, 'haproxy', {
-        command: (service) => {
-          const file = service.file('haproxy.cfg', haproxyConf(service.port, backend));
-          return [`${bin}/haproxy`, '-db', '-f', file];
-        },
-      }),
+      startHaproxy(lab, backend),
     ),
   lua: (lab) =>
     contest(lab, 'Lua with a Redis lookup', `${bin}/nginx`, (backend) => startLua(lab, backend)),

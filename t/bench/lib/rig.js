@@ -9,7 +9,7 @@ import { nginxBinary } from '../../lib/nginx-conf.js';
 import { Process } from '../../lib/process.js';
 import { METRICS } from '../../lib/prometheus.js';
 import { Service } from '../../lib/service.js';
-import { freePort, readText, repoPath, times } from '../../lib/util.js';
+import { freePort, range, readText, repoPath, times } from '../../lib/util.js';
 
 export const MEASURED_CORE = '0';
 export const LOAD_CORE = '1';
@@ -32,17 +32,24 @@ export class Program extends Service {
 }
 
 /**
- * options: binary, main, workers, cores, env; http(service), the text of that block; and
- * wrapper(service), the words of a program that runs nginx, as one process.
+ * options: binary, main, workers, connections, cores, env; http(service), the text of that block;
+ * and wrapper(service), the words of a program that runs nginx, as one process.
  */
 export function startNginx(lab, options) {
-  const { binary = nginxBinary, main = '', workers = 1, http, wrapper } = options;
+  const {
+    binary = nginxBinary,
+    main = '',
+    workers = 1,
+    connections = 8192,
+    http,
+    wrapper,
+  } = options;
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
   const conf = (service) => `${main}
     ${process.getuid() === 0 ? 'user root;' : ''}
     daemon off; pid nginx.pid; error_log ${service.log} warn;
     ${wrapper ? 'master_process off;' : `worker_processes ${workers}; worker_rlimit_nofile 16384;`}
-    events { worker_connections 8192; }
+    events { worker_connections ${connections}; }
     http {
       ${temporary.map((name) => `${name}_temp_path ${name}_temp;`).join(' ')}
       access_log off; keepalive_requests 1000000000; client_max_body_size 4m;
@@ -74,9 +81,17 @@ const LINE = `${'x'.repeat(62)}\\n`;
 // Like an SDK's, a stream has no Content-Length. nginx drops it where it may have to rewrite.
 const CHUNKED = 'ssi on; ssi_types text/event-stream;';
 
-/** Three servers that answer at once, with ids as long as a UUID's digits. */
-export async function startBackend(lab, { sse = false, responseBytes } = {}) {
+/**
+ * Three servers that answer at once, with ids as long as a UUID's digits. A `fleet` is that many
+ * more, on loopback addresses of one length.
+ */
+export async function startBackend(lab, { sse = false, responseBytes, fleet = 0 } = {}) {
   const ports = await times(2, freePort);
+  const three = ({ port }) => [port, ...ports].map((each) => ({ address: `127.0.0.1:${each}` }));
+  const more = ({ port }) =>
+    range(fleet).map((i) => ({
+      address: `127.1.${100 + Math.floor(i / 100)}.${100 + (i % 100)}:${port}`,
+    }));
   const wrap = (json) => (sse ? `event: message\\ndata: ${json}\\n\\n` : json);
   const fromFile = (service) => {
     service.file('result', RESULT.replace('hello', LINE.repeat(responseBytes / LINE.length)));
@@ -85,7 +100,7 @@ export async function startBackend(lab, { sse = false, responseBytes } = {}) {
   const backend = await startNginx(lab, {
     cores: LOAD_CORE,
     http: (service) => `server {
-      ${[service.port, ...ports].map((each) => `listen 127.0.0.1:${each};`).join(' ')}
+      ${[...three(service), ...more(service)].map(({ address }) => `listen ${address};`).join('\n')}
       default_type ${sse ? 'text/event-stream' : 'application/json'};
       ${sse ? CHUNKED : ''}
       location = /result { root ${service.dir}; sendfile on; }
@@ -101,17 +116,24 @@ export async function startBackend(lab, { sse = false, responseBytes } = {}) {
       }
     }`,
   });
-  return Object.assign(backend, { ports: [backend.port, ...ports] });
+  return Object.assign(backend, {
+    ports: [backend.port, ...ports],
+    servers: three(backend),
+    fleet: more(backend),
+  });
 }
 
-/** nginx before the backend. options: those of startNginx, and text for upstream and location. */
+/**
+ * nginx before the backend's `servers`, each with an `address` and perhaps a `limit` of connections.
+ * options: those of startNginx, keepalive, and text for upstream and location.
+ */
 export function startProxy(lab, backend, options = {}) {
-  const { top = '', upstream = '', location = '', workers = 1 } = options;
+  const { top = '', upstream = '', location = '', workers = 1, keepalive = 128 } = options;
   const http = ({ port }) => `${top}
     upstream workers {
-      ${backend.ports.map((each) => `server 127.0.0.1:${each};`).join(' ')}
+      ${backend.servers.map(({ address, limit = 0 }) => `server ${address} max_conns=${limit};`).join('\n')}
       ${upstream}
-      keepalive 128; keepalive_requests 1000000000;
+      keepalive ${keepalive}; keepalive_requests 1000000000;
     }
     server {
       listen 127.0.0.1:${port}${workers > 1 ? ' reuseport' : ''};
@@ -125,6 +147,32 @@ export function startProxy(lab, backend, options = {}) {
       ${options.server ?? ''}
     }`;
   return startNginx(lab, { ...options, http });
+}
+
+/** The HAProxy in $PEER_BIN, with a stick table for sessions. `directives` go into its proxy. */
+export function startHaproxy(lab, { servers }, directives = '') {
+  const server = ({ address, limit = 0 }, i) => `  server s${i} ${address} maxconn ${limit}\n`;
+  const conf = (port) => `global
+  nbthread 1
+  maxconn 4000
+defaults
+  mode http
+  timeout connect 5s
+  timeout client 60s
+  timeout server 60s
+listen mcp
+  bind 127.0.0.1:${port}
+  http-reuse always
+  stick-table type string len 64 size 100k expire 30m
+  stick store-response res.hdr(mcp-session-id)
+  stick match req.hdr(mcp-session-id)
+  ${directives}
+${servers.map(server).join('')}`;
+  const command = (service) => {
+    const file = service.file('haproxy.cfg', conf(service.port));
+    return [`${process.env.PEER_BIN}/haproxy`, '-db', '-f', file];
+  };
+  return lab.start(Program, 'haproxy', { command });
 }
 
 export async function startRedis(lab, core = MEASURED_CORE) {
@@ -230,8 +278,11 @@ export const calls =
   (proxy) => ['call', proxy.ids, bytes, pause];
 
 /** Runs the cases that the command line names, or all, each in a lab of its own. */
-export async function run(cases) {
+export async function run(cases, { strict } = {}) {
   const wanted = process.argv.slice(2);
+  const unknown = wanted.find((name) => !(name in cases));
+  if (unknown && strict)
+    throw new Error(`"${unknown}" is none of ${Object.keys(cases).join(', ')}`);
   console.log(`${os.cpus().length} x ${os.cpus()[0].model}`);
   for (const [name, body] of Object.entries(cases)) {
     if (wanted.length && !wanted.includes(name)) continue;
