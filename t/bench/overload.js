@@ -287,14 +287,17 @@ await run(
         full.client.send(sessionCall(session));
         if (i % 250 === 249) await untilQueued(full.edge, i + 1);
       }
-      const rounds = await duel([full.edge, empty.edge], calls(), { rounds: ROUNDS });
+
+      // What the waiting costs by the second shows at a light load, and not at a full one.
+      heading(name, '10,000', 'none', 'ratio');
+      for (const [load, pause] of Object.entries({ full: 0, light: 50 })) {
+        const rounds = await duel([full.edge, empty.edge], calls(5, pause), { rounds: ROUNDS });
+        const costs = [0, 1].map((i) => median(rounds.map((round) => round[i].cpu)));
+        const ratio = median(rounds.map(([one, other]) => one.cpu / other.cpu));
+        row(`another server's call at ${load} load, us`, [...costs, ratio], { most: 1.1 });
+      }
       await untilQueued(full.edge, full.sessions.length);
       await Promise.all([full.edge, empty.edge].map(requireRouted));
-
-      heading(name, '10,000', 'none', 'ratio');
-      const costs = [0, 1].map((i) => median(rounds.map((round) => round[i].cpu)));
-      const ratio = median(rounds.map(([one, other]) => one.cpu / other.cpu));
-      row('a call while others wait for a dead server, us', [...costs, ratio], { most: 1.1 });
     },
 
     async bodies(lab, name) {
