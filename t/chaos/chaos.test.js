@@ -2,7 +2,7 @@
 import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { Client } from './clients.js';
 import { excuseLeak } from './excuses.js';
-import { inflict } from './faults.js';
+import { inflict, LOAD_FAULTS } from './faults.js';
 import { runChaos } from './run.js';
 import { createWorld } from './world.js';
 import { assert, initialize, Session, sleep, test, times, waitFor } from '../lib/harness.js';
@@ -73,6 +73,15 @@ const PLANTS = {
     await atHome.delete();
     await client.call();
     return `${client.name} failed to call`;
+  },
+
+  /** Its calls outlast the test and keep every connection, so no plant can follow. */
+  async lastingBacklog(world) {
+    const fault = { start: Date.now(), end: Infinity };
+    world.faults.push(fault);
+    await LOAD_FAULTS.burst(world, { between: () => 600_000, pick: ([edge]) => edge }, fault, 2000);
+    assert.ok(fault.left.queued > 0);
+    return `${world.edges[0].name} did not clear`;
   },
 };
 

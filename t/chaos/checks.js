@@ -89,6 +89,15 @@ const failedCalls = (world) =>
         `${client.name} failed to ${step.action} at ${step.start}: ${step.error}`,
     );
 
+/** `failedCalls` judges how each request of a burst ended. */
+const lastingBacklog = ({ faults }) =>
+  faults
+    .filter(({ left }) => left)
+    .map(
+      ({ flooded, start, left: { queued, busy } }) =>
+        `${flooded} did not clear the burst of ${start}: ${queued} queued, ${busy} unanswered`,
+    );
+
 const leakedSessions = (world) =>
   backendSessions(world)
     .filter((session) => session.live && !excuseLeak(world, session))
@@ -143,7 +152,7 @@ async function leakedSlots({ servers, edges }, patience = 10_000) {
 }
 
 /** Of what has happened. */
-export const HISTORY = { wrongServer, ranTwice, reapedInUse, failedCalls };
+export const HISTORY = { wrongServer, ranTwice, reapedInUse, failedCalls, lastingBacklog };
 
 /** Of what is left, which takes a while to go. */
 export const REMAINS = { leakedSessions, leakedMemory };

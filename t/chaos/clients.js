@@ -18,8 +18,8 @@ function settle(answer) {
 
 function sessionlessPeer(edges, headers) {
   const next = rotate(edges);
-  const call = (_, { tag }) =>
-    sessionless('tools/call', { name: 'whoami', arguments: { tag } }, { headers });
+  const call = (_, args) =>
+    sessionless('tools/call', { name: 'whoami', arguments: args }, { headers });
   return {
     call: async (...args) => settle(await request(next(), call(...args))).value,
     terminate: () => {},

@@ -1,6 +1,8 @@
 // The faults. Each undoes itself, and notes in `fault` what the checks need to know of it.
 import assert from 'node:assert/strict';
-import { sleep, waitFor } from '../lib/util.js';
+import { gauges } from '../lib/prometheus.js';
+import { range, sleep, waitFor } from '../lib/util.js';
+import { Client } from './clients.js';
 
 const follow = (node) => `repl-diskless-sync-delay 0\nreplicaof 127.0.0.1 ${node.port}`;
 
@@ -88,6 +90,47 @@ export const SERVER_FAULTS = {
   },
 };
 
+/** With the other clients' requests, a burst fits into the queue: none may be refused. */
+const BURST = { sessionless: 54, sessions: 6 };
+
+/** Less than the queue's timeout, which would empty any queue. */
+const CLEARING = 25_000;
+
+export const LOAD_FAULTS = {
+  /** Over twice the requests that one edge has connections for, while the other clients go on. */
+  async burst(world, dice, fault, patience = CLEARING) {
+    const edge = dice.pick(world.edges.filter(({ options }) => !options.released));
+    const ms = dice.between(200, 400);
+    const open = (kind) => Client.open(world, kind, { edges: [edge] });
+    const crowd = await open('sessionless');
+    Object.assign(fault, { flooded: edge.name, crowd: crowd.name });
+
+    // Half of the sessions are open by then, and the others' initializes come last.
+    const early = await Promise.all(range(BURST.sessions / 2).map(() => open('burst')));
+    const visit = async (client) => {
+      await client?.call(ms);
+      await client?.leave({ terminate: true });
+    };
+    const visits = [
+      ...range(BURST.sessionless).map(() => crowd.call(ms)),
+      ...early.map(visit),
+      ...early.map(() => open('burst').then(visit)),
+    ];
+    let busy = visits.length;
+    visits.forEach((each) => each.then(() => busy--));
+
+    // The edge may be down.
+    const queued = () =>
+      gauges(edge).then(
+        (gauge) => gauge('queue_length'),
+        () => 'unknown',
+      );
+    await waitFor(async () => !busy && (await queued()) === 0, 'the backlog', patience).catch(
+      async () => (fault.left = { busy, queued: await queued() }),
+    );
+  },
+};
+
 export const NGINX_FAULTS = {
   async killWorker({ edges }, dice, fault) {
     const edge = dice.pick(edges);
@@ -127,7 +170,13 @@ export const ZONE_FAULTS = {
   stepEdgeClock: ({ edges }, dice) => stepAndReturn(dice.pick(edges).clock, dice),
 };
 
-const FAULTS = { ...REDIS_FAULTS, ...NGINX_FAULTS, ...ZONE_FAULTS, ...SERVER_FAULTS };
+const FAULTS = {
+  ...REDIS_FAULTS,
+  ...NGINX_FAULTS,
+  ...ZONE_FAULTS,
+  ...SERVER_FAULTS,
+  ...LOAD_FAULTS,
+};
 
 /** Causes the named faults one after the other, and adds them to `world.faults`. */
 export async function inflict(world, dice, names, longestPause) {

@@ -5,7 +5,8 @@ import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { startClients } from './clients.js';
 import { dice } from './dice.js';
 import { excuseFailure, excuseLeak } from './excuses.js';
-import { inflict, NGINX_FAULTS, REDIS_FAULTS, SERVER_FAULTS, ZONE_FAULTS } from './faults.js';
+import { inflict, LOAD_FAULTS, NGINX_FAULTS, REDIS_FAULTS } from './faults.js';
+import { SERVER_FAULTS, ZONE_FAULTS } from './faults.js';
 import { backendSessions } from './history.js';
 import { createWorld, storeIsUp } from './world.js';
 
@@ -31,6 +32,13 @@ export function tally(words) {
 
 const seconds = (from, to = Date.now()) => `${Math.round((to - from) / 1000)} s`;
 
+/** How many of the bursts' sessionless calls have waited in a queue. */
+function waited({ edges, faults }) {
+  const crowds = faults.flatMap(({ crowd }) => crowd ?? []);
+  const queued = (entry) => crowds.includes(entry.http_x_client) && entry.mcp_queue_time > 0;
+  return edges.flatMap((edge) => edge.accessLog(queued)).length;
+}
+
 function summarize(world, started, calm) {
   const steps = world.clients.flatMap((client) => client.steps.map((step) => ({ client, step })));
   const calls = steps.filter(({ step }) => step.result).length;
@@ -44,6 +52,7 @@ function summarize(world, started, calm) {
   const summary = [
     `${seconds(started, calm)} + ${seconds(calm)} to settle, recovery ${world.recover ? 'on' : 'off'}${world.mixed ? ', with an old edge' : ''}, ${world.faults.length} faults`,
     `${calls} calls answered, ${excuses.length} failed${tally(excuses)}`,
+    `${waited(world)} queued in bursts`,
     `${sessions.length} backend sessions, ${sessions.filter(({ reaped }) => reaped).length} reaped`,
     `${left.length} left${tally(left)}`,
   ].join(', ');
@@ -74,9 +83,11 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
     lane('redis', [REDIS_FAULTS], 2 * pause),
     lane('nginx', [NGINX_FAULTS, NGINX_FAULTS, ZONE_FAULTS], 2 * pause),
     lane('servers', [SERVER_FAULTS], 6 * pause),
+    lane('load', [LOAD_FAULTS, LOAD_FAULTS, LOAD_FAULTS], 5 * pause),
   ]);
   await storeIsUp(world);
-  await sleep(pause);
+  // This burst needs whatever the faults may have cost the queue.
+  await Promise.all([sleep(pause), lane('last', [LOAD_FAULTS], 0)]);
   await stopClients();
   const calm = Date.now();
 
@@ -86,5 +97,6 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
   lab.file('history.json', JSON.stringify({ faults, clients, sightings }));
 
   if (counts.calls < MIN_CALLS) found.push(`only ${counts.calls} calls were answered`);
+  if (!waited(world)) found.push('no burst filled the servers');
   return { summary, counts, violations: [...found, ...(await violations(world, FINAL))] };
 }

@@ -8,6 +8,12 @@ import { watchRedis } from './sightings.js';
 
 export const STREAM_CAP = 2;
 
+/**
+ * For each worker, and more than the streams and the slow calls can hold. It is not in a `zone`,
+ * where nginx would count a killed worker's connections for good.
+ */
+const MAX_CONNS = 6;
+
 /** Each edge reaches Redis through relays of its own, so that it can be cut off alone. */
 async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover }, released) {
   const clock = fakeClock(lab);
@@ -18,8 +24,9 @@ async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover },
   const edge = await lab.edge({
     ...clock.options,
     name,
-    servers,
+    servers: servers.map(({ address }) => `${address} max_conns=${released ? 0 : MAX_CONNS}`),
     released,
+    log: ['mcp_queue_time', 'http_x_client'],
     upgradable: true,
     workers: 2,
     redis: `${relays[0].url} sentinel=main timeout=1s`,
