@@ -90,8 +90,11 @@ export const SERVER_FAULTS = {
   },
 };
 
-/** With the other clients' requests, a burst fits into the queue: none may be refused. */
-const BURST = { sessionless: 54, sessions: 6 };
+/**
+ * The sessionless calls of a burst. With all other requests they fit into the queue, so none may be
+ * refused. A crowd of sessions would let one kill use up the run's allowance of lost records.
+ */
+const BURST = 58;
 
 /** Less than the queue's timeout, which would empty any queue. */
 const CLEARING = 25_000;
@@ -105,16 +108,16 @@ export const LOAD_FAULTS = {
     const crowd = await open('sessionless');
     Object.assign(fault, { flooded: edge.name, crowd: crowd.name });
 
-    // Half of the sessions are open by then, and the others' initializes come last.
-    const early = await Promise.all(range(BURST.sessions / 2).map(() => open('burst')));
+    // Behind those come a session's call and an initialize.
+    const early = await open('burst');
     const visit = async (client) => {
       await client?.call(ms);
       await client?.leave({ terminate: true });
     };
     const visits = [
-      ...range(BURST.sessionless).map(() => crowd.call(ms)),
-      ...early.map(visit),
-      ...early.map(() => open('burst').then(visit)),
+      ...range(BURST).map(() => crowd.call(ms)),
+      visit(early),
+      open('burst').then(visit),
     ];
     let busy = visits.length;
     visits.forEach((each) => each.then(() => busy--));
