@@ -34,6 +34,7 @@ COPY docker/18-mcp.envsh /docker-entrypoint.d/
 ENV NGINX_ENTRYPOINT_LOCAL_RESOLVERS=1 \
     NGINX_ENVSUBST_FILTER=^MCP_ \
     NGINX_ENVSUBST_OUTPUT_DIR=/tmp/conf.d \
+    MCP_RECOVER=notify \
     MCP_LISTEN=8080 \
     MCP_PRIVATE_LISTEN=8081
 

@@ -8,7 +8,7 @@ UNMET = $(if $(CI)$(shell command -v micromamba),, \
 BULK := admin-page-states redis-outage reload-load recover-deploy matrix-python \
         recover-mass official-clients dormant-bound restart store-load \
         redis-servers conformance admin-page monitoring demo \
-        examples-python examples-browser
+        examples-python examples-browser examples-notice busy
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.

@@ -10,7 +10,7 @@ import { repoPath, times, waitFor } from '../../t/lib/util.js';
 const settings = (idleTimeout) => [
   'mcp_max_streams per_server=1;',
   `mcp_idle_timeout ${idleTimeout};`,
-  'mcp_recover on;',
+  'mcp_recover notify;',
   'mcp_queue 100;',
 ];
 
@@ -24,7 +24,7 @@ async function start(lab) {
     upstream: settings('2s').join('\n    '),
     server: METRICS,
     pass: `proxy_pass http://workers; include "${repoPath('conf/mcp_params')}";`,
-    log: ['mcp_queue_time'],
+    log: ['mcp_queue_time', 'mcp_method'],
   });
   console.log(`nginx listens on ${edge.address}, in front of\n`);
   say('upstream workers {');
@@ -78,16 +78,29 @@ async function showIdleTimeout(client) {
   say(`${((time - left) / 1000).toFixed(1)} s later ${name} got a DELETE from nginx`);
 }
 
+async function getNotice({ client }, name) {
+  const { isError, content } = await client.callTool({ name, arguments: {} });
+  assert.ok(isError);
+  return content[0].text;
+}
+
 async function showRecovery(client) {
-  heading('4. A worker dies, and its client carries on.');
+  heading('4. A worker dies. Its client carries on, and the model is told what is lost.');
   const { worker, transport } = client;
   const id = transport.sessionId;
+  await client.call('use_env', { env: 'staging' });
+  say('client 1 calls use_env staging');
   await worker.kill();
   say(`kill -9 ${worker.name}`);
-  const { server } = await client.call('whoami');
+
+  say('client 1 calls wipe, which would now mean production. It gets this tool result:');
+  (await getNotice(client, 'wipe')).split(/(?<=\.) /).forEach((line) => say(`    ${line}`));
+
+  await client.call('use_env', { env: 'staging' });
+  const { server, wiped } = await client.call('wipe');
   assert.notEqual(server, worker.name);
-  assert.equal(transport.sessionId, id);
-  say(`client 1's next call is answered by ${server}, with no error and the same session id`);
+  assert.deepEqual([wiped, transport.sessionId], ['staging', id]);
+  say(`it calls both again with the same session id, and ${server} wipes ${wiped}`);
 }
 
 async function showQueue(edge, client, workers) {
@@ -97,12 +110,15 @@ async function showQueue(edge, client, workers) {
   await lone.stop();
   say(`${other.name} is killed too, and ${lone.name} stops`);
 
-  const call = client.call('whoami');
+  const call = client.client.listTools();
   await waitFor(async () => (await gauges(edge))('queue_length') === 1, 'the call to be queued');
-  say('client 1 calls, and nginx holds the call');
+  say('client 1 asks for the list of tools, and nginx holds the call');
   await lone.start();
-  assert.equal((await call).server, lone.name);
-  const entry = await edge.logged(({ mcp_queue_time }) => mcp_queue_time > 0);
+  assert.ok((await call).tools.length);
+  const entry = await edge.logged(
+    ({ mcp_queue_time, mcp_method }) => mcp_queue_time > 0 && mcp_method === 'tools/list',
+  );
+  assert.equal(entry.mcp_server, lone.address);
   say(`${lone.name} is back, and answers the call after ${entry.mcp_queue_time} s in the queue`);
 }
 

@@ -345,6 +345,8 @@ static const metric_t metrics[] = {
     {"recoveries_total", "counter", write_recoveries, 0,
      "Handshakes replayed to bring a session back or move it. Per edge.",
      .object = 0},
+    {"notices_total", "counter", TOTAL(stats.outcomes[NGX_MCP_NOTIFIED]),
+     .help = "Calls that were told of lost state, and not run. Per edge."},
     {"reaps_total", "counter", write_reaps, 0,
      .help = "DELETE requests that the module sent to servers. Per edge."},
     {"sessions_left_total", "counter", write_left, 0,

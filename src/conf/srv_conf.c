@@ -25,6 +25,27 @@ read_evict(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
 }
 
 static char *
+read_recover(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
+             void *field)
+{
+    static const char *const words[] = {"off", "on", "notify"};
+
+    ngx_flag_t i;
+
+    for (i = 0; i <= NGX_MCP_RECOVER_NOTIFY; i++) {
+        if (ngx_strcasecmp(value->data, (u_char *) words[i]) == 0) {
+            *(ngx_flag_t *) field = i;
+            return NGX_CONF_OK;
+        }
+    }
+
+    return ngx_mcp_conf_error(cf,
+                              "invalid value \"%V\" of \"%s\", it must be "
+                              "\"notify\", \"off\" or \"on\"",
+                              value, param->directive);
+}
+
+static char *
 read_names(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *value,
            void *field)
 {
@@ -45,7 +66,7 @@ ngx_mcp_param_t ngx_mcp_srv_params[] = {
      LIFETIME},
     {"mcp_idle_timeout", "ignore_streams", SRV(ignore_streams)},
 
-    {"mcp_recover", "", SRV(recover), 0, NGX_MCP_CHOICE("off", "on", 1)},
+    {"mcp_recover", "", SRV(recover), 0, .read = read_recover},
     {"mcp_recover", "keep=", SRV(keep), NGX_MCP_DEFAULT_KEEP, LIFETIME},
 
     {"mcp_max_sessions", "per_server=", SRV(sessions_per_server),

@@ -46,7 +46,7 @@ typedef struct {
     ngx_flag_t fail_closed;    /* mcp_store_failure closed */
     ngx_msec_t idle_timeout;   /* mcp_idle_timeout */
     ngx_flag_t ignore_streams; /* only calls keep a session alive */
-    ngx_flag_t recover;        /* mcp_recover */
+    ngx_flag_t recover;        /* mcp_recover: 0, 1 or the value below */
     ngx_msec_t keep;           /* how long a session stays dormant */
     ngx_flag_t tasks;          /* mcp_tasks */
     ngx_flag_t request_state;  /* mcp_request_state */
@@ -69,6 +69,8 @@ typedef struct {
 
     ngx_mcp_upstream_t *upstream; /* set by mcp_affinity */
 } ngx_mcp_srv_conf_t;
+
+#define NGX_MCP_RECOVER_NOTIFY 2
 
 /* A location that passes to an upstream, for requests that have no client. */
 typedef struct {

@@ -101,7 +101,12 @@
     X(CANCELLED, "cancelled", NGX_MCP_IN_BAND + 202, -32800,                   \
       "The request was cancelled")                                             \
     X(NGINX_REFUSED, "nginx_refused", 0, 0, "")                                \
-    X(NGINX_FAILED, "nginx_failed", 0, 0, "")
+    X(NGINX_FAILED, "nginx_failed", 0, 0, "")                                  \
+    NGX_MCP_FAILURE(X, NOTIFIED, "notified", 503,                              \
+                    "The server was restarted, and whatever earlier tool "     \
+                    "calls had set up there is gone. This call did not run. "  \
+                    "Set up again what it depends on; then it can be made "    \
+                    "again.")
 /* clang-format on */
 
 #define NGX_MCP_OUTCOME_ENUM(id, name, status, code, message) NGX_MCP_##id,

@@ -40,6 +40,7 @@ typedef enum {
 #define NGX_MCP_FLAG_IDLE 0x10     /* its stream waits for the next call */
 #define NGX_MCP_FLAG_PROBE 0x20    /* its next GET must hear from the backend */
 #define NGX_MCP_FLAG_KEY 0x40      /* a pin of mcp_key */
+#define NGX_MCP_FLAG_UNUSED 0x80   /* no tool call has ended in it: see below */
 
 /* The lists for which a server advertises listChanged. */
 #define NGX_MCP_LIST_TOOLS 0x01
@@ -152,6 +153,29 @@ ngx_int_t ngx_mcp_record_compare(const ngx_mcp_record_header_t *a,
 /* The key under which one generation of a session awaits its DELETE. */
 void ngx_mcp_pending_key(ngx_mcp_hash_t *pending, const ngx_mcp_hash_t *key,
                          uint32_t generation);
+
+/* The tool calls that a session has sent since it began, or since its notice.
+ */
+typedef enum {
+    NGX_MCP_CALLS_SOME = 0, /* or the record does not say */
+    NGX_MCP_CALLS_NONE,
+    NGX_MCP_CALLS_FIRST /* only one, which may yet turn out not to have run */
+} ngx_mcp_calls_e;
+
+/* belief.c: what the model believes, for "mcp_recover notify". */
+typedef struct {
+    ngx_mcp_calls_e calls; /* whether it counts on any state */
+    uint64_t        place; /* the backend session that has it; 0 is the first */
+    uint64_t        told; /* calls from before this time get the notice; or 0 */
+} ngx_mcp_belief_t;
+
+/* How much of the head of "restore" holds it. */
+size_t ngx_mcp_belief_len(const ngx_str_t *restore);
+
+ngx_mcp_belief_t ngx_mcp_belief_read(const ngx_mcp_record_t *record);
+
+ngx_int_t ngx_mcp_belief_write(ngx_pool_t *pool, ngx_mcp_record_t *record,
+                               const ngx_mcp_belief_t *belief);
 
 /*
  * What a record keeps encrypted: a request's query, in a field of this name,

@@ -131,7 +131,7 @@ typedef struct {
      */
     ngx_flag_t (*defer)(ngx_mcp_ctx_t *ctx, ngx_str_t *server);
 
-    ngx_mcp_step_pt wait;    /* for a passive stream in a dormant session */
+    ngx_mcp_step_pt wait;    /* its session is dormant, or its server busy */
     ngx_mcp_step_pt stop;    /* the request is ending, or is redirected */
     ngx_mcp_step_pt free;    /* its pool is being destroyed; may be NULL */
     ngx_flag_t      retries; /* it tries again by itself after a failure */
@@ -172,6 +172,7 @@ struct ngx_mcp_ctx_s {
     struct ngx_mcp_waiter_s    *waiter;    /* once it has been queued */
     struct ngx_mcp_slow_s   *slow; /* for a call, once it has lasted a while */
     struct ngx_mcp_cancel_s *cancel; /* likewise, in a session */
+    struct ngx_mcp_notice_s *notice; /* for a tool call that may get one */
     struct ngx_mcp_meter_s  *meter;  /* for a call, under mcp_call_metrics */
 
     ngx_mcp_tasks_t *tasks;   /* NULL unless it names any */

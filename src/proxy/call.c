@@ -2,6 +2,8 @@
 
 #define keeps_alive(ctx)                                                       \
     ((ctx)->conf->heartbeat && !(ctx)->conf->streams_only && !(ctx)->legacy)
+/* Between two looks at a server that is busy. */
+#define BUSY_POLL 200
 
 static void
 proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
@@ -14,6 +16,16 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     if (ngx_mcp_cancel_is_asked(ctx)) {
         ngx_mcp_queue_leave(ctx);
         ngx_mcp_finalize_error(ctx, NGX_MCP_CANCELLED);
+        return;
+    }
+
+    /* only these sessions can have a notice to give, or a first call to note */
+
+    if (ctx->kind == NGX_MCP_KIND_CALL
+        && (ctx->up->conf->recover == NGX_MCP_RECOVER_NOTIFY
+            || (ctx->record.header.flags & NGX_MCP_FLAG_UNUSED))
+        && ngx_mcp_notice_holds(ctx, id))
+    {
         return;
     }
 
@@ -67,6 +79,31 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     ngx_http_finalize_request(r, rc);
 }
 
+void
+ngx_mcp_route_later(ngx_mcp_ctx_t *ctx, ngx_msec_t delay)
+{
+    ngx_http_request_t *r = ctx->r;
+
+    ngx_mcp_queue_leave(ctx);
+    ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
+    ngx_mcp_ctx_continue(ctx, ngx_mcp_route_session, delay);
+
+    /* the client may have gone during an attempt */
+
+    r->read_event_handler = ngx_http_test_reading;
+    r->write_event_handler = ngx_http_request_empty_handler;
+
+    if (r->connection->read->ready && r->http_version < NGX_HTTP_VERSION_20) {
+        ngx_post_event(r->connection->read, &ngx_posted_events);
+    }
+}
+
+static void
+await_server(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_route_later(ctx, BUSY_POLL);
+}
+
 static void
 fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 {
@@ -104,13 +141,17 @@ stop(ngx_mcp_ctx_t *ctx)
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_session_settle_issued(ctx);
 
+    if (ctx->notice) {
+        ngx_mcp_notice_stop(ctx);
+    }
+
     if (ctx->meter) {
         ngx_mcp_meter_stop(ctx->meter);
     }
 }
 
 const ngx_mcp_ops_t ngx_mcp_call_ops = {
-    .send = proxy, .fail = fail, .stop = stop};
+    .send = proxy, .fail = fail, .wait = await_server, .stop = stop};
 
 void
 ngx_mcp_call_start(ngx_mcp_ctx_t *ctx)

@@ -30,6 +30,17 @@ void ngx_mcp_route_session(ngx_mcp_ctx_t *ctx);
 /* The same, from ctx->record on. */
 void ngx_mcp_route_record(ngx_mcp_ctx_t *ctx);
 
+/* call.c: has a call routed from its session again, after a delay. */
+void ngx_mcp_route_later(ngx_mcp_ctx_t *ctx, ngx_msec_t delay);
+
+/* notice.c: tells the model that a session's state is gone. */
+
+/* Takes over a session's tool call that cannot be sent just like that. */
+ngx_flag_t ngx_mcp_notice_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
+
+/* A request with ctx->notice is ending. */
+void ngx_mcp_notice_stop(ngx_mcp_ctx_t *ctx);
+
 /*
  * pin.c: a pin keeps requests on one server: a session, a task, a key or a
  * shared session. A legacy route names a session, and a request state its

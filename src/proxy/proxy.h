@@ -40,6 +40,9 @@ ngx_mcp_outcome_e ngx_mcp_verify_id(ngx_mcp_ctx_t *ctx, ngx_mcp_id_t *id);
 
 #define ngx_mcp_verify(ctx) ngx_mcp_verify_id(ctx, &(ngx_mcp_id_t){0})
 
+/* Whether the session stays on its unhealthy server, for its tools' state. */
+ngx_flag_t ngx_mcp_session_stays(ngx_mcp_ctx_t *ctx);
+
 /* Why a session that a batch, say, has opened must first be admitted, or 0. */
 ngx_mcp_outcome_e ngx_mcp_check_unadmitted(ngx_mcp_ctx_t *ctx);
 

@@ -1,7 +1,27 @@
 #include "proxy/private.h"
 
+ngx_flag_t
+ngx_mcp_session_stays(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_backend_t *backend;
+
+    if (ctx->up->conf->recover != NGX_MCP_RECOVER_NOTIFY
+        || !ngx_mcp_in_session(ctx) || ctx->r->method == NGX_HTTP_DELETE
+        || (ctx->record.backend_id.len == 0
+            && ctx->up->mode != NGX_MCP_MODE_SHARED)
+        || ngx_mcp_belief_read(&ctx->record).calls == NGX_MCP_CALLS_NONE)
+    {
+        return 0;
+    }
+
+    backend = ngx_mcp_backend_find(ctx->up, &ctx->record.server);
+
+    return backend && ngx_mcp_health_is_busy(ctx->up, backend);
+}
+
+/* Sets "busy" if the session stays on a server that takes no call now. */
 static ngx_mcp_failover_e
-find_failover(ngx_mcp_ctx_t *ctx)
+find_failover(ngx_mcp_ctx_t *ctx, ngx_flag_t *busy)
 {
     ngx_str_t  id;
     ngx_flag_t leaves;
@@ -27,7 +47,11 @@ find_failover(ngx_mcp_ctx_t *ctx)
             && ngx_mcp_may_move(ctx)
             && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW, NULL))
         {
-            return NGX_MCP_FAILOVER_UNREACHABLE;
+            if (!ngx_mcp_session_stays(ctx)) {
+                return NGX_MCP_FAILOVER_UNREACHABLE;
+            }
+
+            *busy = 1;
         }
 
         leaves =
@@ -51,6 +75,7 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_record_header_t *header = &ctx->record.header;
     ngx_mcp_failover_e       failover;
+    ngx_flag_t               busy = 0;
 
     ctx->route.server = ctx->record.server;
 
@@ -75,7 +100,7 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
         ngx_mcp_update_flags(ctx->up, &ctx->use.key, 0, NGX_MCP_FLAG_IDLE);
     }
 
-    failover = find_failover(ctx);
+    failover = find_failover(ctx, &busy);
 
     if (failover == NGX_MCP_FAILOVER_DORMANT && ctx->use.passive
         && header->reason != NGX_MCP_REASON_DRAINED)
@@ -85,6 +110,11 @@ ngx_mcp_route_record(ngx_mcp_ctx_t *ctx)
     } else if (failover) {
         ctx->attempt.failover = failover;
         ngx_mcp_go_on(ctx, NGX_MCP_AFTER_ROUTING, 0);
+
+    } else if (busy && ctx->kind == NGX_MCP_KIND_CALL) {
+        /* sent there, it would be one more call for the others to wait for */
+        ngx_mcp_debug(ctx, "waits for its busy server");
+        ctx->ops->wait(ctx);
 
     } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
         ngx_mcp_shared_route(ctx, ngx_mcp_go_on);

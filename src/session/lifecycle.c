@@ -231,6 +231,14 @@ ngx_mcp_session_create(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id,
     record->server = ctx->route.server;
     record->backend_id = *backend_id;
 
+    /* while the store is down, a call through another edge could go unnoted */
+
+    if (ctx->up->conf->recover == NGX_MCP_RECOVER_NOTIFY && !ctx->legacy
+        && (backend_id->len || ctx->shared) && !ngx_mcp_store_down(ctx->up))
+    {
+        record->header.flags |= NGX_MCP_FLAG_UNUSED;
+    }
+
     if (response) {
         record->header.lists = ngx_mcp_initialize_lists(response);
         version = ngx_mcp_initialize_version(ctx->pool, response);

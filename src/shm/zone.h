@@ -128,6 +128,7 @@ typedef struct {
     ngx_flag_t refusing;  /* and it has accepted no connection since */
     ngx_msec_t dialed;    /* when a worker last tried to connect, to see */
     ngx_flag_t unhealthy; /* by mcp_health_check */
+    ngx_flag_t erring;    /* it answered the last probe, and not well */
     ngx_uint_t streak;    /* probes in a row that said otherwise */
     ngx_msec_t probed;    /* when the last probe ended, or 0 to have one now */
     ngx_msec_t probing;   /* until when one worker has the probe to itself */

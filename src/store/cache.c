@@ -121,7 +121,7 @@ ngx_mcp_cache_use(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use,
 
     record->origin.len = 0;
     record->sealed.len = 0;
-    record->restore.len = 0;
+    record->restore.len = ngx_mcp_belief_len(&record->restore);
 
     if (ngx_mcp_record_copy(pool, record, record) != NGX_OK) {
         ngx_memzero(record, sizeof(ngx_mcp_record_t));

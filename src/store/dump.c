@@ -389,6 +389,12 @@ merge_record(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
     entry = ngx_mcp_entry_find_valid(zone, &record->key);
     same = entry && entry->header.state == record->header.state;
 
+    /* its id alone may have routed a tool call here meanwhile */
+
+    if (entry || load->rival) {
+        record->header.flags &= ~NGX_MCP_FLAG_UNUSED;
+    }
+
     if (entry == NULL
         && (!room
             || zone->used >= zone->capacity + zone->capacity / PENDING_RESERVE))

@@ -110,6 +110,9 @@ void ngx_mcp_store_cancel(ngx_mcp_query_t *q);
 #define ngx_mcp_store_time(up)                                                 \
     ((up)->zone->sync.time + ngx_mcp_since((up)->zone->sync.timed))
 
+/* For how many milliseconds this edge has had its zone. */
+#define ngx_mcp_store_uptime(up) ngx_mcp_since((up)->zone->created)
+
 /* Adds to a counter of ngx_mcp_stats_t. */
 #define ngx_mcp_store_count(up, counter, n)                                    \
     (void) ngx_atomic_fetch_add(&(up)->zone->stats.counter, n)

@@ -543,7 +543,8 @@ must_move(ngx_mcp_stream_t *stream)
     return (keyed || stream->slot.movable) && backend
            && (backend->lease->server->drain == NGX_MCP_DRAIN_MOVE
                || backend->lease->server->departed
-               || ngx_mcp_server_is_unhealthy(ctx->up, &backend->name))
+               || (ngx_mcp_server_is_unhealthy(ctx->up, &backend->name)
+                   && !ngx_mcp_session_stays(ctx)))
            && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_QUEUED_NEW, NULL);
 }
 

@@ -70,6 +70,8 @@ count_probe(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend,
 {
     ngx_mcp_health_t *health = backend->health;
 
+    health->erring = status && !passed;
+
     if (passed != health->unhealthy) {
         health->streak = 0;
         return;
@@ -232,4 +234,28 @@ ngx_mcp_health_endpoint(ngx_mcp_upstream_t *up)
     ngx_mcp_zone_unlock(up->zone);
 
     return probed;
+}
+
+/*
+ * A server whose call has just ended is unhealthy until its next probe, and
+ * must not lose its sessions in that moment.
+ */
+ngx_flag_t
+ngx_mcp_health_is_busy(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
+{
+    ngx_uint_t        calls;
+    ngx_mcp_health_t *health = backend->health;
+    ngx_mcp_server_t *server = backend->lease->server;
+    ngx_mcp_probe_t   last = {.started = health->failed - up->health->timeout};
+
+    if (health->refusing || health->erring) {
+        return 0;
+    }
+
+    ngx_mcp_zone_lock(up->zone);
+    calls = ngx_mcp_lease_load(server).calls + server->survey.calls;
+    ngx_mcp_zone_unlock(up->zone);
+
+    return calls || !health->failed || is_recent(&last, health->heard)
+           || is_recent(&last, health->heard_elsewhere);
 }

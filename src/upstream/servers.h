@@ -338,6 +338,10 @@ ngx_int_t ngx_mcp_health_take_turn(ngx_mcp_upstream_t *up,
 void ngx_mcp_health_judge(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend,
                           const ngx_mcp_probe_t *probe);
 
+/* Whether an unhealthy server may be silent only because it runs a call. */
+ngx_flag_t ngx_mcp_health_is_busy(ngx_mcp_upstream_t *up,
+                                  ngx_mcp_backend_t  *backend);
+
 /* Where a client was served: the first since a probe last asked is kept. */
 void ngx_mcp_health_set_endpoint(ngx_mcp_upstream_t *up, const ngx_str_t *uri,
                                  ngx_flag_t located);

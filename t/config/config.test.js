@@ -88,6 +88,7 @@ accepts('values at the ends of their ranges', [
   { affinity: 'shared name=Pool-1.a_b' },
   { upstream: 'mcp_idle_timeout 1s; mcp_recover on keep=1s; mcp_stream_idle_timeout 1ms;' },
   { upstream: 'mcp_idle_timeout 30d; mcp_recover on keep=30d; mcp_stream_idle_timeout 1d;' },
+  { upstream: 'mcp_recover notify keep=1h;' },
   { upstream: 'mcp_idle_timeout off; mcp_recover off; mcp_stream_idle_timeout off;' },
   { upstream: 'mcp_max_sessions per_server=2147483646 per_client=1;' },
 ]);
@@ -187,7 +188,7 @@ refuses('bad parameters', [
   [{ upstream: 'mcp_store_failure ajar;' }, /must be "open" or "closed"/],
   [{ upstream: 'mcp_idle_timeout 1m streams;' }, /takes "ignore_streams"/],
   [{ upstream: 'mcp_idle_timeout off ignore_streams;' }, /no parameter after "off"/],
-  [{ upstream: 'mcp_recover keep=1h;' }, /must be "off" or "on"/],
+  [{ upstream: 'mcp_recover keep=1h;' }, /must be "notify", "off" or "on"/],
   [{ upstream: 'mcp_recover off keep=1h;' }, /no parameter after "off"/],
   [{ upstream: 'mcp_lost_session "(";' }, /pcre2?_compile\(\) failed/],
   [{ upstream: 'mcp_max_sessions 10;' }, /takes "per_server=", "per_client=", "evict"/],

@@ -43,6 +43,7 @@ function imageConfiguration(read) {
     MCP_REDIS_URL: 'redis://127.0.0.1',
     MCP_REDIS_PASSWORD_PARAMETER: '',
     MCP_SECRET_FILE: 'mcp.secret',
+    MCP_RECOVER: 'notify',
     MCP_LISTEN: '127.0.0.1:8080',
     MCP_PRIVATE_LISTEN: '127.0.0.1:8081',
   };

@@ -2,6 +2,7 @@
 import { api } from '../lib/admin.js';
 import { nameServer } from '../lib/dns.js';
 import { assert, freePort, initialize, request, test, times, waitFor } from '../lib/harness.js';
+import { officialUsers, survive } from '../lib/notice.js';
 import { scrape } from '../lib/prometheus.js';
 import { parseJson } from '../lib/client.js';
 import { readText } from '../lib/util.js';
@@ -19,7 +20,9 @@ async function site(lab, redisOptions) {
 
 test('from its variables alone, it routes and recovers the sessions of real clients', async (lab) => {
   const { servers, env } = await site(lab);
-  const edges = await times(2, () => lab.start(Container, 'edge', { env }));
+  const edges = await times(2, () =>
+    lab.start(Container, 'edge', { env: { ...env, MCP_RECOVER: 'on' } }),
+  );
   await Promise.all(edges.map((edge) => edge.waitForLog('mcp store "workers" is up')));
 
   const loads = ['typescript', 'python'].map((sdk) =>
@@ -35,6 +38,15 @@ test('from its variables alone, it routes and recovers the sessions of real clie
   const entries = () => edges.flatMap((edge) => edge.errorLog(/^\{/)).map(parseJson);
   await waitFor(() => entries().some(({ outcome }) => outcome === 'recovered'));
   assert.ok(entries().some(({ tool, result }) => tool === 'whoami' && result === 'ok'));
+});
+
+test('by default, no call runs on state that a server has lost', async (lab) => {
+  const { servers, env } = await site(lab);
+  const edges = await times(2, () => lab.start(Container, 'edge', { env }));
+  await Promise.all(edges.map((edge) => edge.waitForLog('mcp store "workers" is up')));
+
+  const users = await officialUsers(lab, edges);
+  await survive(users, servers, () => Promise.all(servers.map((server) => server.restart())));
 });
 
 test('it is not root, has its private port, and finishes a call when it is stopped', async (lab) => {
@@ -78,6 +90,7 @@ test('a missing or wrong variable stops it, with a message that names it', async
     MCP_REDIS_PASSWORD_FILE: ['/tmp/absent'],
     MCP_RESOLVER: ['a;b'],
     MCP_LISTEN: ['http'],
+    MCP_RECOVER: ['yes', 'on;'],
   };
   for (const [name, values] of Object.entries(wrong)) {
     for (const value of values) {

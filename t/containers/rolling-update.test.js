@@ -69,7 +69,7 @@ test(
     const oldWorkers = await times(3, startWorker);
     const dns = await nameServer(lab, addresses(oldWorkers));
 
-    const env = variables(dns, port, await lab.redis());
+    const env = { ...variables(dns, port, await lab.redis()), MCP_RECOVER: 'on' };
     const startEdge = () => lab.start(Container, 'edge', { env });
     const oldEdges = await times(2, startEdge);
     const service = await balancer(lab, oldEdges);

@@ -32,7 +32,10 @@ test('the demo shows its five scenes and cleans up', async (lab) => {
   assert.equal(output().match(/client \d +(worker-\w)( \1){4}$/gm).length, 6);
   assert.match(output(), /6 streams are open; the workers hold 3 and nginx parks 3/);
   assert.match(output(), /worker-\w got a DELETE from nginx/);
-  assert.match(output(), /kill -9 (worker-\w)\n.*next call is answered by (?!\1)worker-\w/);
+  assert.match(
+    output(),
+    /kill -9 (worker-\w)\n[^]*This call did not run[^]* and (?!\1)worker-\w wipes staging/,
+  );
   assert.match(output(), /worker-\w is back, and answers the call after \d+\.\d+ s in the queue/);
   await assertCleanedUp(output, files);
 });

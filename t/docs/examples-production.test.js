@@ -1,39 +1,15 @@
 // examples/production, with the official clients, through a deploy.
 import fs from 'node:fs';
 import path from 'node:path';
-import { startExample } from '../lib/examples.js';
-import {
-  assert,
-  initialize,
-  initializeRequest,
-  request,
-  test,
-  times,
-  waitFor,
-} from '../lib/harness.js';
+import { assert, initialize, initializeRequest, request, test, waitFor } from '../lib/harness.js';
 import { assertEachRanOnce, deploy } from '../lib/outages.js';
+import { startProduction } from '../lib/production.js';
 import { scrape } from '../lib/prometheus.js';
 import { readLines } from '../lib/util.js';
 
-const USERS = { 'Bearer token-a': 'ann', 'Bearer token-b': 'bob' };
-
-test('no call fails while its three servers are replaced behind two edges', async (lab) => {
-  const servers = await times(3, () => lab.typescript({ tokens: ['token-a', 'token-b'] }));
-  const auth = await lab.scripted((x) => {
-    const user = USERS[x.headers.authorization];
-    x.reply(user ? 200 : 401, '', user && { 'X-User': user });
-  });
-  const tls = lab.certificate();
-  const changes = {
-    'redis://127.0.0.1:6379': (await lab.redis()).patient,
-    '127.0.0.1:9100': auth.address,
-    'tls.crt': tls.cert,
-    'tls.key': tls.key,
-  };
-  const edges = await times(2, async () => {
-    const edge = await startExample(lab, 'production', servers, changes, { tls });
-    await edge.waitForLog('mcp store "workers" is up');
-    return edge;
+test('with "on", no call fails while its three servers are replaced behind two edges', async (lab) => {
+  const { servers, edges } = await startProduction(lab, {
+    'mcp_recover notify;': 'mcp_recover on;',
   });
 
   const plan = { sessions: 3, hold: 'calling', tool: 'sleep', args: { ms: 200 }, token: 'token-a' };

@@ -173,7 +173,7 @@ test(
 );
 
 test(
-  'examples/deploy replaces three servers behind two edges, and no call fails',
+  'examples/deploy with "on" replaces three servers behind two edges, and no call fails',
   PATIENT,
   async (lab) => {
     const servers = await times(3, () => lab.typescript({ sessionless: true }));
@@ -181,6 +181,7 @@ test(
     const edges = await times(2, async () => {
       const edge = await startExample(lab, 'deploy', servers, {
         'redis://127.0.0.1:6379': patient,
+        'mcp_recover notify;': 'mcp_recover on;',
       });
       await edge.waitForLog('mcp store "workers" is up');
       return edge;

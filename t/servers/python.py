@@ -71,6 +71,15 @@ async def block(ctx: Context, tag: str = "default"):
 
 
 @tool
+def hog(ctx: Context, tag: str = "default"):
+    """Like block, but it holds up the whole server, as a tool that is not async does."""
+    result = begin("hog", tag, ctx)
+    while not (DIR / f"release-{tag}").exists():
+        time.sleep(0.02)
+    return result
+
+
+@tool
 async def sleep(ctx: Context, ms: int, tag: str | None = None):
     return await asyncio.sleep(ms / 1000, begin("sleep", tag, ctx))
 

@@ -38,6 +38,13 @@ const tools = {
   block: ({ tag }) => released(tag),
   sleep: ({ ms }) => sleep(ms),
   state: (args, { server, state }) => ({ ...state, client: server.getClientVersion() }),
+  use_env: ({ env = 'staging' }, { state }) => ({ env: (state.env = env) }),
+
+  /** Acts on what an earlier use_env of the session chose, or else on production. */
+  wipe(args, { state: { env = 'production' } }) {
+    record('call', { tool: `wipe ${env}` });
+    return { wiped: env };
+  },
 
   async progress({ steps = 3, block, tag }, { extra }) {
     const progressToken = extra._meta?.progressToken ?? 0;

@@ -16,6 +16,7 @@ local LIVE, DORMANT = NGX_MCP_RECORD_LIVE, NGX_MCP_RECORD_DORMANT
 local ENDED, PIN = NGX_MCP_RECORD_ENDED, NGX_MCP_RECORD_PIN
 local LEGACY, ABANDON = NGX_MCP_FLAG_LEGACY, NGX_MCP_FLAG_ABANDON
 local KEY, OWNED = NGX_MCP_FLAG_KEY, NGX_MCP_FLAG_OWNED
+local UNUSED = NGX_MCP_FLAG_UNUSED
 local HEADER_LEN, REVISION_AT = NGX_MCP_RECORD_HEADER_LEN, NGX_MCP_RECORD_REVISION_AT
 local FORMAT, FIRST_REVISION = NGX_MCP_RECORD_FORMAT, NGX_MCP_FIRST_REVISION
 local NO_HASH = string.rep('\0', 16)
@@ -181,6 +182,12 @@ function lib.ask(key)
   return (lib.age('w:' .. key, MEMORY) or 0) < SILENT
 end
 
+-- An edge that has gone without a word may have known more than Redis.
+function lib.forget_edge(name)
+  call('HDEL', prefix .. 'edges', name)
+  call('HSET', KEYS[1], 'vanished', now)
+end
+
 -- Edges heard from lately: name -> { age, ack, servers }. Their times are Redis's own.
 function lib.edges()
   local flat, edges = call('HGETALL', prefix .. 'edges'), {}
@@ -189,7 +196,7 @@ function lib.edges()
     if at and real - at < GONE then
       edges[flat[i]] = { age = real - at, ack = tonumber(ack), servers = servers }
     else
-      call('HDEL', prefix .. 'edges', flat[i])
+      lib.forget_edge(flat[i])
     end
   end
   return edges

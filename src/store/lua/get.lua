@@ -38,4 +38,13 @@ local bodiless = flag('b') and not body and r.body ~= NO_HASH
 local stale = (bodiless or rebuilt and flag('e')) and lib.ask(key)
   or (bodiless or rebuilt) and lib.maybe_stale()
 
-return { seq, value, body or '', math.max(now - epoch, 1), stale and 1 or 0 }
+-- an edge that is cut off, or was until it died, may have sent a tool call
+local whole = epoch
+if bit.band(r.flags, UNUSED) ~= 0 then
+  for _, edge in pairs(lib.edges()) do
+    whole = edge.age > SILENT and now or whole
+  end
+  whole = math.max(whole, tonumber(call('HMGET', KEYS[1], 'vanished')[1]) or 0)
+end
+
+return { seq, value, body or '', math.max(now - whole, 1), stale and 1 or 0 }

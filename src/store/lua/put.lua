@@ -42,8 +42,24 @@ local function retry_refused(old, new)
   end
 end
 
+local function is_unused(r)
+  return r and bit.band(r.flags, UNUSED) ~= 0
+end
+
+-- The record's next revision, which no longer says that no tool was called.
+local function doubted(r)
+  return lib.parse(string.sub(r.value, 1, 2) .. string.char(r.flags - UNUSED)
+    .. string.sub(r.value, 4, REVISION_AT) .. struct.pack('>I4', r.revision + 1)
+    .. string.sub(r.value, REVISION_AT + 5))
+end
+
 local function write(key, old, new, mode, used)
   local stored, swap = '', mode == 'swap'
+  -- while Redis lacked the record, its id alone may have routed a tool call
+  if is_unused(new) and (old and old.revision < FIRST_REVISION or not old and mode ~= 'merge') then
+    new = doubted(new)
+    stored = new.value
+  end
   if old then
     -- other edges notice a change by its revision
     if new.revision <= old.revision then
@@ -90,7 +106,11 @@ local function put(key, value, mode, offset, body, reservation, bound)
     return 0, '' -- an edge with the newer one is to be first
   end
   if not wins(old, new, swap) then
-    if old.state == PIN then
+    if new.revision < FIRST_REVISION and is_unused(old) then
+      new = doubted(old)
+      write(key, old, new, 'swap', used)
+      return 0, new.value
+    elseif old.state == PIN then
       lib.prolong(key, old, used)
     elseif rivals(old, new) and not swap and lib.on_backend(new) then
       lib.abandon(key, new, MOVE_GRACE)

@@ -403,7 +403,7 @@ end
 
 for name, edge in pairs(edges) do
   if is_sibling(name) and edge.age > REPLACED and now - epoch > 2 * SILENT then
-    call('HDEL', prefix .. 'edges', name)
+    lib.forget_edge(name)
     edges[name] = nil
   end
 end
