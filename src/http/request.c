@@ -345,3 +345,16 @@ ngx_mcp_ctx_poll(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt step, ngx_msec_t delay)
 
     ngx_mcp_ctx_continue(ctx, step, delay);
 }
+
+void
+ngx_mcp_request_attend(ngx_http_request_t *r)
+{
+    r->read_event_handler = ngx_http_test_reading;
+    r->write_event_handler = ngx_http_request_empty_handler;
+
+    /* the client may have gone during an attempt */
+
+    if (r->connection->read->ready && r->http_version < NGX_HTTP_VERSION_20) {
+        ngx_post_event(r->connection->read, &ngx_posted_events);
+    }
+}

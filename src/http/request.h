@@ -272,6 +272,9 @@ void ngx_mcp_ctx_await(ngx_mcp_ctx_t *ctx, ngx_mcp_request_e state,
 /* Forgets every attempt, before the request is routed from the start. */
 void ngx_mcp_attempt_reset(ngx_mcp_ctx_t *ctx);
 
+/* Has a request that waits end if its client leaves. */
+void ngx_mcp_request_attend(ngx_http_request_t *r);
+
 /* Takes its next step back. */
 #define ngx_mcp_ctx_discontinue(ctx) ngx_mcp_event_cancel(&(ctx)->wait.event)
 

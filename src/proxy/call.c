@@ -24,7 +24,7 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     if (ctx->kind == NGX_MCP_KIND_CALL
         && (ctx->up->conf->recover == NGX_MCP_RECOVER_NOTIFY
             || (ctx->record.header.flags & NGX_MCP_FLAG_UNUSED))
-        && ngx_mcp_notice_holds(ctx, id))
+        && !ngx_mcp_queue_has_routed(ctx) && ngx_mcp_notice_holds(ctx, id))
     {
         return;
     }
@@ -82,20 +82,10 @@ proxy(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 void
 ngx_mcp_route_later(ngx_mcp_ctx_t *ctx, ngx_msec_t delay)
 {
-    ngx_http_request_t *r = ctx->r;
-
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_ROUTING);
     ngx_mcp_ctx_continue(ctx, ngx_mcp_route_session, delay);
-
-    /* the client may have gone during an attempt */
-
-    r->read_event_handler = ngx_http_test_reading;
-    r->write_event_handler = ngx_http_request_empty_handler;
-
-    if (r->connection->read->ready && r->http_version < NGX_HTTP_VERSION_20) {
-        ngx_post_event(r->connection->read, &ngx_posted_events);
-    }
+    ngx_mcp_request_attend(ctx->r);
 }
 
 static void

@@ -155,6 +155,9 @@ void ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure);
 /* Takes over a request that is about to be sent, if it must wait its turn. */
 ngx_flag_t ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
 
+/* Whether it sends a request that has passed every other check before. */
+ngx_flag_t ngx_mcp_queue_has_routed(ngx_mcp_ctx_t *ctx);
+
 /* The request has its response, or is ending; those behind it may go. */
 void ngx_mcp_queue_leave(ngx_mcp_ctx_t *ctx);
 

@@ -106,6 +106,7 @@ on_turn(ngx_mcp_turn_t *turn)
         ctx->ops->send(ctx, waiter->has_id ? &waiter->id : NULL);
 
     } else {
+        waiter->routed = 0;
         ngx_mcp_reservation_free(ctx->up, &ctx->route.reservation);
         ngx_mcp_attempt_reset(ctx);
         ngx_mcp_route(ctx);
@@ -202,7 +203,6 @@ static ngx_flag_t
 enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
 {
     ngx_mcp_upstream_t *up = ctx->up;
-    ngx_connection_t   *c = ctx->r->connection;
     ngx_mcp_backend_t  *backend =
         server ? ngx_mcp_backend_get(up, server) : NULL;
     ngx_mcp_outcome_e refusal =
@@ -238,13 +238,7 @@ enqueue(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e cause, const ngx_str_t *server)
         (ngx_msec_int_t) up->conf->queue_timeout - ngx_mcp_since(waiter->since);
     ngx_mcp_ctx_continue(ctx, on_timeout, ngx_max(left, 1));
 
-    /* the client may have gone during the attempt */
-    ctx->r->read_event_handler = ngx_http_test_reading;
-    ctx->r->write_event_handler = ngx_http_request_empty_handler;
-
-    if (c->read->ready && ctx->r->http_version < NGX_HTTP_VERSION_20) {
-        ngx_post_event(c->read, &ngx_posted_events);
-    }
+    ngx_mcp_request_attend(ctx->r);
 
     return 1;
 }
@@ -301,7 +295,7 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     const ngx_str_t    *server = ctx->route.pinned ? &ctx->route.server : NULL;
 
     /* routing it has taken a while, in which its turn would pass again */
-    ngx_flag_t routed = waiter && waiter != releasing;
+    ngx_flag_t routed = waiter && (waiter != releasing || waiter->routed);
 
     if (up->conf->queue == 0 || !ngx_mcp_is_watched(ctx)) {
         return 0;
@@ -353,6 +347,12 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     on_waiter_event(&waiter->event);
 
     return 1;
+}
+
+ngx_flag_t
+ngx_mcp_queue_has_routed(ngx_mcp_ctx_t *ctx)
+{
+    return ctx->waiter && ctx->waiter == releasing && ctx->waiter->routed;
 }
 
 void

@@ -109,6 +109,7 @@ take_out(ngx_mcp_turn_t *turn)
     }
 
     if (backend) {
+        backend->line.waiting[turn->route->purpose]--;
         backend->lease->queued--;
         backend->refs--;
     }
@@ -136,6 +137,7 @@ ngx_mcp_line_choose(ngx_mcp_turn_t *turn, ngx_mcp_backend_t *backend)
 
     if (backend && !(turn->movable && ngx_mcp_backend_is_away(up, backend))) {
         turn->backend = backend;
+        backend->line.waiting[turn->route->purpose]++;
         backend->lease->queued++;
         backend->refs++;
     }

@@ -195,12 +195,15 @@ ngx_mcp_server_available(ngx_mcp_upstream_t *up, ngx_mcp_work_e work,
 ngx_int_t
 ngx_mcp_handshake_room(ngx_mcp_upstream_t *up)
 {
-    ngx_queue_t *q;
-    ngx_uint_t   taken = 0, unplaced = up->worker->replaying;
-    ngx_uint_t   n = count_takers(up, NGX_MCP_WORK_QUEUED_NEW, &taken);
+    ngx_queue_t       *q;
+    ngx_mcp_backend_t *backend;
+    ngx_uint_t         taken = 0, unplaced = up->worker->replaying;
+    ngx_uint_t         n = count_takers(up, NGX_MCP_WORK_QUEUED_NEW, &taken);
 
     ngx_mcp_each(q, &up->worker->backends) {
-        unplaced -= (ngx_mcp_backend_of(q))->running[NGX_MCP_PURPOSE_HANDSHAKE];
+        backend = ngx_mcp_backend_of(q);
+        unplaced -= backend->running[NGX_MCP_PURPOSE_HANDSHAKE]
+                    + backend->line.waiting[NGX_MCP_PURPOSE_HANDSHAKE];
     }
 
     return (ngx_int_t) (ngx_max(n, 1) * NGX_MCP_MAX_AT_ONCE - taken - unplaced);

@@ -47,11 +47,12 @@ typedef struct {
 
 /* The requests that wait for one server: see line.h. */
 typedef struct {
-    ngx_rbtree_t turns;   /* ngx_mcp_turn_t, by ticket */
-    ngx_uint_t   movable; /* how many of them another server could take */
-    ngx_msec_t   absent; /* when requests last waited while it was away, or 0 */
-    ngx_uint_t   freed;  /* requests that have ended there since */
-    ngx_flag_t   up;     /* it was lately listed, and not "down" */
+    ngx_rbtree_t turns;                   /* ngx_mcp_turn_t, by ticket */
+    ngx_uint_t waiting[NGX_MCP_PURPOSES]; /* those, and any that are to join */
+    ngx_uint_t movable; /* how many of them another server could take */
+    ngx_msec_t absent;  /* when requests last waited while it was away, or 0 */
+    ngx_uint_t freed;   /* requests that have ended there since */
+    ngx_flag_t up;      /* it was lately listed, and not "down" */
 } ngx_mcp_line_t;
 
 /*

@@ -137,6 +137,24 @@ test("a replay has its client's place, and a full server does not fail it", asyn
   assert.ok(server.requests.slice(0, sent).filter(tagOf).length <= 3);
 });
 
+test("a session's first tool call keeps its place, though the store is told first", async (lab) => {
+  const server = await lab.scripted();
+  const settings = { servers: capped([server], 1), upstream: 'mcp_recover notify; mcp_queue 99;' };
+  const edge = await lab.edge(observed({ ...settings, workers: 1 }));
+  const session = await initialize(edge);
+  const held = hold(server);
+  const running = plainCall(edge);
+  await waitFor(() => held.length);
+
+  const others = range(6).map(() => () => plainCall(edge));
+  const first = () => session.call('whoami', {}, tagged('first'));
+  const answers = await queueInTurn(edge, [first, ...others]);
+  const before = server.requests.length;
+  letGo(server, held);
+  await Promise.all([running, ...answers]);
+  assert.ok(server.requests.findIndex(tagOf) - before <= 1);
+});
+
 test('replays that hang hold up no other request that waits', async (lab) => {
   const server = await lab.scripted();
   const edge = await lab.edge(observed({ servers: [server], upstream, workers: 1 }));
@@ -206,16 +224,16 @@ for (const [name, recover] of [
 
 test('a zone with no room for another waiter says so, once', async (lab) => {
   const server = await lab.scripted();
-  const options = { servers: [server], upstream: 'mcp_queue 10000;', affinity: 'size=1m' };
+  const options = { servers: [server], upstream: 'mcp_queue 10000;', affinity: 'size=256k' };
 
-  const edge = await lab.edge(observed({ ...options, workers: 1, connections: 4096 }));
+  const edge = await lab.edge(observed({ ...options, workers: 1 }));
   await server.kill();
 
   const refused = [];
   const send = () => plainCall(edge).then((answer) => answer.reason && refused.push(answer));
   const calls = [];
   while (refused.length < 2) {
-    calls.push(...range(100).map(send));
+    calls.push(...range(50).map(send));
     await waitFor(
       async () => (await upstreamStatus(edge)).queued + refused.length === calls.length,
     );
