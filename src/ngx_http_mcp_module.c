@@ -1,10 +1,7 @@
 /* Where the module meets nginx: its hooks, its phase handler and its timer. */
 
 #include "conf/directives.h"
-#include "http/detached.h"
 #include "http/internals.h"
-#include "proxy/proxy.h"
-#include "session/session.h"
 #include "stream/stream.h"
 
 #define TICK 100
@@ -23,26 +20,6 @@ route_request(ngx_mcp_ctx_t *ctx)
     } else {
         ngx_mcp_route(ctx);
     }
-}
-
-static ngx_int_t
-read_owner(ngx_mcp_ctx_t *ctx)
-{
-    if (ctx->conf->owner
-        && ngx_http_complex_value(ctx->r, ctx->conf->owner, &ctx->owner)
-               != NGX_OK)
-    {
-        return NGX_ERROR;
-    }
-
-    if (ctx->owner.len) {
-        ngx_mcp_hash(&ctx->owner_hash, NGX_MCP_HASH_OWNER, &ctx->owner, NULL);
-
-    } else {
-        ngx_str_set(&ctx->owner, "");
-    }
-
-    return NGX_OK;
 }
 
 static void
@@ -66,11 +43,20 @@ on_body(ngx_http_request_t *r)
     }
 
     if (!refusal
-        && (read_owner(ctx) != NGX_OK
+        && ((ctx->conf->owner
+             && ngx_http_complex_value(r, ctx->conf->owner, &ctx->owner)
+                    != NGX_OK)
             || ((ctx->id.len == 0 || ctx->legacy)
                 && ngx_mcp_request_set_id(ctx, &none) != NGX_OK)))
     {
         refusal = NGX_MCP_EDGE_FAILED;
+    }
+
+    if (ctx->owner.len) {
+        ngx_mcp_hash(&ctx->owner_hash, NGX_MCP_HASH_OWNER, &ctx->owner, NULL);
+
+    } else {
+        ngx_str_set(&ctx->owner, "");
     }
 
     if (!refusal && !ngx_mcp_in_session(ctx)) {
@@ -108,22 +94,6 @@ content_handler(ngx_http_request_t *r)
     return rc >= NGX_HTTP_SPECIAL_RESPONSE ? rc : NGX_DONE;
 }
 
-/* A request with no session has been redirected here from another "mcp". */
-static void
-forget_attempt(ngx_mcp_ctx_t *ctx)
-{
-    ngx_mcp_set_outcome(ctx, NGX_MCP_PASSED);
-
-    ctx->loc_conf = NULL;
-    ctx->meter = NULL;
-    ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
-    ngx_mcp_attempt_reset(ctx);
-
-    if (ctx->affinity) {
-        ngx_memzero(ctx->affinity, sizeof(ngx_mcp_affinity_t));
-    }
-}
-
 static ngx_int_t
 precontent_handler(ngx_http_request_t *r)
 {
@@ -154,7 +124,17 @@ precontent_handler(ngx_http_request_t *r)
     }
 
     if (ctx->ops) {
-        forget_attempt(ctx);
+        /* having no session, it has been redirected here from another "mcp" */
+        ngx_mcp_set_outcome(ctx, NGX_MCP_PASSED);
+
+        ctx->loc_conf = NULL;
+        ctx->meter = NULL;
+        ngx_memzero(&ctx->response, sizeof(ngx_mcp_response_t));
+        ngx_mcp_attempt_reset(ctx);
+
+        if (ctx->affinity) {
+            ngx_memzero(ctx->affinity, sizeof(ngx_mcp_affinity_t));
+        }
     }
 
     ngx_http_set_ctx(r, ctx, ngx_http_mcp_module);
@@ -204,31 +184,33 @@ postconfigure(ngx_conf_t *cf)
                  {NGX_HTTP_PRECONTENT_PHASE, precontent_handler}};
 
     ngx_uint_t                 i;
-    ngx_http_handler_pt       *slot;
+    ngx_mcp_main_conf_t       *mcf;
     ngx_http_core_main_conf_t *cmcf;
 
+    mcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
     cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
 
     for (i = 0; i < sizeof(hooks) / sizeof(hooks[0]); i++) {
-        slot = ngx_array_push(&cmcf->phases[hooks[i].phase].handlers);
-        if (slot == NULL) {
+        if (ngx_mcp_array_add(&cmcf->phases[hooks[i].phase].handlers,
+                              &hooks[i].handler)
+            != NGX_OK)
+        {
             return NGX_ERROR;
         }
-
-        *slot = hooks[i].handler;
     }
 
     /* after try_files */
     ngx_mcp_run_last(cf, NGX_HTTP_PRECONTENT_PHASE);
     ngx_mcp_filter_init(ngx_mcp_stream_start);
-    ngx_mcp_warn_of_unused(cf);
+    ngx_mcp_warn_of_unused(cf, mcf);
 
-    if (ngx_mcp_finish_state_path(cf) != NGX_OK) {
+    if (ngx_mcp_finish_state_path(cf, &mcf->state_path) != NGX_OK
+        || ngx_mcp_too_large_init(cf) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
-    return ngx_mcp_too_large_init(cf) == NGX_OK ? ngx_mcp_find_copies(cf)
-                                                : NGX_ERROR;
+    return ngx_mcp_find_copies(cf, mcf);
 }
 
 /* NULL after the last, and in a process that serves no requests. */
@@ -266,18 +248,6 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_replay_tick(up);
 
     ngx_mcp_set_timer(ev, more ? 1 : TICK);
-}
-
-static ngx_int_t
-init_module(ngx_cycle_t *cycle)
-{
-    /* first, since it may bring the secret */
-
-    if (ngx_mcp_state_init(cycle) != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    return ngx_mcp_store_succeed(cycle);
 }
 
 static ngx_int_t
@@ -332,7 +302,7 @@ ngx_module_t ngx_http_mcp_module = {NGX_MODULE_V1,
                                     ngx_mcp_commands,   /* module directives */
                                     NGX_HTTP_MODULE,    /* module type */
                                     NULL,               /* init master */
-                                    init_module,        /* init module */
+                                    ngx_mcp_state_init, /* init module */
                                     init_worker,        /* init process */
                                     NULL,               /* init thread */
                                     NULL,               /* exit thread */

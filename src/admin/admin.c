@@ -5,7 +5,6 @@
 
 #include "admin/admin.h"
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 #define MAX_BODY 16384
 
@@ -47,65 +46,6 @@ static const ngx_keyval_t common_headers[] = {
 
 #define action_name(r, name) ngx_http_arg(r, (u_char *) "api", 3, name)
 
-/* NGX_DECLINED if it is too large. nginx may have put it in a file. */
-static ngx_int_t
-read_body(ngx_http_request_t *r, ngx_str_t *body)
-{
-    off_t        size;
-    ngx_chain_t *cl = r->request_body ? r->request_body->bufs : NULL;
-
-    body->data = ngx_pnalloc(r->pool, MAX_BODY);
-    if (body->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    for (/* void */; cl; cl = cl->next) {
-        size = ngx_buf_size(cl->buf);
-
-        if (size > (off_t) (MAX_BODY - body->len)) {
-            return NGX_DECLINED;
-        }
-
-        if (ngx_buf_in_memory(cl->buf)) {
-            ngx_memcpy(body->data + body->len, cl->buf->pos, size);
-
-        } else if (size
-                   && ngx_read_file(cl->buf->file, body->data + body->len, size,
-                                    cl->buf->file_pos)
-                          != size)
-        {
-            return NGX_ERROR;
-        }
-
-        body->len += size;
-    }
-
-    return NGX_OK;
-}
-
-static ngx_flag_t
-same_text(const ngx_str_t *a, const ngx_str_t *b)
-{
-    return a->len == b->len && ngx_strncasecmp(a->data, b->data, a->len) == 0;
-}
-
-/* Takes "prefix" off the front of "text", if it is there. */
-static ngx_flag_t
-take_prefix(ngx_str_t *text, const char *prefix)
-{
-    size_t len = ngx_strlen(prefix);
-
-    if (text->len < len
-        || ngx_strncasecmp(text->data, (u_char *) prefix, len) != 0) {
-        return 0;
-    }
-
-    text->data += len;
-    text->len -= len;
-
-    return 1;
-}
-
 /*
  * Without TLS, a site can point its own name at this server, and the browser
  * then takes both for one origin. It cannot do that with these names.
@@ -121,7 +61,7 @@ is_own_name(ngx_http_request_t *r)
     return name->len
            && (name->data[0] == '[' || ngx_mcp_str_is(name, "localhost")
                || ngx_inet_addr(name->data, name->len) != INADDR_NONE
-               || same_text(name, &cscf->server_name));
+               || ngx_mcp_str_same(name, &cscf->server_name));
 }
 
 /* Why a POST may have been sent by another site, or NULL. */
@@ -145,19 +85,19 @@ cross_site(ngx_http_request_t *r)
         return NULL;
     }
 
-    secure = take_prefix(&origin, "https://");
+    secure = ngx_mcp_str_skip(&origin, "https://");
 
-    if ((!secure && !take_prefix(&origin, "http://")) || origin.len == 0) {
+    if ((!secure && !ngx_mcp_str_skip(&origin, "http://")) || origin.len == 0) {
         return other;
     }
 
     /* a proxy in front may change Host, so the browser's word goes first */
 
-    if (site.len == 0 && !same_text(&origin, &host)) {
+    if (site.len == 0 && !ngx_mcp_str_same(&origin, &host)) {
         return other;
     }
 
-    if (!secure && !(same_text(&origin, &host) && is_own_name(r))) {
+    if (!secure && !(ngx_mcp_str_same(&origin, &host) && is_own_name(r))) {
         return "Without HTTPS, open the page by IP address, as localhost or by "
                "the first server_name";
     }
@@ -169,25 +109,23 @@ cross_site(ngx_http_request_t *r)
 static ngx_flag_t
 accept_post(ngx_mcp_api_t *api)
 {
-    ngx_int_t   rc = read_body(api->r, &api->body);
     ngx_str_t   type = ngx_mcp_header_value(api->r, "content-type");
     const char *foreign = cross_site(api->r);
+
+    ngx_mcp_body_load(api->r, &api->body);
 
     /* no form can send that type, nor a foreign script without a preflight */
 
     if (foreign) {
         ngx_mcp_api_fail(api, NGX_HTTP_FORBIDDEN, "cross_site", foreign);
 
-    } else if (!take_prefix(&type, "application/json")
+    } else if (!ngx_mcp_str_skip(&type, "application/json")
                || (type.len && type.data[0] != ';' && type.data[0] != ' '))
     {
         ngx_mcp_api_fail(api, NGX_HTTP_UNSUPPORTED_MEDIA_TYPE, "not_json",
                          "Send the header \"Content-Type: application/json\"");
 
-    } else if (rc == NGX_ERROR) {
-        ngx_mcp_api_fail_store(api, NGX_MCP_RESULT_ERROR);
-
-    } else if (rc != NGX_OK || !ngx_mcp_json_strict(&api->body)) {
+    } else if (api->body.len > MAX_BODY || !ngx_mcp_json_strict(&api->body)) {
         ngx_mcp_api_reject(api, "The body must be one JSON object of at most "
                                 "16 KiB, with no repeated key");
 

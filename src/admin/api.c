@@ -1,6 +1,5 @@
 #include "admin/admin.h"
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 static void
 on_cleanup(void *data)

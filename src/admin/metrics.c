@@ -5,7 +5,6 @@
 
 #include "admin/admin.h"
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 /* Bounds what one call of print() writes, which is never a label's value. */
 #define MAX_PRINT 256
@@ -25,11 +24,14 @@ struct metric_s {
     const char *name; /* without the prefix; the last rows have none */
     const char *type; /* for TYPE */
     void (*write)(scrape_t *scrape); /* writes one upstream's samples */
-    size_t           offset;         /* of the figure, as "write" needs it */
-    const char      *help;           /* for HELP */
-    ngx_mcp_object_e object;         /* where the status has it, or 0 */
-    ngx_uint_t       place;          /* among the figures there, from 1 */
-    const char      *member;         /* its name there */
+    size_t             offset;       /* of the figure, as "write" needs it */
+    const char        *help;         /* for HELP */
+    ngx_mcp_object_e   object;       /* where the status has it, or 0 */
+    ngx_uint_t         place;        /* among the figures there, from 1 */
+    const char        *member;       /* its name there */
+    const char        *label;        /* that tells its counters apart */
+    const char *const *words;        /* for that */
+    ngx_uint_t         count;        /* of those */
 };
 
 typedef struct {
@@ -142,25 +144,23 @@ write_limit(scrape_t *scrape)
 static void
 write_servers(scrape_t *scrape)
 {
-    ngx_uint_t     i;
-    ngx_mcp_row_t *rows = scrape->figures->servers.elts;
+    ngx_mcp_row_t *row;
 
-    for (i = 0; i < scrape->figures->servers.nelts; i++) {
-        server_sample(scrape, &rows[i], figure(scrape->metric, &rows[i]));
+    ngx_mcp_each_in(row, &scrape->figures->servers) {
+        server_sample(scrape, row, figure(scrape->metric, row));
     }
 }
 
 static void
 write_health(scrape_t *scrape)
 {
-    ngx_uint_t     i;
-    ngx_mcp_row_t *rows = scrape->figures->servers.elts;
+    ngx_mcp_row_t *row;
 
-    for (i = 0; i < scrape->figures->servers.nelts; i++) {
-        if (rows[i].peer) {
+    ngx_mcp_each_in(row, &scrape->figures->servers) {
+        if (row->peer) {
             server_sample(
-                scrape, &rows[i],
-                !(rows[i].peer->conditions
+                scrape, row,
+                !(row->peer->conditions
                   & (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_FAILING
                      | NGX_MCP_PEER_FAILED | NGX_MCP_PEER_UNHEALTHY)));
         }
@@ -178,40 +178,17 @@ write_outcomes(scrape_t *scrape)
     }
 }
 
+/* Counters that stand in a row, each with a word for its label. */
 static void
-write_endings(scrape_t *scrape)
+write_counters(scrape_t *scrape)
 {
-    ngx_uint_t i;
+    ngx_uint_t      i;
+    const metric_t *m = scrape->metric;
 
-    for (i = NGX_MCP_REASON_DELETED; i < NGX_MCP_REASONS; i++) {
-        sample(scrape, "reason", ngx_mcp_reason_names[i],
-               scrape->figures->stats.endings[i]);
+    for (i = 0; i < m->count; i++) {
+        sample(scrape, m->label, m->words[i],
+               figure(m, (ngx_atomic_uint_t *) scrape->figures + i));
     }
-}
-
-static void
-write_recoveries(scrape_t *scrape)
-{
-    sample(scrape, "result", "ok", scrape->figures->stats.recoveries);
-    sample(scrape, "result", "failed",
-           scrape->figures->stats.failed_recoveries);
-}
-
-static void
-write_reaps(scrape_t *scrape)
-{
-    sample(scrape, "result", "ok", scrape->figures->stats.deletes);
-    sample(scrape, "result", "failed", scrape->figures->stats.failed_deletes);
-}
-
-static void
-write_left(scrape_t *scrape)
-{
-    ngx_atomic_t *left = scrape->figures->stats.left;
-
-    sample(scrape, "reason", "refused", left[NGX_MCP_LEFT_REFUSED]);
-    sample(scrape, "reason", "failed", left[NGX_MCP_LEFT_FAILED]);
-    sample(scrape, "reason", "unlisted", left[NGX_MCP_LEFT_UNLISTED]);
 }
 
 static void
@@ -296,8 +273,15 @@ write_calls(scrape_t *scrape)
 #define SERVERS(field) write_servers, offsetof(ngx_mcp_row_t, field)
 #define LIMIT(field) write_limit, offsetof(ngx_mcp_figures_t, field)
 
+#define COUNTERS(first, name, list, n)                                         \
+    write_counters, offsetof(ngx_mcp_figures_t, stats.first),                  \
+        .label = (name), .words = (list), .count = (n)
+
 #define STATUS(kind, n, text)                                                  \
     .object = NGX_MCP_OBJECT_##kind, .place = (n), .member = (text)
+
+static const char *const results[] = {"ok", "failed"};
+static const char *const causes[] = {"refused", "failed", "unlisted"};
 
 static const metric_t metrics[] = {
     {"sessions", "gauge", SERVERS(sessions),
@@ -305,7 +289,9 @@ static const metric_t metrics[] = {
     {"sessions_dormant", "gauge", TOTAL(dormant),
      "Sessions that their next call would bring back. Shared.",
      STATUS(UPSTREAM, 4, "dormant")},
-    {"session_endings_total", "counter", write_endings, 0,
+    {"session_endings_total", "counter",
+     COUNTERS(endings[1], "reason", ngx_mcp_reason_names + 1,
+              NGX_MCP_REASONS - 1),
      .help = "Sessions that ended or went dormant. Shared."},
     {"keys", "gauge", SERVERS(keys),
      "Values of mcp_key that stay on a server. Shared.",
@@ -342,12 +328,13 @@ static const metric_t metrics[] = {
      .help = "Requests that have had to wait for a server. Per edge."},
     {"queue_seconds_total", "counter", write_queue_time, 0,
      .help = "Time that those have waited. Per edge."},
-    {"recoveries_total", "counter", write_recoveries, 0,
-     "Handshakes replayed to bring a session back or move it. Per edge.",
-     .object = 0},
-    {"reaps_total", "counter", write_reaps, 0,
+    {"recoveries_total", "counter", COUNTERS(recoveries, "result", results, 2),
+     .help =
+         "Handshakes replayed to bring a session back or move it. Per edge."},
+    {"reaps_total", "counter", COUNTERS(deletes, "result", results, 2),
      .help = "DELETE requests that the module sent to servers. Per edge."},
-    {"sessions_left_total", "counter", write_left, 0,
+    {"sessions_left_total", "counter",
+     COUNTERS(left, "reason", causes, NGX_MCP_LEFT_CAUSES),
      .help = "Sessions left on a server, their DELETE given up. Per edge."},
     {"reaps_pending", "gauge", TOTAL(pending),
      "Backend sessions that await their DELETE. Shared.",

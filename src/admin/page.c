@@ -2,7 +2,6 @@
 
 #include "admin/admin.h"
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 #include "ngx_mcp_page.h"
 
@@ -51,18 +50,11 @@ ngx_mcp_admin_page(ngx_http_request_t *r)
         return rc;
     }
 
-    policy.data = ngx_pnalloc(r->pool, sizeof(POLICY) + sizeof(bytes));
-
-    if (policy.data == NULL
-        || ngx_mcp_json_splice(r->pool, &html, edits, 2, &page) != NGX_OK)
+    if (ngx_mcp_str_print(r->pool, &policy, POLICY, &digests[0], &digests[1])
+            != NGX_OK
+        || ngx_mcp_json_splice(r->pool, &html, edits, 2, &page) != NGX_OK
+        || ngx_mcp_header_add(&r->headers_out.headers, &name, &policy) == NULL)
     {
-        return NGX_HTTP_INTERNAL_SERVER_ERROR;
-    }
-
-    policy.len = ngx_sprintf(policy.data, POLICY, &digests[0], &digests[1])
-                 - policy.data;
-
-    if (ngx_mcp_header_add(&r->headers_out.headers, &name, &policy) == NULL) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 

@@ -61,22 +61,6 @@ trimmed_param(ngx_mcp_api_t *api, const char *name)
     return text;
 }
 
-/* The bytes behind a label are zeros. */
-static ngx_flag_t
-read_label(const ngx_str_t *label, ngx_mcp_hash_t *key)
-{
-    u_char hex[NGX_MCP_HEX_LEN];
-
-    if (label->len != 2 * NGX_MCP_LABEL_LEN) {
-        return 0;
-    }
-
-    ngx_memset(hex, '0', sizeof(hex));
-    ngx_memcpy(hex, label->data, label->len);
-
-    return ngx_mcp_log_key(&(ngx_str_t){sizeof(hex), hex}, key) == NGX_OK;
-}
-
 static void
 search_label(ngx_mcp_api_t *api)
 {
@@ -109,14 +93,23 @@ on_label(ngx_mcp_query_t *q)
 static void
 load_session(ngx_mcp_api_t *api, ngx_mcp_query_pt handler)
 {
+    u_char           hex[NGX_MCP_HEX_LEN];
     ngx_str_t        id = trimmed_param(api, "id");
     ngx_str_t        key = trimmed_param(api, "key");
     ngx_str_t        label = trimmed_param(api, "label");
     ngx_mcp_query_t *q = &api->query;
 
-    if (!!id.len + !!key.len + !!label.len != 1
-        || (key.len && ngx_mcp_log_key(&key, &q->record.key) != NGX_OK)
-        || (label.len && !read_label(&label, &q->record.key)))
+    ngx_uint_t given = !!id.len + !!key.len + !!label.len;
+
+    /* the bytes behind a label are zeros */
+    if (label.len == 2 * NGX_MCP_LABEL_LEN) {
+        ngx_memset(ngx_cpymem(hex, label.data, label.len), '0',
+                   sizeof(hex) - label.len);
+        key = (ngx_str_t){sizeof(hex), hex};
+    }
+
+    if (given != 1
+        || (id.len == 0 && ngx_mcp_log_key(&key, &q->record.key) != NGX_OK))
     {
         ngx_mcp_api_reject(
             api, "Give one of \"id\", a session id; \"key\", the 32 hex digits "

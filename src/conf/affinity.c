@@ -2,9 +2,7 @@
 
 #include "conf/directives.h"
 
-#include "store/store.h"
 #include "http/internals.h"
-#include "http/request.h"
 #include "shm/calls.h"
 
 #define NGX_MCP_DEFAULT_ZONE ((ssize_t) 16 * 1024 * 1024)
@@ -85,11 +83,20 @@ upstream_uses(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
     return module && *(uintptr_t *) uscf->srv_conf[module->ctx_index] != 0;
 }
 
+/* Gives an upstream its namespace and its zone. */
 static char *
-affinity_space(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_str_t *space)
+add_zone(ngx_conf_t *cf, ngx_array_t *others, ngx_mcp_upstream_t *up,
+         given_t *given)
 {
-    ngx_uint_t           i;
-    ngx_mcp_upstream_t **others = mmcf->upstreams.elts;
+    ssize_t              size = NGX_MCP_DEFAULT_ZONE;
+    ngx_str_t            name, *space = &up->space;
+    ngx_mcp_upstream_t **other;
+
+    if (ngx_mcp_str_copy(cf->pool, space, &given->name) != NGX_OK
+        || ngx_mcp_str_print(cf->pool, &name, "mcp:%V", &up->name) != NGX_OK)
+    {
+        return NGX_CONF_ERROR;
+    }
 
     if (space->len == 0 || space->len > NGX_MCP_MAX_SPACE
         || strspn((char *) space->data, NGX_MCP_SPACE_CHARS) != space->len)
@@ -101,27 +108,18 @@ affinity_space(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf, ngx_str_t *space)
             space, NGX_MCP_MAX_SPACE);
     }
 
-    for (i = 0; i < mmcf->upstreams.nelts; i++) {
-        if (ngx_mcp_str_equal(&others[i]->space, space)) {
+    ngx_mcp_each_in(other, others) {
+        if (ngx_mcp_str_equal(&(*other)->space, space)) {
             return ngx_mcp_conf_error(
                 cf,
                 "upstream \"%V\" already has the namespace "
                 "\"%V\"; give each upstream its own \"name=\"",
-                &others[i]->name, space);
+                &(*other)->name, space);
         }
     }
 
-    return NGX_CONF_OK;
-}
-
-static char *
-zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
-{
-    ssize_t   size = NGX_MCP_DEFAULT_ZONE;
-    ngx_str_t name;
-
-    if (value->data) {
-        size = value->len ? ngx_parse_size(value) : NGX_ERROR;
+    if (given->size.data) {
+        size = given->size.len ? ngx_parse_size(&given->size) : NGX_ERROR;
     }
 
     if (size < (ssize_t) NGX_MCP_MIN_ZONE) {
@@ -129,15 +127,8 @@ zone(ngx_conf_t *cf, ngx_mcp_upstream_t *up, ngx_str_t *value)
             cf,
             "invalid \"size=%V\" of \"mcp_affinity\", it must "
             "be %uzk or more",
-            value, NGX_MCP_MIN_ZONE / 1024);
+            &given->size, NGX_MCP_MIN_ZONE / 1024);
     }
-
-    name.data = ngx_pnalloc(cf->pool, sizeof("mcp:") + up->name.len);
-    if (name.data == NULL) {
-        return NGX_CONF_ERROR;
-    }
-
-    name.len = ngx_sprintf(name.data, "mcp:%V%Z", &up->name) - name.data - 1;
 
     up->shm = ngx_shared_memory_add(cf, &name, size, &ngx_http_mcp_module);
     if (up->shm == NULL) {
@@ -153,7 +144,7 @@ char *
 ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
     given_t                   given = {.shared = 0};
-    ngx_mcp_upstream_t       *up, **slot;
+    ngx_mcp_upstream_t       *up;
     ngx_mcp_srv_conf_t       *mscf = conf;
     ngx_mcp_main_conf_t      *mmcf;
     ngx_http_upstream_peer_t *peer;
@@ -194,16 +185,8 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
         up->mode = given.shared ? NGX_MCP_MODE_SHARED : NGX_MCP_MODE_STATELESS;
     }
 
-    if (ngx_mcp_str_copy(cf->pool, &up->space, &given.name) != NGX_OK
-        || affinity_space(cf, mmcf, &up->space) != NGX_CONF_OK
-        || zone(cf, up, &given.size) != NGX_CONF_OK)
-    {
-        return NGX_CONF_ERROR;
-    }
-
-    slot = ngx_array_push(&mmcf->upstreams);
-
-    if (slot == NULL
+    if (add_zone(cf, &mmcf->upstreams, up, &given) != NGX_CONF_OK
+        || ngx_mcp_array_add(&mmcf->upstreams, &up) != NGX_OK
         || ngx_array_init(&up->locations, cf->pool, 2,
                           sizeof(ngx_mcp_location_t *))
                != NGX_OK)
@@ -213,7 +196,6 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 
     peer = &up->uscf->peer;
 
-    *slot = up;
     mscf->upstream = up;
     up->init_upstream = peer->init_upstream
                             ? peer->init_upstream
@@ -223,36 +205,21 @@ ngx_mcp_set_affinity(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return NGX_CONF_OK;
 }
 
-static ngx_flag_t
-is_stock_balancer(ngx_conf_t *cf, ngx_http_upstream_init_pt init)
-{
-    ngx_uint_t    i;
-    ngx_module_t *module;
-
-    for (i = 0; stock_balancers[i].module; i++) {
-        module = ngx_mcp_find_module(cf, stock_balancers[i].module);
-
-        if (module
-            && ngx_mcp_balancer_init(cf, module, stock_balancers[i].words,
-                                     stock_balancers[i].count)
-                   == init)
-        {
-            return 1;
-        }
-    }
-
-    return init == ngx_http_upstream_init_round_robin;
-}
-
 /* What is wrong with an upstream block whose settings are final, or NULL. */
 static const char *
 upstream_fault(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
                ngx_mcp_srv_conf_t *mscf)
 {
-    ngx_http_upstream_init_pt last;
+    ngx_mcp_srv_conf_t        unset;
+    ngx_uint_t                i;
+    ngx_http_upstream_init_pt last, own;
+    ngx_http_upstream_init_pt stock = ngx_http_upstream_init_round_robin;
 
     if (mscf->upstream == NULL) {
-        return ngx_mcp_srv_conf_untouched(mscf)
+        ngx_memzero(&unset, sizeof(unset));
+        ngx_mcp_params_unset(ngx_mcp_srv_params, &unset);
+
+        return ngx_memcmp(mscf, &unset, sizeof(unset)) == 0
                    ? NULL
                    : "has \"mcp_\" directives that do nothing there; add "
                      "\"mcp_affinity\"";
@@ -267,10 +234,17 @@ upstream_fault(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
         cf, uscf,
         ngx_mcp_find_module(cf, "ngx_http_upstream_keepalive_module"));
 
-    if (!is_stock_balancer(cf, last == ngx_mcp_peer_init_upstream
-                                   ? mscf->upstream->init_upstream
-                                   : last))
-    {
+    own = last == ngx_mcp_peer_init_upstream ? mscf->upstream->init_upstream
+                                             : last;
+
+    for (i = 0; stock != own && stock_balancers[i].module; i++) {
+        stock = ngx_mcp_try_directive(
+                    cf, ngx_mcp_find_module(cf, stock_balancers[i].module),
+                    stock_balancers[i].words, stock_balancers[i].count)
+                    .init_upstream;
+    }
+
+    if (stock != own) {
         return "has a third-party balancing method, which \"mcp_affinity\" "
                "cannot work with; use one of nginx's own, such as "
                "\"least_conn\"";
@@ -346,22 +320,18 @@ ngx_mcp_init_main_conf(ngx_conf_t *cf, void *conf)
 }
 
 void
-ngx_mcp_warn_of_unused(ngx_conf_t *cf)
+ngx_mcp_warn_of_unused(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf)
 {
-    ngx_uint_t           i;
     ngx_mcp_upstream_t **up;
-    ngx_mcp_main_conf_t *mmcf;
 
-    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
-
-    for (i = 0, up = mmcf->upstreams.elts; i < mmcf->upstreams.nelts; i++) {
-        if (up[i]->locations.nelts == 0) {
+    ngx_mcp_each_in(up, &mmcf->upstreams) {
+        if ((*up)->locations.nelts == 0) {
             ngx_log_error(NGX_LOG_WARN, cf->log, 0,
                           "upstream \"%V\" has \"mcp_affinity\", but no "
                           "session is routed; add \"mcp %V\" to the location "
                           "that passes to it in %s:%ui",
-                          &up[i]->name, &up[i]->name, up[i]->uscf->file_name,
-                          up[i]->uscf->line);
+                          &(*up)->name, &(*up)->name, (*up)->uscf->file_name,
+                          (*up)->uscf->line);
         }
     }
 }

@@ -79,7 +79,7 @@ typedef char *ngx_mcp_directive_t(ngx_conf_t *cf, ngx_command_t *cmd,
 ngx_mcp_directive_t ngx_mcp_set_affinity;
 
 /* Once every location is known. */
-void ngx_mcp_warn_of_unused(ngx_conf_t *cf);
+void ngx_mcp_warn_of_unused(ngx_conf_t *cf, ngx_mcp_main_conf_t *mmcf);
 
 /* redis.c */
 ngx_mcp_directive_t ngx_mcp_set_redis;
@@ -92,9 +92,6 @@ ngx_mcp_directive_t ngx_mcp_set_lost_session;
 void ngx_mcp_inherit_srv_conf(ngx_mcp_srv_conf_t *mscf,
                               ngx_mcp_srv_conf_t *prev);
 
-/* Whether no directive has set anything in it. */
-ngx_flag_t ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf);
-
 /* secret.c */
 ngx_mcp_directive_t ngx_mcp_set_secret_file;
 ngx_mcp_read_t      ngx_mcp_read_password_file;
@@ -102,7 +99,7 @@ ngx_mcp_read_t      ngx_mcp_read_password_file;
 /* state_path.c */
 
 /* Makes "state_path" a full path, or empty for "off". */
-ngx_int_t ngx_mcp_finish_state_path(ngx_conf_t *cf);
+ngx_int_t ngx_mcp_finish_state_path(ngx_conf_t *cf, ngx_str_t *path);
 
 /* loc_conf.c */
 extern ngx_mcp_param_t ngx_mcp_loc_params[];
@@ -132,7 +129,7 @@ ngx_int_t ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
 ngx_int_t ngx_mcp_add_variables(ngx_conf_t *cf);
 
 /* Notes nginx's own variables that hold what the module rewrites. */
-ngx_int_t ngx_mcp_find_copies(ngx_conf_t *cf);
+ngx_int_t ngx_mcp_find_copies(ngx_conf_t *cf, ngx_mcp_main_conf_t *mcf);
 
 /* A module that nginx may have been built without, or NULL. */
 static ngx_inline ngx_module_t *

@@ -64,24 +64,17 @@ ngx_mcp_set_health_check(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return ngx_mcp_params_read(cf, params, mlcf->health, NULL);
 }
 
-static ngx_flag_t
-is_same(const ngx_mcp_health_conf_t *a, const ngx_mcp_health_conf_t *b)
-{
-    return a->interval == b->interval && a->timeout == b->timeout
-           && a->fails == b->fails && a->passes == b->passes
-           && ngx_mcp_str_equal(&a->uri, &b->uri);
-}
-
 ngx_int_t
 ngx_mcp_bind_health_check(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf)
 {
-    const char               *fault = NULL;
-    ngx_str_t                 host;
-    ngx_mcp_upstream_t       *up = conf->upstream;
+    const char            *fault = NULL;
+    ngx_str_t              host;
+    ngx_mcp_upstream_t    *up = conf->upstream;
+    ngx_mcp_health_conf_t *own = conf->health, *first = up ? up->health : NULL;
     ngx_http_core_loc_conf_t *clcf;
     ngx_http_core_srv_conf_t *cscf;
 
-    if (conf->health == NULL || conf->health->interval == 0) {
+    if (own == NULL || own->interval == 0) {
         return NGX_OK;
     }
 
@@ -92,25 +85,28 @@ ngx_mcp_bind_health_check(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf)
     if (up == NULL) {
         fault = "needs \"mcp\" and a pass to its upstream there";
 
-    } else if (up->health == NULL) {
-        up->health = conf->health;
-        up->health->location = conf->location;
+    } else if (first == NULL) {
+        up->health = own;
+        own->location = conf->location;
 
         if (host.len && !ngx_strchr("_~*.", host.data[0])
             && host.data[host.len - 1] != '*')
         {
-            up->health->host = host;
+            own->host = host;
         }
 
-    } else if (!is_same(up->health, conf->health)) {
+    } else if (first->interval != own->interval
+               || first->timeout != own->timeout || first->fails != own->fails
+               || first->passes != own->passes
+               || !ngx_mcp_str_equal(&first->uri, &own->uri))
+    {
         fault = "differs from an earlier one for the same upstream; keep one";
     }
 
     if (fault) {
         ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
                       "\"mcp_health_check\" in location \"%V\" %s in %s:%ui",
-                      &clcf->name, fault, conf->health->file,
-                      conf->health->line);
+                      &clcf->name, fault, own->file, own->line);
     }
 
     return fault ? NGX_ERROR : NGX_OK;

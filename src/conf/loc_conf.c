@@ -114,40 +114,13 @@ ngx_mcp_set_upstream(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     return NGX_CONF_OK;
 }
 
-/* Why a lower-case name cannot join "names", or NULL. */
-static const char *
-header_fault(ngx_array_t *names, ngx_str_t *name)
-{
-    ngx_str_t *earlier = names->elts;
-    ngx_uint_t i;
-
-    if (name->len == 0
-        || strspn((char *) name->data, NGX_MCP_HEADER_CHARS) != name->len)
-    {
-        return "is not a header name; separate names with spaces";
-    }
-
-    for (i = 0; transient_headers[i]; i++) {
-        if (ngx_strcmp(name->data, transient_headers[i]) == 0) {
-            return "belongs to one connection or session; remove it";
-        }
-    }
-
-    for (i = 0; i < names->nelts; i++) {
-        if (ngx_mcp_str_equal(&earlier[i], name)) {
-            return "is given twice";
-        }
-    }
-
-    return NULL;
-}
-
 char *
 ngx_mcp_set_remember_headers(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
 {
-    ngx_str_t          *args = cf->args->elts, *name;
-    ngx_uint_t          i;
-    const char         *fault;
+    ngx_str_t          *args = cf->args->elts;
+    ngx_str_t          *earlier;
+    ngx_uint_t          i, k;
+    const char         *fault = NULL;
     ngx_mcp_loc_conf_t *mlcf = conf;
 
     if (mlcf->remember != NGX_CONF_UNSET_PTR) {
@@ -169,18 +142,33 @@ ngx_mcp_set_remember_headers(ngx_conf_t *cf, ngx_command_t *cmd, void *conf)
     for (i = 1; i < cf->args->nelts; i++) {
         ngx_strlow(args[i].data, args[i].data, args[i].len);
 
-        fault = header_fault(mlcf->remember, &args[i]);
+        if (args[i].len == 0
+            || strspn((char *) args[i].data, NGX_MCP_HEADER_CHARS)
+                   != args[i].len)
+        {
+            fault = "is not a header name; separate names with spaces";
+        }
+
+        for (k = 0; fault == NULL && transient_headers[k]; k++) {
+            if (ngx_strcmp(args[i].data, transient_headers[k]) == 0) {
+                fault = "belongs to one connection or session; remove it";
+            }
+        }
+
+        ngx_mcp_each_in(earlier, mlcf->remember) {
+            if (ngx_mcp_str_equal(earlier, &args[i])) {
+                fault = "is given twice";
+            }
+        }
+
         if (fault) {
             return ngx_mcp_conf_error(cf, "\"%V\" of \"%V\" %s", &args[i],
                                       &cmd->name, fault);
         }
 
-        name = ngx_array_push(mlcf->remember);
-        if (name == NULL) {
+        if (ngx_mcp_array_add(mlcf->remember, &args[i]) != NGX_OK) {
             return NGX_CONF_ERROR;
         }
-
-        *name = args[i];
     }
 
     return NGX_CONF_OK;

@@ -83,27 +83,12 @@ find_param(const ngx_mcp_param_t *param, ngx_str_t *directive, ngx_str_t *arg,
     return NULL;
 }
 
-static char *
-refuse_param(ngx_conf_t *cf, const ngx_mcp_param_t *param, ngx_str_t *arg)
-{
-    u_char     known[128], *p;
-    ngx_str_t *directive = cf->args->elts;
-
-    for (p = known; belongs(param, directive->data); param++) {
-        p = ngx_slprintf(p, known + sizeof(known), "%s\"%s\"",
-                         p == known ? "" : ", ", param->name);
-    }
-
-    return ngx_mcp_conf_error(
-        cf, "invalid parameter \"%V\" of \"%V\", which takes %*s", arg,
-        directive, (size_t) (p - known), known);
-}
-
 char *
 ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows, void *conf,
                     ngx_mcp_read_t *other)
 {
     char                  *rv = NGX_CONF_OK;
+    u_char                 known[128], *p;
     ngx_str_t             *args = cf->args->elts, value;
     ngx_uint_t             i = 1, bit, seen = 0;
     ngx_flag_t             off = 0, choice = rows->read == ngx_mcp_read_choice;
@@ -137,7 +122,14 @@ ngx_mcp_params_read(ngx_conf_t *cf, const ngx_mcp_param_t *rows, void *conf,
         }
 
         if (param == NULL) {
-            return refuse_param(cf, rows, &args[i]);
+            for (p = known; belongs(rows, args->data); rows++) {
+                p = ngx_slprintf(p, known + sizeof(known), "%s\"%s\"",
+                                 p == known ? "" : ", ", rows->name);
+            }
+
+            return ngx_mcp_conf_error(
+                cf, "invalid parameter \"%V\" of \"%V\", which takes %*s",
+                &args[i], args, (size_t) (p - known), known);
         }
 
         if (seen & bit) {

@@ -6,38 +6,36 @@
 /* The modules whose location settings begin with ngx_http_upstream_conf_t. */
 static struct {
     const char         *module;    /* its name in nginx */
-    const char         *directive; /* installs its handler */
+    ngx_str_t           directive; /* installs its handler */
     ngx_http_handler_pt handler;   /* that one; NULL without the module */
     ngx_uint_t          index;     /* where its settings are in loc_conf */
 } passes[] = {
-    {"ngx_http_proxy_module", "proxy_pass", NULL, 0},
-    {"ngx_http_fastcgi_module", "fastcgi_pass", NULL, 0},
-    {"ngx_http_uwsgi_module", "uwsgi_pass", NULL, 0},
-    {NULL, NULL, NULL, 0},
+    {"ngx_http_proxy_module", ngx_string("proxy_pass"), NULL, 0},
+    {"ngx_http_fastcgi_module", ngx_string("fastcgi_pass"), NULL, 0},
+    {"ngx_http_uwsgi_module", ngx_string("uwsgi_pass"), NULL, 0},
+    {.module = NULL},
 };
 
 ngx_int_t
 ngx_mcp_learn_passes(ngx_conf_t *cf)
 {
-    ngx_uint_t     i;
-    ngx_module_t  *module;
-    ngx_command_t *cmd;
+    ngx_uint_t    i;
+    ngx_module_t *module;
+    ngx_str_t     words[] = {ngx_null_string, ngx_string("$uri")};
 
     for (i = 0; passes[i].module; i++) {
         module = ngx_mcp_find_module(cf, passes[i].module);
 
-        for (cmd = module ? module->commands : NULL; cmd && cmd->name.len;
-             cmd++) {
-            if (ngx_strcmp(cmd->name.data, passes[i].directive) != 0) {
-                continue;
-            }
+        if (module == NULL) {
+            continue;
+        }
 
-            passes[i].index = module->ctx_index;
-            passes[i].handler = ngx_mcp_pass_handler(cf, module, cmd);
+        words[0] = passes[i].directive;
+        passes[i].index = module->ctx_index;
+        passes[i].handler = ngx_mcp_try_directive(cf, module, words, 2).handler;
 
-            if (passes[i].handler == NULL) {
-                return NGX_ERROR;
-            }
+        if (passes[i].handler == NULL) {
+            return NGX_ERROR;
         }
     }
 
@@ -63,7 +61,6 @@ pass_conf(void **loc_conf)
 static ngx_flag_t
 inner_block_passes(ngx_queue_t *blocks)
 {
-    ngx_queue_t               *q;
     ngx_http_core_loc_conf_t  *inner;
     ngx_http_location_queue_t *lq;
 
@@ -71,8 +68,7 @@ inner_block_passes(ngx_queue_t *blocks)
         return 0;
     }
 
-    ngx_mcp_each(q, blocks) {
-        lq = (ngx_http_location_queue_t *) q;
+    ngx_mcp_each_of(lq, blocks, queue) {
         inner = lq->exact ? lq->exact : lq->inclusive;
 
         if (pass_conf(inner->loc_conf)) {
@@ -86,25 +82,21 @@ inner_block_passes(ngx_queue_t *blocks)
 static ngx_mcp_upstream_t *
 named_upstream(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf)
 {
-    ngx_uint_t          i;
     const char         *fault = "is not defined; name an \"upstream\" block";
     ngx_mcp_srv_conf_t *mscf;
     ngx_http_upstream_srv_conf_t **uscfp;
     ngx_http_upstream_main_conf_t *umcf;
 
     umcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_upstream_module);
-    uscfp = umcf->upstreams.elts;
 
-    for (i = 0; i < umcf->upstreams.nelts; i++) {
-        if (uscfp[i]->srv_conf == NULL || uscfp[i]->host.len != conf->name.len
-            || ngx_strncasecmp(uscfp[i]->host.data, conf->name.data,
-                               conf->name.len)
-                   != 0)
+    ngx_mcp_each_in(uscfp, &umcf->upstreams) {
+        if ((*uscfp)->srv_conf == NULL
+            || !ngx_mcp_str_same(&(*uscfp)->host, &conf->name))
         {
             continue;
         }
 
-        mscf = ngx_http_conf_upstream_srv_conf(uscfp[i], ngx_http_mcp_module);
+        mscf = ngx_http_conf_upstream_srv_conf((*uscfp), ngx_http_mcp_module);
         if (mscf->upstream) {
             return mscf->upstream;
         }
@@ -181,7 +173,6 @@ without_redirects(ngx_conf_t *cf, ngx_flag_t keep_post_action)
 static ngx_flag_t
 leads_to_mcp_error(ngx_conf_t *cf, ngx_http_err_page_t *page)
 {
-    ngx_queue_t               *q;
     ngx_mcp_loc_conf_t        *target;
     ngx_http_core_srv_conf_t  *cscf;
     ngx_http_core_loc_conf_t  *server, *clcf;
@@ -190,8 +181,7 @@ leads_to_mcp_error(ngx_conf_t *cf, ngx_http_err_page_t *page)
     cscf = ngx_http_conf_get_module_srv_conf(cf, ngx_http_core_module);
     server = cscf->ctx->loc_conf[ngx_http_core_module.ctx_index];
 
-    ngx_mcp_each(q, server->locations) {
-        lq = (ngx_http_location_queue_t *) q;
+    ngx_mcp_each_of(lq, server->locations, queue) {
         clcf = lq->exact ? lq->exact : lq->inclusive;
         target = clcf->loc_conf[ngx_http_mcp_module.ctx_index];
 
@@ -262,9 +252,9 @@ act_in(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up,
 static ngx_int_t
 location_add(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up)
 {
-    ngx_mcp_location_t       *location, **slot;
+    ngx_mcp_location_t       *location;
     ngx_mcp_main_conf_t      *mmcf;
-    ngx_http_core_loc_conf_t *clcf, **entrance;
+    ngx_http_core_loc_conf_t *clcf;
     ngx_http_core_srv_conf_t *cscf;
 
     clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
@@ -283,22 +273,19 @@ location_add(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf, ngx_mcp_upstream_t *up)
     location->conf.loc_conf = without_redirects(cf, 0);
     location->handler = clcf->handler;
 
-    slot = ngx_array_push(&up->locations);
-    if (slot == NULL || location->conf.loc_conf == NULL) {
+    if (location->conf.loc_conf == NULL
+        || ngx_mcp_array_add(&up->locations, &location) != NGX_OK)
+    {
         return NGX_ERROR;
     }
-
-    *slot = location;
 
     if (!clcf->noname && !clcf->named) {
         mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
 
-        entrance = ngx_array_push(&mmcf->entrances);
-        if (entrance == NULL) {
+        if (ngx_mcp_array_add(&mmcf->entrances, &clcf) != NGX_OK) {
             return NGX_ERROR;
         }
 
-        *entrance = clcf;
         conf->lifted = 1;
     }
 

@@ -5,10 +5,8 @@
 
 #define NGX_MCP_MAX_SECRET 4096
 
-#define BOM "\xef\xbb\xbf"
-
 /* More than a secret may have, to tell when one is too long. */
-#define READ_SIZE (NGX_MCP_MAX_SECRET + sizeof(BOM CRLF))
+#define READ_SIZE (NGX_MCP_MAX_SECRET + sizeof(NGX_MCP_BOM CRLF))
 
 /*
  * "text" is without the line ends that editors add. Returns how many bytes were
@@ -68,10 +66,7 @@ ngx_mcp_read_password_file(ngx_conf_t *cf, const ngx_mcp_param_t *param,
     }
 
     /* editors add a byte order mark too */
-    if (line->len >= 3 && ngx_memcmp(line->data, BOM, 3) == 0) {
-        line->data += 3;
-        line->len -= 3;
-    }
+    (void) ngx_mcp_str_cut(line, NGX_MCP_BOM);
 
     if (line->len == 0 || line->len > NGX_MCP_MAX_SECRET
         || memchr(line->data, LF, line->len))

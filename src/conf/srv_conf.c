@@ -2,7 +2,6 @@
 
 #include "conf/directives.h"
 #include "proxy/proxy.h"
-#include "protocol/protocol.h"
 
 #define NGX_MCP_DEFAULT_IDLE_TIMEOUT (1800 * NGX_MCP_SECOND)
 #define NGX_MCP_DEFAULT_KEEP NGX_MCP_DAY
@@ -94,17 +93,6 @@ ngx_mcp_create_srv_conf(ngx_conf_t *cf)
     }
 
     return conf;
-}
-
-ngx_flag_t
-ngx_mcp_srv_conf_untouched(ngx_mcp_srv_conf_t *conf)
-{
-    ngx_mcp_srv_conf_t unset;
-
-    ngx_memzero(&unset, sizeof(ngx_mcp_srv_conf_t));
-    ngx_mcp_params_unset(ngx_mcp_srv_params, &unset);
-
-    return ngx_memcmp(conf, &unset, sizeof(ngx_mcp_srv_conf_t)) == 0;
 }
 
 void

@@ -10,9 +10,8 @@ static ngx_str_t
 body_temp_path(ngx_conf_t *cf)
 {
     ngx_str_t                  built = ngx_string(NGX_HTTP_CLIENT_TEMP_PATH);
-    ngx_uint_t                 i;
     ngx_http_core_loc_conf_t  *clcf;
-    ngx_http_core_srv_conf_t **servers;
+    ngx_http_core_srv_conf_t **server;
     ngx_http_core_main_conf_t *cmcf;
 
     clcf = ngx_http_conf_get_module_loc_conf(cf, ngx_http_core_module);
@@ -22,8 +21,8 @@ body_temp_path(ngx_conf_t *cf)
         return clcf->client_body_temp_path->name;
     }
 
-    for (i = 0, servers = cmcf->servers.elts; i < cmcf->servers.nelts; i++) {
-        clcf = servers[i]->ctx->loc_conf[ngx_http_core_module.ctx_index];
+    ngx_mcp_each_in(server, &cmcf->servers) {
+        clcf = (*server)->ctx->loc_conf[ngx_http_core_module.ctx_index];
 
         if (clcf->client_body_temp_path->conf_file == NULL) {
             return clcf->client_body_temp_path->name;
@@ -34,13 +33,9 @@ body_temp_path(ngx_conf_t *cf)
 }
 
 ngx_int_t
-ngx_mcp_finish_state_path(ngx_conf_t *cf)
+ngx_mcp_finish_state_path(ngx_conf_t *cf, ngx_str_t *path)
 {
-    ngx_str_t            beside, *path;
-    ngx_mcp_main_conf_t *mmcf;
-
-    mmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
-    path = &mmcf->state_path;
+    ngx_str_t beside;
 
     if (path->data == NULL) {
         beside = body_temp_path(cf);
@@ -53,13 +48,9 @@ ngx_mcp_finish_state_path(ngx_conf_t *cf)
             beside.len--;
         }
 
-        path->data = ngx_pnalloc(cf->pool, beside.len + sizeof("mcp"));
-        if (path->data == NULL) {
+        if (ngx_mcp_str_print(cf->pool, path, "%Vmcp", &beside) != NGX_OK) {
             return NGX_ERROR;
         }
-
-        path->len =
-            ngx_sprintf(path->data, "%Vmcp%Z", &beside) - path->data - 1;
 
     } else if (path->len == 0) {
         ngx_log_error(NGX_LOG_EMERG, cf->log, 0,

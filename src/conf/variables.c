@@ -1,6 +1,4 @@
 #include "conf/directives.h"
-#include "http/request.h"
-#include "protocol/protocol.h"
 #include "format/kvlist.h"
 #include "proxy/proxy.h"
 
@@ -199,25 +197,6 @@ static const struct {
                  {ngx_string("mcp_result"), get_result},
                  {ngx_string("mcp_error_code"), get_error_code}};
 
-/* A log that names a refused request, whose body is never read, is no mistake.
- */
-static void
-warn_if_unread(ngx_http_request_t *r, ngx_mcp_loc_conf_t *conf,
-               const ngx_str_t *name)
-{
-    if (conf->upstream && !conf->warned && r->method == NGX_HTTP_POST
-        && r->headers_out.status == 0 && r->err_status == 0
-        && !r->connection->error && !r->done)
-    {
-        conf->warned = 1;
-
-        ngx_log_error(NGX_LOG_WARN, r->connection->log, 0,
-                      "\"$%V\" is empty, since it is used before the body is "
-                      "read; set \"mcp_inspect on\" in this location",
-                      name);
-    }
-}
-
 /* A copy in UTF-8 with no control characters, for a header or a JSON log. */
 static ngx_int_t
 get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
@@ -226,21 +205,31 @@ get_variable(ngx_http_request_t *r, ngx_http_variable_value_t *v,
     size_t              i;
     ngx_str_t           text = ngx_null_string;
     ngx_mcp_ctx_t      *ctx = ngx_mcp_ctx_find(r);
+    ngx_http_request_t *m = r->main;
     ngx_mcp_loc_conf_t *conf;
 
-    conf = ngx_http_get_module_loc_conf(r->main, ngx_http_mcp_module);
+    conf = ngx_http_get_module_loc_conf(m, ngx_http_mcp_module);
 
+    /* a refused request's body is never read, and to log it is no mistake */
     if ((variables[data].get == get_method || variables[data].get == get_name)
-        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW)))
+        && !(ctx && (ctx->read || ctx->state != NGX_MCP_REQUEST_NEW))
+        && conf->upstream && !conf->warned && m->method == NGX_HTTP_POST
+        && m->headers_out.status == 0 && m->err_status == 0
+        && !m->connection->error && !m->done)
     {
-        warn_if_unread(r->main, conf, &variables[data].name);
+        conf->warned = 1;
+
+        ngx_log_error(NGX_LOG_WARN, m->connection->log, 0,
+                      "\"$%V\" is empty, since it is used before the body is "
+                      "read; set \"mcp_inspect on\" in this location",
+                      &variables[data].name);
     }
 
     if (ctx) {
         text = variables[data].get(ctx);
 
     } else if (variables[data].get == get_session && conf->upstream) {
-        text = label_of_header(r->main); /* for limit_req, which runs earlier */
+        text = label_of_header(m); /* for limit_req, which runs earlier */
     }
 
     text.len = ngx_min(text.len, MAX_TEXT);
@@ -288,30 +277,14 @@ ngx_mcp_add_variables(ngx_conf_t *cf)
     return NGX_OK;
 }
 
-static ngx_int_t
-note(ngx_array_t *indexes, ngx_uint_t index)
-{
-    ngx_uint_t *slot = ngx_array_push(indexes);
-
-    if (slot == NULL) {
-        return NGX_ERROR;
-    }
-
-    *slot = index;
-
-    return NGX_OK;
-}
-
 ngx_int_t
-ngx_mcp_find_copies(ngx_conf_t *cf)
+ngx_mcp_find_copies(ngx_conf_t *cf, ngx_mcp_main_conf_t *mcf)
 {
     ngx_uint_t                 i;
     ngx_flag_t                 sent;
     ngx_http_variable_t       *v;
-    ngx_mcp_main_conf_t       *mcf;
     ngx_http_core_main_conf_t *cmcf;
 
-    mcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
     cmcf = ngx_http_conf_get_module_main_conf(cf, ngx_http_core_module);
 
     if (ngx_array_init(&mcf->copies, cf->pool, 4, sizeof(ngx_uint_t)) != NGX_OK
@@ -325,13 +298,13 @@ ngx_mcp_find_copies(ngx_conf_t *cf)
 
         if ((sent || ngx_mcp_str_is(&v->name, "content_length")
              || ngx_mcp_str_is(&v->name, "request_uri"))
-            && note(&mcf->copies, i) != NGX_OK)
+            && ngx_mcp_array_add(&mcf->copies, &i) != NGX_OK)
         {
             return NGX_ERROR;
         }
 
         if ((sent || ngx_mcp_str_is(&v->name, "upstream_http_mcp_session_id"))
-            && note(&mcf->ids, i) != NGX_OK)
+            && ngx_mcp_array_add(&mcf->ids, &i) != NGX_OK)
         {
             return NGX_ERROR;
         }

@@ -71,6 +71,17 @@ typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
     ((s)->len == sizeof(literal) - 1                                           \
      && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
 
+#define ngx_mcp_str_begins(s, literal)                                         \
+    ((s)->len >= sizeof(literal) - 1                                           \
+     && ngx_memcmp((s)->data, literal, sizeof(literal) - 1) == 0)
+
+/* Takes "literal" off the front of "rest", and says whether it was there. */
+#define ngx_mcp_str_cut(rest, literal)                                         \
+    (ngx_mcp_str_begins(rest, literal)                                         \
+     && ngx_mcp_str_take(rest, sizeof(literal) - 1).len)
+
+#define NGX_MCP_BOM "\xef\xbb\xbf"
+
 #define ngx_mcp_each(q, head)                                                  \
     for ((q) = ngx_queue_head(head); (q) != ngx_queue_sentinel(head);          \
          (q) = ngx_queue_next(q))
@@ -80,6 +91,34 @@ typedef struct ngx_mcp_ctx_s      ngx_mcp_ctx_t;
     for ((q) = ngx_queue_head(head), (after) = ngx_queue_next(q);              \
          (q) != ngx_queue_sentinel(head);                                      \
          (q) = (after), (after) = ngx_queue_next(q))
+
+/* The same for the structs that hold the links. */
+#define ngx_mcp_each_of(item, head, link)                                      \
+    for (ngx_queue_t *item##_q = ngx_queue_head(head), *item##_next;           \
+         item##_q != ngx_queue_sentinel(head)                                  \
+         && (item##_next = ngx_queue_next(item##_q),                           \
+            (item) = ngx_queue_data(item##_q, __typeof__(*(item)), link), 1);  \
+         item##_q = item##_next)
+
+/* Points "item" at each element of an ngx_array_t. */
+#define ngx_mcp_each_in(item, array)                                           \
+    for ((item) = (array)->elts;                                               \
+         (item) < (__typeof__(item)) (array)->elts + (array)->nelts; (item)++)
+
+/* Appends a copy of "item". */
+static ngx_inline ngx_int_t
+ngx_mcp_array_add(ngx_array_t *array, const void *item)
+{
+    void *slot = ngx_array_push(array);
+
+    if (slot == NULL) {
+        return NGX_ERROR;
+    }
+
+    ngx_memcpy(slot, item, array->size);
+
+    return NGX_OK;
+}
 
 static ngx_inline ngx_flag_t
 ngx_mcp_hash_empty(const ngx_mcp_hash_t *hash)
@@ -102,6 +141,35 @@ ngx_mcp_str_append(u_char *p, const ngx_str_t *text)
 {
     return text->len ? ngx_cpymem(p, text->data, text->len) : p;
 }
+
+/* Takes "len" bytes, which it must have, off the front of "rest". */
+static ngx_inline ngx_str_t
+ngx_mcp_str_take(ngx_str_t *rest, size_t len)
+{
+    rest->data += len;
+    rest->len -= len;
+
+    return (ngx_str_t){len, rest->data - len};
+}
+
+/* Takes the text before a zero byte or any of "stops" off "rest". */
+ngx_str_t ngx_mcp_str_until(ngx_str_t *rest, const char *stops);
+
+/* These three ignore case. The last takes "prefix" off, if it is there. */
+ngx_flag_t ngx_mcp_str_same(const ngx_str_t *a, const ngx_str_t *b);
+ngx_flag_t ngx_mcp_str_has(const ngx_str_t *text, const char *word);
+ngx_flag_t ngx_mcp_str_skip(ngx_str_t *rest, const char *prefix);
+
+#define ngx_mcp_str_spells(s, literal)                                         \
+    ngx_mcp_str_same(s, &(ngx_str_t) ngx_string(literal))
+
+/* ngx_sprintf() into the pool, with a zero byte. "text" may be an argument. */
+ngx_int_t ngx_mcp_str_print(ngx_pool_t *pool, ngx_str_t *text,
+                            const char *format, ...);
+
+/* To base64url and back, into the pool. NGX_DECLINED if it is not that. */
+ngx_int_t ngx_mcp_str_encode(ngx_pool_t *pool, ngx_str_t *to, ngx_str_t from);
+ngx_int_t ngx_mcp_str_decode(ngx_pool_t *pool, ngx_str_t *to, ngx_str_t from);
 
 /* "to" and "from" may be the same string. */
 static ngx_inline ngx_int_t

@@ -43,12 +43,10 @@ void
 ngx_mcp_hash(ngx_mcp_hash_t *hash, u_char domain, const ngx_str_t *a,
              const ngx_str_t *b)
 {
-    u_char     head[5], digest[SHA256_DIGEST_LENGTH];
-    uint32_t   len = htonl((uint32_t) a->len);
+    u_char     head[5] = {domain}, digest[SHA256_DIGEST_LENGTH];
     SHA256_CTX sha;
 
-    head[0] = domain;
-    ngx_memcpy(&head[1], &len, sizeof(len));
+    (void) ngx_mcp_number_append(&head[1], (uint32_t) a->len);
 
     SHA256_Init(&sha);
     SHA256_Update(&sha, head, sizeof(head));

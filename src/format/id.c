@@ -63,68 +63,42 @@ id_host(const ngx_mcp_key_t *key, const ngx_str_t *host, u_char *field)
 }
 
 /* One for the life of the process: HMAC() looks up and allocates each time. */
-static EVP_MAC_CTX *
-id_hmac(void)
-{
-    static EVP_MAC_CTX *hmac;
-
-    EVP_MAC         *kind;
-    const OSSL_PARAM params[] = {OSSL_PARAM_utf8_string("digest", "SHA256", 6),
-                                 OSSL_PARAM_END};
-
-    if (hmac) {
-        return hmac;
-    }
-
-    kind = EVP_MAC_fetch(NULL, "HMAC", NULL);
-    hmac = kind ? EVP_MAC_CTX_new(kind) : NULL;
-    EVP_MAC_free(kind);
-
-    if (hmac && !EVP_MAC_CTX_set_params(hmac, params)) {
-        EVP_MAC_CTX_free(hmac);
-        hmac = NULL;
-    }
-
-    return hmac;
-}
+static EVP_MAC_CTX *hmac;
 
 /* Of the owner's length (4 bytes, big-endian), the owner and the id so far. */
 static ngx_int_t
 id_mac(const ngx_mcp_key_t *key, const ngx_str_t *owner, const ngx_str_t *raw,
        u_char *mac)
 {
-    size_t       len;
-    u_char       digest[EVP_MAX_MD_SIZE];
-    uint32_t     owner_len = htonl((uint32_t) owner->len);
-    EVP_MAC_CTX *hmac = id_hmac();
+    size_t           len;
+    u_char           digest[EVP_MAX_MD_SIZE];
+    uint32_t         owner_len = htonl((uint32_t) owner->len);
+    ngx_flag_t       first = hmac == NULL;
+    EVP_MAC         *kind;
+    const OSSL_PARAM params[] = {OSSL_PARAM_utf8_string("digest", "SHA256", 6),
+                                 OSSL_PARAM_END};
 
-    if (hmac == NULL || !EVP_MAC_init(hmac, key->sign, sizeof(key->sign), NULL)
+    if (first) {
+        kind = EVP_MAC_fetch(NULL, "HMAC", NULL);
+        hmac = kind ? EVP_MAC_CTX_new(kind) : NULL;
+        EVP_MAC_free(kind);
+    }
+
+    if (hmac == NULL
+        || !EVP_MAC_init(hmac, key->sign, sizeof(key->sign),
+                         first ? params : NULL)
         || !EVP_MAC_update(hmac, (u_char *) &owner_len, sizeof(owner_len))
         || (owner->len && !EVP_MAC_update(hmac, owner->data, owner->len))
         || !EVP_MAC_update(hmac, raw->data, raw->len - NGX_MCP_ID_MAC_LEN)
         || !EVP_MAC_final(hmac, digest, &len, sizeof(digest)))
     {
         ERR_clear_error();
+        EVP_MAC_CTX_free(hmac);
+        hmac = NULL;
         return NGX_ERROR;
     }
 
     ngx_memcpy(mac, digest, NGX_MCP_ID_MAC_LEN);
-
-    return NGX_OK;
-}
-
-static ngx_int_t
-encode(ngx_pool_t *pool, ngx_str_t *raw, ngx_str_t *text)
-{
-    u_char *p;
-
-    p = ngx_pnalloc(pool, ngx_base64_encoded_length(raw->len));
-    if (p == NULL) {
-        return NGX_ERROR;
-    }
-
-    text->data = p;
-    ngx_encode_base64url(text, raw);
 
     return NGX_OK;
 }
@@ -170,7 +144,7 @@ ngx_mcp_id_issue(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
         return NGX_ERROR;
     }
 
-    return encode(pool, &raw, text);
+    return ngx_mcp_str_encode(pool, text, raw);
 }
 
 ngx_mcp_id_status_e
@@ -179,6 +153,7 @@ ngx_mcp_id_verify(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
                   ngx_mcp_id_t *id)
 {
     u_char             mac[NGX_MCP_ID_MAC_LEN];
+    ngx_int_t          rc;
     ngx_str_t          raw, again;
     ngx_mcp_key_t     *key;
     ngx_mcp_id_head_t *head;
@@ -187,18 +162,14 @@ ngx_mcp_id_verify(ngx_pool_t *pool, const ngx_mcp_keyring_t *ring,
         return NGX_MCP_ID_MALFORMED;
     }
 
-    raw.data = ngx_pnalloc(pool, ngx_base64_decoded_length(text->len));
-    if (raw.data == NULL) {
-        return NGX_MCP_ID_NO_MEMORY;
-    }
-
-    if (ngx_decode_base64url(&raw, (ngx_str_t *) text) != NGX_OK) {
+    rc = ngx_mcp_str_decode(pool, &raw, *text);
+    if (rc == NGX_DECLINED) {
         return NGX_MCP_ID_MALFORMED;
     }
 
     /* nginx ignores padding, what follows it, and the spare bits at the end */
 
-    if (encode(pool, &raw, &again) != NGX_OK) {
+    if (rc != NGX_OK || ngx_mcp_str_encode(pool, &again, raw) != NGX_OK) {
         return NGX_MCP_ID_NO_MEMORY;
     }
 

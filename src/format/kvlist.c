@@ -115,30 +115,17 @@ ngx_int_t
 ngx_mcp_kvlist_remove(ngx_pool_t *pool, ngx_str_t *fields,
                       const ngx_str_t *name, const ngx_str_t *value)
 {
-    size_t       before = 0;
-    u_char      *p;
-    ngx_str_t    rest = *fields;
+    ngx_str_t    before = {0, fields->data}, rest = *fields;
     ngx_keyval_t field;
 
     while (ngx_mcp_kvlist_next(&rest, &field) == NGX_OK) {
-
-        if (!ngx_mcp_str_equal(&field.key, name)
-            || (value && !ngx_mcp_str_equal(&field.value, value)))
+        if (ngx_mcp_str_equal(&field.key, name)
+            && (value == NULL || ngx_mcp_str_equal(&field.value, value)))
         {
-            before = fields->len - rest.len;
-            continue;
+            return ngx_mcp_str_print(pool, fields, "%V%V", &before, &rest);
         }
 
-        p = ngx_pnalloc(pool, before + rest.len + 1);
-        if (p == NULL) {
-            return NGX_ERROR;
-        }
-
-        ngx_memcpy(ngx_cpymem(p, fields->data, before), rest.data, rest.len);
-
-        fields->data = p;
-        fields->len = before + rest.len;
-        break;
+        before.len = fields->len - rest.len;
     }
 
     return NGX_OK;

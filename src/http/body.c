@@ -1,5 +1,4 @@
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 /* Searching a larger body for its id would hold the worker up. */
 #define MAX_SEARCHED ((off_t) 64 * 1024 * 1024)
@@ -16,7 +15,7 @@ unmap(void *data)
 }
 
 static void
-map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
+map_file(ngx_http_request_t *r, ngx_temp_file_t *temp, ngx_str_t *body)
 {
     ngx_file_t *file = &temp->file; /* whose own offset moves with each read */
     void       *p;
@@ -28,31 +27,40 @@ map_file(ngx_mcp_ctx_t *ctx, ngx_temp_file_t *temp)
         return;
     }
 
-    cln = ngx_pool_cleanup_add(ctx->r->pool, 0);
+    cln = ngx_pool_cleanup_add(r->pool, 0);
     if (cln == NULL) {
         return;
     }
 
     p = mmap(NULL, (size_t) temp->offset, PROT_READ, MAP_SHARED, file->fd, 0);
     if (p == MAP_FAILED) {
-        ngx_log_error(NGX_LOG_CRIT, ctx->r->connection->log, ngx_errno,
+        ngx_log_error(NGX_LOG_CRIT, r->connection->log, ngx_errno,
                       "cannot map the request body in \"%V\"", &file->name);
         return;
     }
 
-    ctx->body.data = p;
-    ctx->body.len = (size_t) temp->offset;
+    body->data = p;
+    body->len = (size_t) temp->offset;
 
     cln->handler = unmap;
-    cln->data = &ctx->body;
+    cln->data = body;
 }
 
-static void
-join_buffers(ngx_mcp_ctx_t *ctx, ngx_chain_t *bufs)
+void
+ngx_mcp_body_load(ngx_http_request_t *r, ngx_str_t *body)
 {
     u_char      *p;
     size_t       len = 0;
-    ngx_chain_t *cl;
+    ngx_chain_t *cl, *bufs = r->request_body ? r->request_body->bufs : NULL;
+
+    if (bufs == NULL) {
+        return;
+    }
+
+    if (r->request_body->temp_file) {
+        map_file(r, r->request_body->temp_file, body);
+        return;
+    }
 
     for (cl = bufs; cl; cl = cl->next) {
         len += cl->buf->last - cl->buf->pos;
@@ -60,43 +68,30 @@ join_buffers(ngx_mcp_ctx_t *ctx, ngx_chain_t *bufs)
 
     p = len == (size_t) (bufs->buf->last - bufs->buf->pos)
             ? bufs->buf->pos
-            : ngx_pnalloc(ctx->r->pool, len);
+            : ngx_pnalloc(r->pool, len);
 
     if (p == NULL || len == 0) {
         return;
     }
 
-    ctx->body.data = p;
-    ctx->body.len = len;
+    *body = (ngx_str_t){len, p};
 
-    for (cl = bufs; cl && ctx->body.data != bufs->buf->pos; cl = cl->next) {
-        if (cl->buf->last != cl->buf->pos) {
-            p = ngx_cpymem(p, cl->buf->pos, cl->buf->last - cl->buf->pos);
-        }
+    for (cl = bufs; cl && body->data != bufs->buf->pos; cl = cl->next) {
+        p = ngx_mcp_str_append(
+            p, &(ngx_str_t){cl->buf->last - cl->buf->pos, cl->buf->pos});
     }
 }
 
 ngx_str_t *
 ngx_mcp_request_body(ngx_mcp_ctx_t *ctx)
 {
-    ngx_http_request_body_t *rb = ctx->r->request_body;
+    if (!ctx->loaded) {
+        ngx_str_set(&ctx->body, "");
+        ctx->loaded = ctx->read;
 
-    if (ctx->loaded) {
-        return &ctx->body;
-    }
-
-    ngx_str_set(&ctx->body, "");
-    ctx->loaded = ctx->read;
-
-    if (!ctx->read || rb == NULL || rb->bufs == NULL) {
-        return &ctx->body;
-    }
-
-    if (rb->temp_file) {
-        map_file(ctx, rb->temp_file);
-
-    } else {
-        join_buffers(ctx, rb->bufs);
+        if (ctx->read) {
+            ngx_mcp_body_load(ctx->r, &ctx->body);
+        }
     }
 
     return &ctx->body;

@@ -1,5 +1,4 @@
 #include "http/internals.h"
-#include "protocol/protocol.h"
 
 /* Bytes of an event stream that are read ahead of the owner. */
 #define READ_AHEAD ((size_t) 32 * 1024)
@@ -36,7 +35,7 @@ set_headers(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
         return NGX_ERROR;
     }
 
-    for (i = 0, h = t->headers.elts; i < t->headers.nelts; i++, h++) {
+    ngx_mcp_each_in(h, &t->headers) {
         if (ngx_mcp_fake_header(r, &h->key, &h->value) != NGX_OK) {
             return NGX_ERROR;
         }
@@ -61,9 +60,10 @@ set_request_line(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
     static const ngx_str_t get = ngx_string("GET"), post = ngx_string("POST");
     static const ngx_str_t delete = ngx_string("DELETE");
 
-    u_char *p = ngx_pnalloc(r->pool, t->path.len + t->args.len + 32);
-
-    if (p == NULL || ngx_mcp_str_copy(r->pool, &r->uri, &t->uri) != NGX_OK
+    if (ngx_mcp_str_print(r->pool, &r->unparsed_uri,
+                          t->args.len ? "%V?%V" : "%V", &t->path, &t->args)
+            != NGX_OK
+        || ngx_mcp_str_copy(r->pool, &r->uri, &t->uri) != NGX_OK
         || ngx_mcp_str_copy(r->pool, &r->args, &t->args) != NGX_OK)
     {
         return NGX_ERROR;
@@ -77,30 +77,21 @@ set_request_line(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
     r->http_version = NGX_HTTP_VERSION_11;
     ngx_str_set(&r->http_protocol, "HTTP/1.1");
 
-    r->request_line.data = p;
-    r->unparsed_uri.data = ngx_sprintf(p, "%V ", &r->method_name);
-
-    p = ngx_sprintf(r->unparsed_uri.data, t->args.len ? "%V?%V" : "%V",
-                    &t->path, &t->args);
-
-    r->unparsed_uri.len = p - r->unparsed_uri.data;
-    r->request_line.len =
-        ngx_sprintf(p, " %V", &r->http_protocol) - r->request_line.data;
-
     r->valid_unparsed_uri = t->raw != 0;
     r->quoted_uri = 1;
 
     ngx_http_set_exten(r);
 
-    return NGX_OK;
+    return ngx_mcp_str_print(r->pool, &r->request_line, "%V %V %V",
+                             &r->method_name, &r->unparsed_uri,
+                             &r->http_protocol);
 }
 
 static ngx_int_t
 enter_location(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t)
 {
     ngx_str_t                 value;
-    ngx_uint_t                i;
-    ngx_mcp_preset_t         *presets = t->presets.elts;
+    ngx_mcp_preset_t         *preset;
     ngx_http_core_loc_conf_t *clcf;
 
     clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
@@ -115,12 +106,12 @@ enter_location(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t)
     }
 #endif
 
-    for (i = 0; i < t->presets.nelts; i++) {
-        if (ngx_mcp_str_copy(r->pool, &value, &presets[i].value) != NGX_OK) {
+    ngx_mcp_each_in(preset, &t->presets) {
+        if (ngx_mcp_str_copy(r->pool, &value, &preset->value) != NGX_OK) {
             return NGX_ERROR;
         }
 
-        r->variables[presets[i].index] = (ngx_http_variable_value_t){
+        r->variables[preset->index] = (ngx_http_variable_value_t){
             .len = value.len, .valid = 1, .data = value.data};
     }
 
@@ -358,13 +349,11 @@ ngx_mcp_detached_lost(ngx_mcp_detached_t *dr)
 ngx_int_t
 ngx_mcp_detached_relay_headers(ngx_mcp_detached_t *dr, ngx_http_request_t *r)
 {
-    ngx_uint_t    i;
-    ngx_keyval_t *headers = dr->headers->elts, copy;
+    ngx_keyval_t *h, copy;
 
-    for (i = 0; i < dr->headers->nelts; i++) {
-        if (ngx_mcp_str_copy(r->pool, &copy.key, &headers[i].key) != NGX_OK
-            || ngx_mcp_str_copy(r->pool, &copy.value, &headers[i].value)
-                   != NGX_OK
+    ngx_mcp_each_in(h, dr->headers) {
+        if (ngx_mcp_str_copy(r->pool, &copy.key, &h->key) != NGX_OK
+            || ngx_mcp_str_copy(r->pool, &copy.value, &h->value) != NGX_OK
             || !ngx_mcp_header_add(&r->headers_out.headers, &copy.key,
                                    &copy.value))
         {

@@ -158,49 +158,51 @@ ngx_mcp_response_take_id(ngx_http_request_t *r)
 void
 ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden)
 {
-    ngx_uint_t           i, *index;
+    ngx_uint_t          *index;
     ngx_mcp_main_conf_t *mcf;
 
     mcf = ngx_http_get_module_main_conf(r, ngx_http_mcp_module);
 
-    for (i = 0, index = mcf->ids.elts; i < mcf->ids.nelts; i++) {
-        r->variables[index[i]] =
+    ngx_mcp_each_in(index, &mcf->ids) {
+        r->variables[*index] =
             (ngx_http_variable_value_t){.not_found = hidden != 0};
     }
 }
 
 ngx_flag_t
+ngx_mcp_response_is_compressed(ngx_http_request_t *r)
+{
+    ngx_table_elt_t *h =
+        ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
+
+    return h && !ngx_mcp_str_is(&h->value, "identity");
+}
+
+ngx_flag_t
 ngx_mcp_response_is_events(ngx_http_request_t *r)
 {
-    static const ngx_str_t events = ngx_string("text/event-stream");
+    ngx_str_t type = r->headers_out.content_type;
 
-    ngx_str_t       *type = &r->headers_out.content_type;
-    ngx_table_elt_t *h;
-
-    if (type->len < events.len
-        || ngx_strncasecmp(type->data, events.data, events.len) != 0)
-    {
+    if (!ngx_mcp_str_skip(&type, "text/event-stream")) {
         return 0;
     }
 
     ngx_mcp_response_unbuffer(r);
 
-    h = ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
-
-    return h == NULL || ngx_mcp_str_is(&h->value, "identity");
+    return !ngx_mcp_response_is_compressed(r);
 }
 
 void
 ngx_mcp_request_changed(ngx_http_request_t *r)
 {
-    ngx_uint_t           i, *index;
+    ngx_uint_t          *index;
     ngx_mcp_main_conf_t *mcf;
 
     mcf = ngx_http_get_module_main_conf(r, ngx_http_mcp_module);
 
-    for (i = 0, index = mcf->copies.elts; i < mcf->copies.nelts; i++) {
-        r->variables[index[i]].valid = 0;
-        r->variables[index[i]].not_found = 0;
+    ngx_mcp_each_in(index, &mcf->copies) {
+        r->variables[*index].valid = 0;
+        r->variables[*index].not_found = 0;
     }
 }
 

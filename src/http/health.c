@@ -1,6 +1,4 @@
 #include "http/detached.h"
-#include "shm/worker.h"
-#include "upstream/servers.h"
 
 #define DIAL_PERIOD 150
 #define DIAL_TIME 1000

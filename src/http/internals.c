@@ -357,69 +357,55 @@ ngx_mcp_run_last(ngx_conf_t *cf, ngx_http_phases phase)
 }
 
 /*
- * nginx does not export these handlers, and a pass with variables leaves no
- * other public trace. So the directive is run on a location that is thrown
- * away, to see which handler it installs.
+ * nginx does not export these functions, and a pass with variables leaves no
+ * other public trace. So the directive is run on a block that is thrown away,
+ * to see which one it installs.
  */
-ngx_http_handler_pt
-ngx_mcp_pass_handler(ngx_conf_t *cf, ngx_module_t *module, ngx_command_t *cmd)
-{
-    ngx_str_t                words[] = {cmd->name, ngx_string("$uri")};
-    ngx_conf_t               scratch = *cf;
-    ngx_array_t              args = {.elts = words, .nelts = 2};
-    ngx_http_module_t       *http = module->ctx;
-    ngx_http_conf_ctx_t      ctx = *(ngx_http_conf_ctx_t *) cf->ctx;
-    ngx_http_core_loc_conf_t clcf = {.name = ngx_string("/")};
-    void                    *conf;
-
-    conf = http->create_loc_conf(cf);
-    ctx.loc_conf = ngx_pcalloc(cf->pool, ngx_http_max_module * sizeof(void *));
-
-    if (conf == NULL || ctx.loc_conf == NULL) {
-        return NULL;
-    }
-
-    ctx.loc_conf[ngx_http_core_module.ctx_index] = &clcf;
-    ctx.loc_conf[module->ctx_index] = conf;
-    scratch.ctx = &ctx;
-    scratch.args = &args;
-
-    return cmd->set(&scratch, cmd, conf) == NGX_CONF_OK ? clcf.handler : NULL;
-}
-
-/* These functions are private too, so the directive is run on a blank block. */
-ngx_http_upstream_init_pt
-ngx_mcp_balancer_init(ngx_conf_t *cf, ngx_module_t *module,
+ngx_mcp_installed_t
+ngx_mcp_try_directive(ngx_conf_t *cf, ngx_module_t *module,
                       const ngx_str_t *words, ngx_uint_t count)
 {
-    ngx_conf_t          scratch = *cf;
-    ngx_array_t         args = {.elts = (void *) words, .nelts = count};
-    ngx_command_t      *cmd = module->commands;
-    ngx_http_module_t  *http = module->ctx;
-    ngx_http_conf_ctx_t ctx = *(ngx_http_conf_ctx_t *) cf->ctx;
+    ngx_conf_t               scratch = *cf;
+    ngx_array_t              args = {.elts = (void *) words, .nelts = count};
+    ngx_command_t           *cmd = module ? module->commands : NULL;
+    ngx_http_module_t       *http;
+    ngx_http_conf_ctx_t      ctx = *(ngx_http_conf_ctx_t *) cf->ctx;
+    ngx_http_core_loc_conf_t clcf = {.name = ngx_string("/")};
     ngx_http_upstream_srv_conf_t uscf = {0};
-    void                        *conf;
+    ngx_mcp_installed_t          none = {0};
+    void                        *conf,
+        **confs = ngx_pcalloc(cf->pool, ngx_http_max_module * sizeof(void *));
 
-    while (cmd->name.len && !ngx_mcp_str_equal(&cmd->name, &words[0])) {
+    while (cmd && cmd->name.len && !ngx_mcp_str_equal(&cmd->name, &words[0])) {
         cmd++;
     }
 
-    conf = http->create_srv_conf ? http->create_srv_conf(cf) : &uscf;
-    ctx.srv_conf = ngx_pcalloc(cf->pool, ngx_http_max_module * sizeof(void *));
-
-    if (cmd->name.len == 0 || conf == NULL || ctx.srv_conf == NULL) {
-        return NULL;
+    if (cmd == NULL || cmd->name.len == 0 || confs == NULL) {
+        return none;
     }
 
-    ctx.srv_conf[ngx_http_upstream_module.ctx_index] = &uscf;
-    ctx.srv_conf[module->ctx_index] = conf;
-    uscf.srv_conf = ctx.srv_conf;
+    http = module->ctx;
+
+    if (cmd->type & NGX_HTTP_LOC_CONF) {
+        conf = http->create_loc_conf(cf);
+        confs[ngx_http_core_module.ctx_index] = &clcf;
+        ctx.loc_conf = confs;
+
+    } else {
+        conf = http->create_srv_conf ? http->create_srv_conf(cf) : &uscf;
+        confs[ngx_http_upstream_module.ctx_index] = &uscf;
+        ctx.srv_conf = uscf.srv_conf = confs;
+    }
+
+    confs[module->ctx_index] = conf;
     scratch.ctx = &ctx;
     scratch.args = &args;
 
-    return cmd->set(&scratch, cmd, conf) == NGX_CONF_OK
-               ? uscf.peer.init_upstream
-               : NULL;
+    if (conf == NULL || cmd->set(&scratch, cmd, conf) != NGX_CONF_OK) {
+        return none;
+    }
+
+    return (ngx_mcp_installed_t){clcf.handler, uscf.peer.init_upstream};
 }
 
 ngx_http_upstream_init_pt
@@ -438,7 +424,7 @@ ngx_mcp_last_balancer(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
 
     if (keepalive == NULL
         || uscf->peer.init_upstream
-               != ngx_mcp_balancer_init(cf, keepalive, words, 2))
+               != ngx_mcp_try_directive(cf, keepalive, words, 2).init_upstream)
     {
         return uscf->peer.init_upstream;
     }

@@ -43,15 +43,16 @@ ngx_int_t ngx_mcp_read_body_in_phase(ngx_http_request_t             *r,
 /* Has the handler that was last added to a phase run after the others. */
 void ngx_mcp_run_last(ngx_conf_t *cf, ngx_http_phases phase);
 
-/* The content handler that a directive such as proxy_pass installs. */
-ngx_http_handler_pt ngx_mcp_pass_handler(ngx_conf_t *cf, ngx_module_t *module,
-                                         ngx_command_t *cmd);
+/* What one of nginx's directives installs, or NULL. */
+typedef struct {
+    ngx_http_handler_pt       handler;       /* as proxy_pass does */
+    ngx_http_upstream_init_pt init_upstream; /* as least_conn does */
+} ngx_mcp_installed_t;
 
-/* What a directive such as least_conn sets as init_upstream; or NULL. */
-ngx_http_upstream_init_pt ngx_mcp_balancer_init(ngx_conf_t      *cf,
-                                                ngx_module_t    *module,
-                                                const ngx_str_t *words,
-                                                ngx_uint_t       count);
+/* "module" is NULL if nginx was built without it. */
+ngx_mcp_installed_t ngx_mcp_try_directive(ngx_conf_t *cf, ngx_module_t *module,
+                                          const ngx_str_t *words,
+                                          ngx_uint_t       count);
 
 /* The init_upstream that was set last, apart from that of "keepalive". */
 ngx_http_upstream_init_pt

@@ -1,5 +1,4 @@
 #include "http/request.h"
-#include "protocol/protocol.h"
 
 ngx_int_t
 ngx_mcp_send_response(ngx_http_request_t *r, ngx_uint_t status,

@@ -1,5 +1,4 @@
 #include "http/relay.h"
-#include "protocol/protocol.h"
 
 static void
 drop_handed_out(ngx_mcp_reader_t *reader)

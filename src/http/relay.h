@@ -3,7 +3,6 @@
 #ifndef NGX_MCP_HTTP_RELAY_H
 #define NGX_MCP_HTTP_RELAY_H
 
-#include "core/core.h"
 #include "core/conf.h"
 #include "protocol/protocol.h"
 

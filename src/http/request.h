@@ -6,7 +6,6 @@
 #include "format/id.h"
 #include "store/store.h"
 #include "http/relay.h"
-#include "upstream/servers.h"
 
 typedef enum {
     NGX_MCP_KIND_PLAIN = 0,      /* no session; it passes as it is */
@@ -310,6 +309,8 @@ ngx_str_t ngx_mcp_response_take_id(ngx_http_request_t *r);
 /* Keeps the variables that hold a backend's id from add_header. */
 void ngx_mcp_hide_id_variables(ngx_http_request_t *r, ngx_flag_t hidden);
 
+ngx_flag_t ngx_mcp_response_is_compressed(ngx_http_request_t *r);
+
 /* Unbuffers an event stream; true if it is one and is not compressed. */
 ngx_flag_t ngx_mcp_response_is_events(ngx_http_request_t *r);
 
@@ -324,6 +325,9 @@ void ngx_mcp_request_changed(ngx_http_request_t *r);
 
 /* Asks the backend for a response that the module can read. */
 ngx_int_t ngx_mcp_request_uncompressed(ngx_http_request_t *r);
+
+/* Sets "body", which must last as long as the request, if there is one. */
+void ngx_mcp_body_load(ngx_http_request_t *r, ngx_str_t *body);
 
 /* The whole body, or an empty string if it has not arrived or is enormous. */
 ngx_str_t *ngx_mcp_request_body(ngx_mcp_ctx_t *ctx);

@@ -1,5 +1,7 @@
 #include "protocol/protocol.h"
 
+static const ngx_str_t none = ngx_string("");
+
 /* The offset of the first "c" at or behind "from", or the length. */
 static size_t
 find(const ngx_str_t *text, size_t from, u_char c)
@@ -15,11 +17,9 @@ find(const ngx_str_t *text, size_t from, u_char c)
 static ngx_str_t
 take(ngx_str_t *rest, u_char separator)
 {
-    ngx_str_t piece = {find(rest, 0, separator), rest->data};
-    size_t    taken = ngx_min(piece.len + 1, rest->len);
+    ngx_str_t piece = ngx_mcp_str_take(rest, find(rest, 0, separator));
 
-    rest->data += taken;
-    rest->len -= taken;
+    (void) ngx_mcp_str_take(rest, rest->len != 0);
 
     return piece;
 }
@@ -74,35 +74,17 @@ build(ngx_pool_t *pool, const ngx_str_t *base, const ngx_str_t *from,
       const ngx_str_t *to, const char *separator, const ngx_str_t *tail,
       ngx_str_t *url)
 {
-    size_t    at;
-    u_char   *p, *start;
-    ngx_str_t rest = *base;
-
-    start = ngx_pnalloc(pool, base->len + to->len + ngx_strlen(separator)
-                                  + tail->len);
-    if (start == NULL) {
-        return NGX_ERROR;
-    }
-
-    p = start;
-    at = has(base, 0, from) ? 0 : path(base);
+    size_t    at = has(base, 0, from) ? 0 : path(base);
+    ngx_str_t rest = *base, head = ngx_mcp_str_take(&rest, at);
 
     if (has(base, at, from)) {
-        p = ngx_cpymem(p, base->data, at);
-        p = ngx_mcp_str_append(p, to);
-
-        rest.data += at + from->len;
-        rest.len -= at + from->len;
+        (void) ngx_mcp_str_take(&rest, from->len);
+    } else {
+        to = &none;
     }
 
-    p = ngx_mcp_str_append(p, &rest);
-    p = ngx_cpymem(p, separator, ngx_strlen(separator));
-    p = ngx_mcp_str_append(p, tail);
-
-    url->data = start;
-    url->len = p - start;
-
-    return NGX_OK;
+    return ngx_mcp_str_print(pool, url, "%V%V%V%s%V", &head, to, &rest,
+                             separator, tail);
 }
 
 ngx_int_t
@@ -130,24 +112,11 @@ ngx_mcp_endpoint_redirect(ngx_pool_t *pool, const ngx_str_t *base,
                           const ngx_str_t *from, const ngx_str_t *to,
                           const ngx_str_t *query, ngx_str_t *url)
 {
-    static const ngx_str_t none = ngx_null_string;
-
     /* proxy_redirect may have been first */
     ngx_flag_t done =
         to->len > from->len && (has(base, 0, to) || has(base, path(base), to));
 
     return build(pool, base, done ? &none : from, to, "?", query, url);
-}
-
-/* In any case, as ngx_http_arg() finds it. */
-static ngx_flag_t
-is_route(const ngx_str_t *arg)
-{
-    size_t len = find(arg, 0, '=');
-
-    return len == sizeof(NGX_MCP_ROUTE_ARG) - 1
-           && ngx_strncasecmp(arg->data, (u_char *) NGX_MCP_ROUTE_ARG, len)
-                  == 0;
 }
 
 /*
@@ -227,7 +196,7 @@ join(ngx_pool_t *pool, const ngx_str_t *head, ngx_str_t args,
      const ngx_str_t *others, ngx_flag_t overriding, ngx_str_t *query)
 {
     u_char   *p, *start;
-    ngx_str_t arg;
+    ngx_str_t arg, name;
 
     start = ngx_pnalloc(pool, head->len + 1 + args.len);
     if (start == NULL) {
@@ -238,9 +207,12 @@ join(ngx_pool_t *pool, const ngx_str_t *head, ngx_str_t args,
 
     while (args.len) {
         arg = take(&args, '&');
+        name = (ngx_str_t){find(&arg, 0, '='), arg.data};
 
-        if (arg.len == 0 || is_route(&arg)
-            || overrides(arg, others) != overriding) {
+        /* in any case, as ngx_http_arg() finds it */
+        if (arg.len == 0 || ngx_mcp_str_spells(&name, NGX_MCP_ROUTE_ARG)
+            || overrides(arg, others) != overriding)
+        {
             continue;
         }
 
@@ -268,7 +240,5 @@ ngx_int_t
 ngx_mcp_endpoint_common(ngx_pool_t *pool, const ngx_str_t *args,
                         const ngx_str_t *others, ngx_str_t *query)
 {
-    static const ngx_str_t none = ngx_null_string;
-
     return join(pool, &none, *args, others, 1, query);
 }

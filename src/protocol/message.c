@@ -51,7 +51,7 @@ decode(ngx_mcp_reading_t *reading, const ngx_str_t *value, ngx_str_t *text)
 static ngx_int_t
 add_task(ngx_mcp_reading_t *reading, const ngx_str_t *value)
 {
-    ngx_str_t id, *slot;
+    ngx_str_t id;
     ngx_int_t rc = decode(reading, value, &id);
 
     if (rc != NGX_OK || id.len == 0) {
@@ -62,14 +62,7 @@ add_task(ngx_mcp_reading_t *reading, const ngx_str_t *value)
         return NGX_DECLINED;
     }
 
-    slot = ngx_array_push(reading->tasks);
-    if (slot == NULL) {
-        return NGX_ERROR;
-    }
-
-    *slot = id;
-
-    return NGX_OK;
+    return ngx_mcp_array_add(reading->tasks, &id);
 }
 
 /* "holder" is the params of a request, or the result of a response. */
@@ -191,36 +184,11 @@ next_word(ngx_str_t *rest)
 {
     static const char separators[] = " \t;=\"";
 
-    ngx_str_t word;
-
     while (rest->len && ngx_strchr(separators, *rest->data)) {
-        rest->data++;
-        rest->len--;
+        (void) ngx_mcp_str_take(rest, 1);
     }
 
-    word = (ngx_str_t){0, rest->data};
-
-    while (rest->len && !ngx_strchr(separators, *rest->data)) {
-        rest->data++;
-        rest->len--;
-        word.len++;
-    }
-
-    return word;
-}
-
-static ngx_flag_t
-has_word(const ngx_str_t *text, const char *word)
-{
-    return ngx_strlcasestrn(text->data, text->data + text->len, (u_char *) word,
-                            ngx_strlen(word) - 1)
-           != NULL;
-}
-
-static ngx_flag_t
-is_word(const ngx_str_t *text, const char *word)
-{
-    return text->len == ngx_strlen(word) && has_word(text, word);
+    return ngx_mcp_str_until(rest, separators);
 }
 
 static ngx_flag_t
@@ -228,13 +196,16 @@ reads_as_utf8(const ngx_str_t *charset, const ngx_str_t *body)
 {
     size_t i;
 
-    if (is_word(charset, "utf-8") || is_word(charset, "utf8")) {
+    if (ngx_mcp_str_spells(charset, "utf-8")
+        || ngx_mcp_str_spells(charset, "utf8")) {
         return 1;
     }
 
     /* the defaults of some HTTP libraries, and the same for ASCII */
 
-    if (!is_word(charset, "iso-8859-1") && !is_word(charset, "us-ascii")) {
+    if (!ngx_mcp_str_spells(charset, "iso-8859-1")
+        && !ngx_mcp_str_spells(charset, "us-ascii"))
+    {
         return 0;
     }
 
@@ -254,8 +225,9 @@ ngx_mcp_message_is_utf8(const ngx_str_t *type, const ngx_str_t *body)
     /* a form parser finds other fields in the same bytes */
 
     if (word.len
-        && (has_word(type, ",") || has_word(&word, "form")
-            || !(has_word(&word, "json") || is_word(&word, "text/plain"))))
+        && (ngx_mcp_str_has(type, ",") || ngx_mcp_str_has(&word, "form")
+            || !(ngx_mcp_str_has(&word, "json")
+                 || ngx_mcp_str_spells(&word, "text/plain"))))
     {
         return 0;
     }
@@ -263,7 +235,7 @@ ngx_mcp_message_is_utf8(const ngx_str_t *type, const ngx_str_t *body)
     while (rest.len) {
         word = next_word(&rest);
 
-        if (has_word(&word, "charset")) {
+        if (ngx_mcp_str_has(&word, "charset")) {
             word = next_word(&rest);
 
             if (charsets++ || !reads_as_utf8(&word, body)) {

@@ -113,19 +113,6 @@ read_value(ngx_mcp_result_scanner_t *s, u_char c)
     }
 }
 
-static void
-end_code(ngx_mcp_result_scanner_t *s)
-{
-    size_t sign = s->text[0] == '-';
-    off_t  n = s->len - sign <= MAX_DIGITS
-                   ? ngx_atoof(s->text + sign, s->len - sign)
-                   : NGX_ERROR;
-
-    s->in_code = 0;
-    s->has_code = n != NGX_ERROR;
-    s->code = sign ? -n : n;
-}
-
 /* Reads on in a string, and returns where it has stopped. */
 static u_char *
 read_string(ngx_mcp_result_scanner_t *s, u_char *start, u_char *last)
@@ -205,6 +192,8 @@ ngx_mcp_result_scan(ngx_mcp_result_scanner_t *s, const ngx_str_t *part)
 {
     u_char   *p, *last;
     ngx_str_t rest = s->depth ? *part : ngx_mcp_json_trim(part);
+    size_t    sign;
+    off_t     n;
 
     if (rest.len == 0) {
         return;
@@ -219,7 +208,14 @@ ngx_mcp_result_scan(ngx_mcp_result_scanner_t *s, const ngx_str_t *part)
         }
 
         if (s->in_code && (*p <= ' ' || ngx_strchr(",\"{}[]", *p))) {
-            end_code(s);
+            sign = s->text[0] == '-';
+            n = s->len - sign <= MAX_DIGITS
+                    ? ngx_atoof(s->text + sign, s->len - sign)
+                    : NGX_ERROR;
+
+            s->in_code = 0;
+            s->has_code = n != NGX_ERROR;
+            s->code = sign ? -n : n;
         }
 
         if (*p > ' ') {

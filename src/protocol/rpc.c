@@ -12,15 +12,13 @@
 ngx_mcp_rpc_kind_e
 ngx_mcp_rpc_read(const ngx_str_t *text, ngx_str_t *value)
 {
+    /* in the order of their kinds */
     static const char *const names[] = {"method", "result", "error", NULL};
-
-    static const ngx_mcp_rpc_kind_e kinds[] = {
-        NGX_MCP_RPC_METHOD, NGX_MCP_RPC_RESULT, NGX_MCP_RPC_ERROR};
 
     ngx_int_t i = ngx_mcp_json_seek(text, names, value);
 
     if (i != NGX_DECLINED) {
-        return kinds[i];
+        return (ngx_mcp_rpc_kind_e) (NGX_MCP_RPC_METHOD + i);
     }
 
     /* null is a result too, where nothing else says what the message is */
@@ -153,38 +151,27 @@ ngx_mcp_rpc_abridge(ngx_pool_t *pool, const ngx_str_t *head, ngx_str_t *tail,
         return NGX_DECLINED;
     }
 
-    request->data = ngx_pnalloc(pool, sizeof(NGX_MCP_RPC_ABRIDGED) + id.len);
-    if (request->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    request->len =
-        ngx_sprintf(request->data, NGX_MCP_RPC_ABRIDGED, &id) - request->data;
-
-    return NGX_OK;
+    return ngx_mcp_str_print(pool, request, NGX_MCP_RPC_ABRIDGED, &id);
 }
 
 ngx_int_t
 ngx_mcp_rpc_header(ngx_pool_t *pool, const ngx_str_t *value, ngx_str_t *text)
 {
-    static const size_t head = sizeof(NGX_MCP_RPC_BASE64_OPEN) - 1;
     static const size_t tail = sizeof(NGX_MCP_RPC_BASE64_CLOSE) - 1;
 
     ngx_str_t decoded, again, in = *value;
 
     /* without both markers, in exactly this case, the value is literal */
 
-    if (in.len < head + tail
-        || ngx_memcmp(in.data, NGX_MCP_RPC_BASE64_OPEN, head) != 0
+    if (!ngx_mcp_str_cut(&in, NGX_MCP_RPC_BASE64_OPEN) || in.len < tail
         || ngx_memcmp(in.data + in.len - tail, NGX_MCP_RPC_BASE64_CLOSE, tail)
                != 0)
     {
-        *text = in;
+        *text = *value;
         return NGX_OK;
     }
 
-    in.data += head;
-    in.len -= head + tail;
+    in.len -= tail;
 
     ngx_str_null(text);
 

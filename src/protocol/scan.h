@@ -37,14 +37,10 @@ ngx_mcp_json_trim(const ngx_str_t *text)
 {
     ngx_str_t rest = *text;
 
-    if (rest.len >= 3 && ngx_memcmp(rest.data, "\xef\xbb\xbf", 3) == 0) {
-        rest.data += 3;
-        rest.len -= 3;
-    }
+    (void) ngx_mcp_str_cut(&rest, NGX_MCP_BOM);
 
     while (rest.len && ngx_mcp_json_is_space(*rest.data)) {
-        rest.data++;
-        rest.len--;
+        (void) ngx_mcp_str_take(&rest, 1);
     }
 
     return rest;

@@ -211,11 +211,7 @@ read_message(ngx_uint_t status, ngx_str_t message)
 
     /* a fresh transport of the TypeScript SDK says this of any session */
 
-    if (status == 400 && message.len >= sizeof(UNINITIALIZED) - 1
-        && ngx_strncasecmp(message.data, (u_char *) UNINITIALIZED,
-                           sizeof(UNINITIALIZED) - 1)
-               == 0)
-    {
+    if (status == 400 && ngx_mcp_str_skip(&message, UNINITIALIZED)) {
         return SAYS_LOST;
     }
 
@@ -238,7 +234,6 @@ object_is_lost(ngx_uint_t status, const ngx_str_t *body)
 {
     static const char *const id[] = {"id", NULL};
     static const char *const trace[] = {"stackTrace", NULL};
-    static const size_t      len = sizeof(JAVA_TRANSPORT) - 1;
 
     ngx_str_t  code, value, frames, frame = ngx_null_string;
     ngx_uint_t i;
@@ -262,8 +257,7 @@ object_is_lost(ngx_uint_t status, const ngx_str_t *body)
 
     if (status == 404 && ngx_mcp_str_is(&code, "-32001")
         && ngx_mcp_json_find(body, "error.message", &value) == NGX_OK
-        && ngx_strlcasestrn(value.data, value.data + value.len,
-                            (u_char *) "session", 6))
+        && ngx_mcp_str_has(&value, "session"))
     {
         return 1;
     }
@@ -287,8 +281,7 @@ object_is_lost(ngx_uint_t status, const ngx_str_t *body)
            && ngx_mcp_json_seek(body, trace, &frames) != NGX_DECLINED
            && ngx_mcp_json_next(&frames, &frame) == NGX_OK
            && ngx_mcp_json_member(&frame, "className", &value) == NGX_OK
-           && value.len > len
-           && ngx_memcmp(value.data, JAVA_TRANSPORT, len) == 0;
+           && ngx_mcp_str_begins(&value, JAVA_TRANSPORT);
 }
 
 /* Whether one of the patterns for this status matches; with no body, any. */

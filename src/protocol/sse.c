@@ -6,11 +6,7 @@
  */
 #define NGX_MCP_SSE_WINDOW 1024
 
-#define NGX_MCP_SSE_BOM "\xef\xbb\xbf"
 #define NGX_MCP_SSE_DATA "data: "
-
-#define ngx_mcp_sse_has_bom(s)                                                 \
-    ((s)->len >= 3 && ngx_memcmp((s)->data, NGX_MCP_SSE_BOM, 3) == 0)
 
 typedef struct {
     ngx_str_t line;  /* the whole line, without its end */
@@ -138,24 +134,13 @@ take_field(ngx_str_t *rest, ngx_mcp_sse_field_t *field)
     return 1;
 }
 
-static ngx_inline ngx_str_t
-without_bom(const ngx_str_t *bytes)
-{
-    ngx_str_t rest = *bytes;
-
-    if (ngx_mcp_sse_has_bom(&rest)) {
-        rest.data += 3;
-        rest.len -= 3;
-    }
-
-    return rest;
-}
-
 void
 ngx_mcp_sse_parse(const ngx_str_t *bytes, ngx_mcp_sse_fields_t *event)
 {
-    ngx_str_t           rest = without_bom(bytes);
+    ngx_str_t           rest = *bytes;
     ngx_mcp_sse_field_t field;
+
+    (void) ngx_mcp_str_cut(&rest, NGX_MCP_BOM);
 
     ngx_memzero(event, sizeof(ngx_mcp_sse_fields_t));
 
@@ -189,8 +174,10 @@ size_t
 ngx_mcp_sse_join(const ngx_str_t *bytes, u_char *out)
 {
     size_t              len = 0;
-    ngx_str_t           rest = without_bom(bytes);
+    ngx_str_t           rest = *bytes;
     ngx_mcp_sse_field_t field;
+
+    (void) ngx_mcp_str_cut(&rest, NGX_MCP_BOM);
 
     while (take_field(&rest, &field)) {
         if (ngx_mcp_str_is(&field.name, "data")) {
@@ -223,11 +210,15 @@ ngx_mcp_sse_replace(ngx_pool_t *pool, const ngx_str_t *bytes,
         return NGX_ERROR;
     }
 
+    rest = *bytes;
+    (void) ngx_mcp_str_cut(&rest, NGX_MCP_BOM);
+
     /* a line with a stray mark is no field, but would be if moved first */
 
-    for (rest = without_bom(bytes); take_field(&rest, &field); /* void */) {
+    while (take_field(&rest, &field)) {
         if (!ngx_mcp_str_is(&field.name, "data")
-            && !ngx_mcp_sse_has_bom(&field.line)) {
+            && !ngx_mcp_str_begins(&field.line, NGX_MCP_BOM))
+        {
             p = ngx_mcp_str_append(p, &field.line);
             *p++ = LF;
         }

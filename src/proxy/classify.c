@@ -33,10 +33,7 @@ is_encoded(ngx_http_request_t *r)
     ngx_table_elt_t *h = ngx_mcp_request_header(r, "Content-Encoding", &n);
 
     return n > 1
-           || (h && h->value.len
-               && (h->value.len != 8
-                   || ngx_strncasecmp(h->value.data, (u_char *) "identity", 8)
-                          != 0));
+           || (h && h->value.len && !ngx_mcp_str_spells(&h->value, "identity"));
 }
 
 /* In UTF-8, 16 or 32, behind a comment, or in the base64 of UTF-7. */
@@ -57,9 +54,7 @@ begins_like_json(const ngx_str_t *body)
 static ngx_flag_t
 mentions(ngx_table_elt_t *h, const char *word)
 {
-    return h
-           && ngx_strlcasestrn(h->value.data, h->value.data + h->value.len,
-                               (u_char *) word, ngx_strlen(word) - 1);
+    return h && ngx_mcp_str_has(&h->value, word);
 }
 
 /* Forms and uploads, which may share a location with MCP, are not. */

@@ -1,5 +1,4 @@
 #include "proxy/private.h"
-#include "protocol/protocol.h"
 
 /* A route is a signed id, whose backend id is the query, sealed with this. */
 static const ngx_str_t seal_context = ngx_string("route");
@@ -57,6 +56,7 @@ ngx_mcp_legacy_mask_handler(ngx_http_request_t *r)
 ngx_mcp_outcome_e
 ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
 {
+    ngx_int_t rc;
     ngx_str_t route, sealed;
 
     ctx->legacy = 1;
@@ -66,15 +66,9 @@ ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
         return NGX_MCP_MALFORMED_ID;
     }
 
-    sealed.data =
-        ngx_pnalloc(ctx->pool, ngx_base64_decoded_length(route.len) + 1);
-
-    if (sealed.data == NULL) {
-        return NGX_MCP_EDGE_FAILED;
-    }
-
-    if (ngx_decode_base64url(&sealed, &route) != NGX_OK) {
-        return NGX_MCP_MALFORMED_ID;
+    rc = ngx_mcp_str_decode(ctx->pool, &sealed, route);
+    if (rc != NGX_OK) {
+        return rc == NGX_ERROR ? NGX_MCP_EDGE_FAILED : NGX_MCP_MALFORMED_ID;
     }
 
     if (ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &seal_context, &sealed,
@@ -107,7 +101,6 @@ client_query(ngx_http_request_t *r)
 ngx_int_t
 ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx)
 {
-    u_char             *p;
     ngx_str_t           query, path;
     ngx_http_request_t *r = ctx->r;
 
@@ -132,16 +125,14 @@ ngx_mcp_legacy_restore_query(ngx_mcp_ctx_t *ctx)
 
     path = ngx_mcp_request_path(r);
 
-    p = ngx_pnalloc(r->pool, path.len + 1 + query.len);
-    if (p == NULL) {
+    if (ngx_mcp_str_print(r->pool, &r->unparsed_uri, query.len ? "%V?%V" : "%V",
+                          &path, &query)
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
     r->args = query;
-    r->unparsed_uri.data = p;
-    r->unparsed_uri.len =
-        ngx_sprintf(p, query.len ? "%V?%V" : "%V", &path, &query) - p;
-
     ngx_mcp_request_changed(r);
 
     return NGX_OK;
@@ -170,27 +161,14 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_sse_event_t *event)
     if (ngx_mcp_endpoint_common(ctx->pool, &own, &query, &visible) != NGX_OK
         || ngx_mcp_seal(ctx->pool, &ctx->up->keyring, &seal_context, &ctx->id,
                         &sealed)
-               != NGX_OK)
-    {
-        return NGX_MCP_EDGE_FAILED;
-    }
-
-    route.data = ngx_pnalloc(ctx->pool, ngx_base64_encoded_length(sealed.len)
-                                            + 1 + visible.len);
-    if (route.data == NULL) {
-        return NGX_MCP_EDGE_FAILED;
-    }
-
-    ngx_encode_base64url(&route, &sealed);
-
-    if (visible.len) {
-        route.len =
-            ngx_sprintf(route.data + route.len, "&%V", &visible) - route.data;
-    }
-
-    if (ngx_mcp_endpoint_build(ctx->pool, &base, &ctx->conf->endpoint_from,
-                               &ctx->conf->endpoint_to, &route, &url)
-            != NGX_OK
+               != NGX_OK
+        || ngx_mcp_str_encode(ctx->pool, &route, sealed) != NGX_OK
+        || (visible.len
+            && ngx_mcp_str_print(ctx->pool, &route, "%V&%V", &route, &visible)
+                   != NGX_OK)
+        || ngx_mcp_endpoint_build(ctx->pool, &base, &ctx->conf->endpoint_from,
+                                  &ctx->conf->endpoint_to, &route, &url)
+               != NGX_OK
         || ngx_mcp_sse_replace(ctx->pool, &event->bytes, &url, &changed.bytes)
                != NGX_OK)
     {
@@ -237,17 +215,15 @@ ngx_mcp_legacy_redirect(ngx_mcp_ctx_t *ctx)
 
     /* what the server has added to the query follows the client's own */
 
-    query.data = ngx_pnalloc(r->pool, ctx->query_sent->len + 1 + all.len);
-    if (query.data == NULL) {
+    (void) ngx_mcp_str_take(&all, r->args.len);
+
+    if (ngx_mcp_str_print(r->pool, &query,
+                          all.len && *all.data != '&' ? "%V&%V" : "%V%V",
+                          ctx->query_sent, &all)
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
-
-    all.data += r->args.len;
-    all.len -= r->args.len;
-    query.len =
-        ngx_sprintf(query.data, all.len && *all.data != '&' ? "%V&%V" : "%V%V",
-                    ctx->query_sent, &all)
-        - query.data;
 
     return ngx_mcp_endpoint_redirect(r->pool, &base, &ctx->conf->endpoint_from,
                                      &ctx->conf->endpoint_to, &query,

@@ -1,7 +1,5 @@
 #include "proxy/private.h"
 
-#define NOTIFICATION "notifications/"
-
 #define METHOD_NOT_FOUND (-32601)
 #define INVALID_PARAMS (-32602)
 
@@ -21,28 +19,6 @@ key_of(ngx_mcp_ctx_t *ctx, const ngx_str_t *message, ngx_mcp_hash_t *key)
     return 1;
 }
 
-static void
-name_call(ngx_mcp_call_t *call, ngx_str_t name)
-{
-    size_t i;
-
-    if (name.len > NGX_MCP_MAX_NAME || ngx_mcp_str_is(&name, "other")) {
-        return;
-    }
-
-    for (i = 0; i < name.len; i++) {
-        if (name.data[i] < ' ' || name.data[i] == 0x7f) {
-            return;
-        }
-
-        call->name[i] = name.data[i];
-    }
-
-    if (!ngx_mcp_utf8_mend(call->name, name.len)) {
-        call->len = name.len;
-    }
-}
-
 void
 ngx_mcp_meter_leave(ngx_mcp_meter_t *meter)
 {
@@ -60,6 +36,7 @@ ngx_mcp_meter_leave(ngx_mcp_meter_t *meter)
 void
 ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
 {
+    ngx_str_t        name;
     ngx_mcp_meter_t *meter;
 
     if (ctx->r->method != NGX_HTTP_POST || !ngx_mcp_is_watched(ctx)
@@ -71,11 +48,7 @@ ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
     ngx_mcp_request_method(ctx, 1);
 
     if (ctx->method.len == 0
-        || (ctx->method.len >= sizeof(NOTIFICATION) - 1
-            && ngx_memcmp(ctx->method.data, NOTIFICATION,
-                          sizeof(NOTIFICATION) - 1)
-                   == 0))
-    {
+        || ngx_mcp_str_begins(&ctx->method, "notifications/")) {
         return;
     }
 
@@ -90,7 +63,15 @@ ngx_mcp_meter_start(ngx_mcp_ctx_t *ctx)
     meter->scanner.over = 1;
 
     if (ngx_mcp_method_has_names(meter->call.method)) {
-        name_call(&meter->call, ngx_mcp_request_name(ctx));
+        name = ngx_mcp_request_name(ctx);
+
+        if (ngx_mcp_is_text(&name, ' ', NGX_MCP_MAX_NAME)
+            && !ngx_mcp_str_is(&name, "other"))
+        {
+            (void) ngx_mcp_str_append(meter->call.name, &name);
+            meter->call.len =
+                ngx_mcp_utf8_mend(meter->call.name, name.len) ? 0 : name.len;
+        }
     }
 }
 

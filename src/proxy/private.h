@@ -5,7 +5,6 @@
 
 #include "proxy/proxy.h"
 #include "http/internals.h"
-#include "http/request.h"
 #include "session/session.h"
 #include "upstream/host.h"
 

@@ -4,7 +4,6 @@
 #define NGX_MCP_PROXY_PROXY_H
 
 #include "http/request.h"
-#include "protocol/protocol.h"
 #include "shm/calls.h"
 
 /* too_large.c: a call that is over client_max_body_size. */

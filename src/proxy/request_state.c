@@ -13,7 +13,6 @@
 #include "proxy/private.h"
 
 #define PREFIX "ngx-mcp."
-#define PREFIX_LEN (sizeof(PREFIX) - 1)
 
 #define MEMBER "requestState"
 
@@ -48,10 +47,9 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
      ngx_str_t *value)
 {
     ngx_mcp_hash_t hash;
-    ngx_str_t      text, sealed, encoded, context = context_of(ctx, &hash);
+    ngx_str_t      text, sealed, context = context_of(ctx, &hash);
     ngx_str_t      server = ctx->route.server;
     ngx_str_t      hidden = *state, shown = *state;
-    u_char        *p;
 
     if (ngx_mcp_host_qualify(ctx->up, pool, &server) != NGX_OK) {
         return NGX_ERROR;
@@ -63,42 +61,19 @@ seal(ngx_mcp_ctx_t *ctx, ngx_pool_t *pool, const ngx_str_t *state,
         hidden.len = 0;
     }
 
-    text.len = 1 + server.len + hidden.len;
-    text.data = ngx_pnalloc(pool, text.len);
-    if (text.data == NULL) {
+    if (ngx_mcp_str_print(pool, &text, "%c%V%V", (int) server.len, &server,
+                          &hidden)
+            != NGX_OK
+        || ngx_mcp_seal(pool, &ctx->up->keyring, &context, &text, &sealed)
+               != NGX_OK
+        || ngx_mcp_str_encode(pool, &sealed, sealed) != NGX_OK
+        || ngx_mcp_str_encode(pool, &shown, shown) != NGX_OK)
+    {
         return NGX_ERROR;
     }
 
-    text.data[0] = (u_char) server.len;
-    ngx_mcp_str_append(ngx_mcp_str_append(text.data + 1, &server), &hidden);
-
-    if (ngx_mcp_seal(pool, &ctx->up->keyring, &context, &text, &sealed)
-        != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    value->data =
-        ngx_pnalloc(pool, PREFIX_LEN + 3 + ngx_base64_encoded_length(sealed.len)
-                              + ngx_base64_encoded_length(shown.len));
-    if (value->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    encoded.data = ngx_cpymem(value->data, "\"" PREFIX, 1 + PREFIX_LEN);
-    ngx_encode_base64url(&encoded, &sealed);
-    p = encoded.data + encoded.len;
-
-    if (shown.len) {
-        *p++ = '.';
-        encoded.data = p;
-        ngx_encode_base64url(&encoded, &shown);
-        p += encoded.len;
-    }
-
-    *p++ = '"';
-    value->len = p - value->data;
-
-    return NGX_OK;
+    return ngx_mcp_str_print(pool, value, "\"" PREFIX "%V%s%V\"", &sealed,
+                             shown.len ? "." : "", &shown);
 }
 
 /* The setting is about results only: a wrapped state is always unwrapped. */
@@ -142,18 +117,6 @@ state_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
 
 const ngx_mcp_filter_t ngx_mcp_state_filter = {state_needs, state_read};
 
-static ngx_int_t
-decode_part(ngx_pool_t *pool, ngx_str_t *encoded, ngx_str_t *bytes)
-{
-    bytes->data = ngx_pnalloc(pool, ngx_base64_decoded_length(encoded->len));
-    if (bytes->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    return ngx_decode_base64url(bytes, encoded) == NGX_OK ? NGX_OK
-                                                          : NGX_DECLINED;
-}
-
 /*
  * NGX_DECLINED if it was altered, or is another owner's or another secret's.
  * "server" is empty if only the state can be read.
@@ -171,7 +134,7 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
     ngx_str_set(server, "");
     encoded.len = (dot ? dot : last) - encoded.data;
 
-    rc = decode_part(ctx->pool, &encoded, &sealed);
+    rc = ngx_mcp_str_decode(ctx->pool, &sealed, encoded);
 
     if (rc == NGX_OK) {
         rc = ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &context, &sealed,
@@ -188,7 +151,8 @@ unseal(ngx_mcp_ctx_t *ctx, ngx_str_t encoded, ngx_str_t *server,
         return rc;
     }
 
-    rc = decode_part(ctx->pool, &(ngx_str_t){last - dot - 1, dot + 1}, state);
+    rc = ngx_mcp_str_decode(ctx->pool, state,
+                            (ngx_str_t){last - dot - 1, dot + 1});
 
     /* anything but one string would alter a body that the guards have read */
 
@@ -211,14 +175,10 @@ ngx_mcp_state_unwrap(ngx_mcp_ctx_t *ctx)
     if (!is_mentioned(body)
         || ngx_mcp_json_find(body, "params." MEMBER, &edit.span) != NGX_OK
         || ngx_mcp_json_string(ctx->pool, &edit.span, &text) != NGX_OK
-        || text.len < PREFIX_LEN
-        || ngx_memcmp(text.data, PREFIX, PREFIX_LEN) != 0)
+        || !ngx_mcp_str_cut(&text, PREFIX))
     {
         return 0;
     }
-
-    text.data += PREFIX_LEN;
-    text.len -= PREFIX_LEN;
 
     rc = unseal(ctx, text, &server, &edit.with);
 

@@ -1,7 +1,6 @@
 /* nginx's header and body filters: a response's course, up to its end. */
 
 #include "proxy/private.h"
-#include "http/detached.h"
 
 /* Nothing has been sent, so the request can be answered or sent anew. */
 static void

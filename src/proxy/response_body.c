@@ -5,15 +5,6 @@
 /* Of a larger result, this much shows whether it has a task or a state. */
 #define HEAD_LEN 4096
 
-static ngx_flag_t
-is_compressed(ngx_http_request_t *r)
-{
-    ngx_table_elt_t *h =
-        ngx_mcp_header_find(&r->headers_out.headers, "Content-Encoding", NULL);
-
-    return h && !ngx_mcp_str_is(&h->value, "identity");
-}
-
 size_t
 ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx)
 {
@@ -59,7 +50,7 @@ ngx_mcp_body_limit(ngx_mcp_ctx_t *ctx)
 
     /* compressed data cannot be read, and bears no buffering */
 
-    if (is_compressed(r)) {
+    if (ngx_mcp_response_is_compressed(r)) {
         return 0;
     }
 
@@ -89,7 +80,8 @@ ngx_mcp_body_examine(ngx_mcp_ctx_t *ctx, ngx_mcp_part_e part)
         rc = NGX_OK;
 
     } else if ((ctx->response.needs & NGX_MCP_NEED_ALL)
-               && ngx_mcp_is_success(ctx->r) && is_compressed(ctx->r))
+               && ngx_mcp_is_success(ctx->r)
+               && ngx_mcp_response_is_compressed(ctx->r))
     {
         ngx_mcp_debug(ctx, "cannot read a compressed response");
         rc = NGX_DONE;

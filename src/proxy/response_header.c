@@ -1,7 +1,6 @@
 /* A response's header, which waits until the session's fate is known. */
 
 #include "proxy/private.h"
-#include "protocol/protocol.h"
 
 ngx_http_output_header_filter_pt ngx_mcp_next_header_filter;
 

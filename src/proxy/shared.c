@@ -1,6 +1,5 @@
 #include "proxy/private.h"
 #include "format/kvlist.h"
-#include "shm/worker.h"
 
 #define INITIALIZE                                                             \
     "{\"jsonrpc\":\"2.0\",\"id\":0,\"method\":\"initialize\",\"params\":{"     \
@@ -55,16 +54,12 @@ ngx_mcp_shared_handshake(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
         ngx_str_set(&version, "2025-03-26");
     }
 
-    body.data = ngx_mcp_json_quote(ctx->pool, &version, &quoted) == NGX_OK
-                    ? ngx_pnalloc(ctx->pool, sizeof(INITIALIZE) + quoted.len)
-                    : NULL;
-
-    if (body.data == NULL) {
+    if (ngx_mcp_json_quote(ctx->pool, &version, &quoted) != NGX_OK
+        || ngx_mcp_str_print(ctx->pool, &body, INITIALIZE, &quoted) != NGX_OK)
+    {
         ngx_mcp_fail(ctx, NGX_MCP_EDGE_FAILED);
         return;
     }
-
-    body.len = ngx_sprintf(body.data, INITIALIZE, &quoted) - body.data;
 
     ngx_mcp_replay_shared(ctx, &ctx->shared->key, old, &body, on_handshake);
 }
@@ -78,10 +73,11 @@ answer_initialize(ngx_mcp_ctx_t *ctx, const ngx_str_t *stored)
     ngx_str_t         result, body;
     ngx_mcp_outcome_e refusal = NGX_MCP_EDGE_FAILED;
 
-    body.data = ngx_pnalloc(ctx->pool, sizeof(RESULT) + ctx->shared->id.span.len
-                                           + stored->len);
-
-    if (body.data && ngx_mcp_json_find(stored, "result", &result) == NGX_OK) {
+    if (ngx_mcp_json_find(stored, "result", &result) == NGX_OK
+        && ngx_mcp_str_print(ctx->pool, &body, RESULT, &ctx->shared->id.span,
+                             &result)
+               == NGX_OK)
+    {
         refusal = ngx_mcp_session_create(ctx, &none, stored,
                                          ctx->shared->header.generation);
     }
@@ -92,9 +88,6 @@ answer_initialize(ngx_mcp_ctx_t *ctx, const ngx_str_t *stored)
         ngx_mcp_fail(ctx, refusal ? refusal : NGX_MCP_EDGE_FAILED);
         return;
     }
-
-    body.len = ngx_sprintf(body.data, RESULT, &ctx->shared->id.span, &result)
-               - body.data;
 
     if (ctx->meter) {
         ngx_mcp_meter_message(ctx->meter, &body);

@@ -2,8 +2,6 @@
 
 #include "proxy/private.h"
 
-#define MAPPED_LEN (2 * NGX_MCP_HASH_LEN + 2)
-
 /* The places in a client's message that are remapped. */
 enum {
     CALL_ID = 0,
@@ -37,16 +35,15 @@ ngx_mcp_shared_remap_ids(ngx_mcp_ctx_t *ctx)
             continue;
         }
 
-        found[i].with.len = MAPPED_LEN;
-        found[i].with.data = ngx_pnalloc(ctx->pool, MAPPED_LEN);
-        if (found[i].with.data == NULL) {
-            return NGX_ERROR;
-        }
-
         /* the same on every edge, so that a cancellation finds its call */
         ngx_mcp_hash(&hash, NGX_MCP_HASH_CALL, &key, &found[i].span);
-        ngx_sprintf(found[i].with.data, "\"%*xs\"", (size_t) NGX_MCP_HASH_LEN,
-                    hash.bytes);
+
+        if (ngx_mcp_str_print(ctx->pool, &found[i].with, "\"%*xs\"",
+                              (size_t) NGX_MCP_HASH_LEN, hash.bytes)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
 
         edits[n++] = found[i];
     }

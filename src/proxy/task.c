@@ -1,7 +1,6 @@
 /* mcp_tasks: a task stays with its server, and with its owner. */
 
 #include "proxy/private.h"
-#include "protocol/protocol.h"
 
 static void
 name_task(ngx_mcp_ctx_t *ctx, ngx_mcp_hash_t *key)

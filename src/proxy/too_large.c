@@ -86,8 +86,7 @@ is_worth_reading(ngx_http_request_t *r, ngx_http_core_loc_conf_t *clcf)
            && r->headers_in.content_length_n <= MAX_READ
            && r->headers_in.expect == NULL && !ngx_mcp_legacy_has_route(r)
            && (ctx == NULL || ctx->state == NGX_MCP_REQUEST_NEW)
-           && ngx_strlcasestrn(type.data, type.data + type.len,
-                               (u_char *) "json", 3);
+           && ngx_mcp_str_has(&type, "json");
 }
 
 ngx_int_t

@@ -98,34 +98,6 @@ enter(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state)
     }
 }
 
-/* Whether the server has the script; if not, it is about to get it. */
-static ngx_flag_t
-script_known(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script)
-{
-    u_char     digest[sizeof(script->sha) / 2];
-    ngx_uint_t i;
-    ngx_sha1_t sha1;
-
-    for (i = 0; i < redis->nscripts; i++) {
-        if (redis->scripts[i] == script) {
-            return 1;
-        }
-    }
-
-    if (script->sha[0] == '\0') {
-        ngx_sha1_init(&sha1);
-        ngx_sha1_update(&sha1, script->source.data, script->source.len);
-        ngx_sha1_final(digest, &sha1);
-        (void) ngx_hex_dump(script->sha, digest, sizeof(digest));
-    }
-
-    if (redis->nscripts < NGX_MCP_REDIS_MAX_SCRIPTS) {
-        redis->scripts[redis->nscripts++] = script;
-    }
-
-    return 0;
-}
-
 /*
  * A script goes out whole the first time on each connection: trying its hash
  * first would let the commands behind it overtake it.
@@ -133,6 +105,8 @@ script_known(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script)
 static void
 send_waiting(ngx_mcp_redis_t *redis)
 {
+    u_char                   digest[20];
+    ngx_sha1_t               sha1;
     ngx_mcp_redis_script_t  *script;
     ngx_mcp_redis_command_t *command;
 
@@ -143,7 +117,15 @@ send_waiting(ngx_mcp_redis_t *redis)
         ngx_queue_insert_tail(&redis->sent, &command->queue);
 
         script = command->script;
-        command->by_sha = script_known(redis, script);
+        command->by_sha = (redis->scripts >> script->number & 1) != 0;
+        redis->scripts |= (uint64_t) 1 << script->number;
+
+        if (script->sha[0] == '\0') {
+            ngx_sha1_init(&sha1);
+            ngx_sha1_update(&sha1, script->source.data, script->source.len);
+            ngx_sha1_final(digest, &sha1);
+            (void) ngx_hex_dump(script->sha, digest, sizeof(digest));
+        }
 
         if (command->by_sha) {
             ngx_str_set(&command->args[0], "EVALSHA");
@@ -161,7 +143,7 @@ send_waiting(ngx_mcp_redis_t *redis)
 static void
 start_sending(ngx_mcp_redis_t *redis)
 {
-    redis->nscripts = 0;
+    redis->scripts = 0;
     enter(redis, NGX_MCP_REDIS_UP);
     send_waiting(redis);
 }
@@ -287,7 +269,7 @@ static void
 replied(ngx_mcp_redis_t *redis, redisReply *reply)
 {
     const char             **code, *refusal;
-    ngx_mcp_redis_reply_t    result = {0};
+    ngx_mcp_redis_reply_t    result = {.connects = redis->connects};
     ngx_flag_t               error = reply->type == REDIS_REPLY_ERROR;
     ngx_mcp_redis_command_t *command = ngx_mcp_redis_first(&redis->sent);
 
@@ -370,33 +352,19 @@ ngx_mcp_redis_client_stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state,
     fail_all(redis, &redis->waiting, &redis->error);
 }
 
-static void
-queue_full(ngx_mcp_redis_t *redis)
-{
-    u_char *p = redis->error_text, *last = p + sizeof(redis->error_text);
-
-    p = ngx_mcp_redis_node_name(redis->connects ? &redis->discover.primary
-                                                : redis->discover.nodes,
-                                p, last);
-    p = ngx_slprintf(p, last, ": the queue is full (%ui commands, %uz bytes)",
-                     redis->commands, redis->bytes);
-
-    redis->error.len = p - redis->error_text;
-}
-
-ngx_int_t
+ngx_str_t *
 ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
                   ngx_str_t *args, ngx_uint_t nargs,
                   ngx_mcp_redis_handler_pt handler, void *data)
 {
-    size_t                   size;
-    u_char                  *p;
-    ngx_uint_t               i;
+    size_t     size;
+    u_char    *p, *last = redis->error_text + sizeof(redis->error_text);
+    ngx_uint_t i;
     ngx_mcp_redis_command_t *command = NULL;
 
     if (redis->state == NGX_MCP_REDIS_DOWN
         || redis->state == NGX_MCP_REDIS_CLOSED) {
-        return NGX_DECLINED;
+        return &redis->error;
     }
 
     size = sizeof(*command) + (redis->neval + nargs) * sizeof(ngx_str_t);
@@ -412,8 +380,15 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     }
 
     if (command == NULL) {
-        queue_full(redis);
-        return NGX_DECLINED;
+        p = ngx_mcp_redis_node_name(redis->connects ? &redis->discover.primary
+                                                    : redis->discover.nodes,
+                                    redis->error_text, last);
+        p = ngx_slprintf(p, last,
+                         ": the queue is full (%ui commands, %uz bytes)",
+                         redis->commands, redis->bytes);
+
+        redis->error.len = p - redis->error_text;
+        return &redis->error;
     }
 
     command->script = script;
@@ -445,19 +420,7 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
         ngx_mcp_redis_discover_start(redis);
     }
 
-    return NGX_OK;
-}
-
-ngx_str_t *
-ngx_mcp_redis_error(ngx_mcp_redis_t *redis)
-{
-    return &redis->error;
-}
-
-ngx_uint_t
-ngx_mcp_redis_connects(ngx_mcp_redis_t *redis)
-{
-    return redis->connects;
+    return NULL;
 }
 
 void
@@ -480,7 +443,6 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
                      ngx_mcp_redis_ssl_conf_t *ssl, ngx_str_t *keys,
                      ngx_uint_t nkeys)
 {
-    u_char              *count = ngx_pnalloc(cf->pool, NGX_INT_T_LEN);
     ngx_str_t           *eval;
     ngx_uint_t           i, nseeds = conf->urls.nelts;
     ngx_mcp_redis_t     *redis = ngx_pcalloc(cf->pool, sizeof(ngx_mcp_redis_t));
@@ -493,7 +455,9 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
     nodes = ngx_pcalloc(cf->pool,
                         (nseeds + NGX_MCP_REDIS_MAX_LEARNED) * sizeof(*nodes));
 
-    if (redis == NULL || count == NULL || eval == NULL || nodes == NULL) {
+    if (redis == NULL || eval == NULL || nodes == NULL
+        || ngx_mcp_str_print(cf->pool, &eval[2], "%ui", nkeys) != NGX_OK)
+    {
         return NULL;
     }
 
@@ -521,16 +485,7 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
 
     ngx_str_set(&eval[0], "EVAL");
     ngx_str_set(&eval[1], "return 1");
-    eval[2] = (ngx_str_t){ngx_sprintf(count, "%ui", nkeys) - count, count};
-
-    for (i = 0; i < nkeys; i++) {
-        if (ngx_mcp_str_copy(cf->pool, &eval[NGX_MCP_REDIS_EVAL_ARGS + i],
-                             &keys[i])
-            != NGX_OK)
-        {
-            return NULL;
-        }
-    }
+    ngx_memcpy(&eval[NGX_MCP_REDIS_EVAL_ARGS], keys, nkeys * sizeof(*keys));
 
     redis->conf = conf;
     redis->eval = eval;

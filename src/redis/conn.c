@@ -126,42 +126,13 @@ conn_log(ngx_log_t *log, ngx_uint_t level, u_char *line, size_t len)
                        ngx_min((size_t) (line + len - p), sizeof(conn->cause)));
 }
 
-/* Hands over the complete replies; NGX_DONE if that closed the connection. */
-static ngx_int_t
-deliver(ngx_mcp_redis_conn_t *conn)
-{
-    const char *error;
-    redisReply *reply;
-
-    while (conn->connection) {
-        error = ngx_mcp_redis_decode(&conn->in, &reply);
-
-        if (error == NULL && reply == NULL) {
-            return NGX_OK;
-        }
-
-        if (error || conn->expected == 0) {
-            ngx_mcp_redis_conn_fail(conn, "%s",
-                                    error ? error : "a reply to no command");
-
-        } else {
-            conn->expected--;
-            conn->on_reply(conn->redis, reply);
-        }
-
-        if (reply) {
-            freeReplyObject(reply);
-        }
-    }
-
-    return NGX_DONE;
-}
-
 static void
 readable(ngx_event_t *rev)
 {
     u_char                buf[NGX_MCP_REDIS_READ_SIZE];
     ssize_t               n;
+    const char           *error;
+    redisReply           *reply;
     ngx_connection_t     *c = rev->data;
     ngx_mcp_redis_conn_t *conn = c->data;
 
@@ -179,8 +150,24 @@ readable(ngx_event_t *rev)
 
         conn->progress = 1;
 
-        if (deliver(conn) != NGX_OK) {
-            return;
+        while ((error = ngx_mcp_redis_decode(&conn->in, &reply)) || reply) {
+            if (error || conn->expected == 0) {
+                ngx_mcp_redis_conn_fail(
+                    conn, "%s", error ? error : "a reply to no command");
+
+            } else {
+                conn->expected--;
+                conn->on_reply(conn->redis, reply);
+            }
+
+            if (reply) {
+                freeReplyObject(reply);
+            }
+
+            /* a handler may have closed it */
+            if (conn->connection == NULL) {
+                return;
+            }
         }
     }
 
@@ -407,8 +394,12 @@ ngx_mcp_redis_conn_close(ngx_mcp_redis_conn_t *conn)
     ngx_mcp_event_cancel(&conn->wake);
     ngx_mcp_event_cancel(&conn->tick);
     ngx_mcp_buffer_free(&conn->out);
-    ngx_mcp_redis_input_free(&conn->in);
 
+    if (conn->in.reader) {
+        redisReaderFree(conn->in.reader);
+    }
+
+    conn->in = (ngx_mcp_redis_input_t){0};
     conn->state = NGX_MCP_REDIS_CONN_CLOSED;
     conn->expected = 0;
     conn->written = 0;
@@ -486,22 +477,24 @@ resolve(ngx_mcp_redis_conn_t *conn)
 static void
 secured(ngx_connection_t *c)
 {
-    const char           *refusal;
+    SSL                  *ssl = c->ssl->connection;
+    long                  rc = SSL_get_verify_result(ssl);
     ngx_mcp_redis_conn_t *conn = c->data;
+
+    /* an anonymous cipher suite leaves the result at X509_V_OK */
+    ngx_flag_t sent = SSL_get_peer_cert_chain(ssl) != NULL;
 
     if (!c->ssl->handshaked) {
         broken(conn);
-        return;
+
+    } else if (conn->redis->ssl_conf.verify && (!sent || rc != X509_V_OK)) {
+        ngx_mcp_redis_conn_fail(conn, "certificate refused (%s)",
+                                sent ? X509_verify_cert_error_string(rc)
+                                     : "none was sent");
+
+    } else {
+        conn_ready(conn);
     }
-
-    refusal = ngx_mcp_redis_tls_check(conn->redis, c);
-
-    if (refusal) {
-        ngx_mcp_redis_conn_fail(conn, "certificate refused (%s)", refusal);
-        return;
-    }
-
-    conn_ready(conn);
 }
 
 static void

@@ -329,27 +329,6 @@ sentinel_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 }
 
-static void
-sentinel_ask(ngx_mcp_redis_t *redis)
-{
-    ngx_mcp_redis_conf_t     *conf = redis->conf;
-    ngx_mcp_redis_conn_t     *conn = &redis->control;
-    ngx_mcp_redis_discover_t *discover = &redis->discover;
-
-    if (conn->state == NGX_MCP_REDIS_CONN_CLOSED) {
-        ngx_mcp_redis_conn_open(conn, &discover->nodes[discover->cursor],
-                                sentinel_replied, sentinel_failed);
-        discover->logins = 0;
-
-        ngx_mcp_redis_conn_auth(conn, &conf->sentinel_user,
-                                &conf->sentinel_password);
-        sentinel_query(redis);
-
-    } else if (conn->expected == 0) {
-        sentinel_query(redis);
-    }
-}
-
 /*
  * ASK is not followed. The importing node refuses a script while one of its
  * keys is missing, as one of a client's always is, and rightly so: the script's
@@ -465,41 +444,43 @@ cluster_replied(ngx_mcp_redis_t *redis, redisReply *reply)
     }
 }
 
-/* On a connection of its own, so that a long map holds up no script. */
-static void
-cluster_survey(ngx_mcp_redis_t *redis)
-{
-    ngx_str_t             args[] = {ngx_string("CLUSTER"), ngx_string("SLOTS")};
-    ngx_mcp_redis_conn_t *conn = &redis->control;
-
-    ngx_mcp_redis_event_after(&redis->discover.timer,
-                              NGX_MCP_REDIS_SURVEY_EVERY);
-
-    if (redis->pause == NGX_MCP_REDIS_MOVED) {
-        return;
-    }
-
-    /* on failure the known nodes stay, and the next survey is already due */
-    ngx_mcp_redis_conn_open(conn, &redis->discover.primary, cluster_replied,
-                            NULL);
-    ngx_mcp_redis_conn_auth(conn, &redis->conf->user, &redis->conf->password);
-    ngx_mcp_redis_conn_send(conn, args, 2);
-}
-
 void
 ngx_mcp_redis_discover_step(ngx_event_t *ev)
 {
-    ngx_mcp_redis_t          *redis = ev->data;
+    ngx_str_t        slots[] = {ngx_string("CLUSTER"), ngx_string("SLOTS")};
+    ngx_mcp_redis_t *redis = ev->data;
+    ngx_mcp_redis_conf_t     *conf = redis->conf;
+    ngx_mcp_redis_conn_t     *conn = &redis->control;
     ngx_mcp_redis_discover_t *discover = &redis->discover;
 
-    if (redis->conf->sentinel.len) {
-        sentinel_ask(redis);
+    if (conf->sentinel.len && conn->state == NGX_MCP_REDIS_CONN_CLOSED) {
+        discover->logins = 0;
+
+        ngx_mcp_redis_conn_open(conn, &discover->nodes[discover->cursor],
+                                sentinel_replied, sentinel_failed);
+        ngx_mcp_redis_conn_auth(conn, &conf->sentinel_user,
+                                &conf->sentinel_password);
+        sentinel_query(redis);
+
+    } else if (conf->sentinel.len) {
+        if (conn->expected == 0) {
+            sentinel_query(redis);
+        }
 
     } else if (!ngx_mcp_redis_connected(redis)) {
         discover->hops = 0;
         ngx_mcp_redis_greet(redis, &discover->nodes[discover->cursor]);
 
     } else if (discover->cluster) {
-        cluster_survey(redis);
+        /* on failure the known nodes stay until this next survey */
+        ngx_mcp_redis_event_after(ev, NGX_MCP_REDIS_SURVEY_EVERY);
+
+        /* on a connection of its own, so that a long map holds up no script */
+        if (redis->pause != NGX_MCP_REDIS_MOVED) {
+            ngx_mcp_redis_conn_open(conn, &discover->primary, cluster_replied,
+                                    NULL);
+            ngx_mcp_redis_conn_auth(conn, &conf->user, &conf->password);
+            ngx_mcp_redis_conn_send(conn, slots, 2);
+        }
     }
 }

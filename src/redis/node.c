@@ -65,13 +65,10 @@ ngx_mcp_redis_node_configure(ngx_conf_t *cf, ngx_mcp_redis_node_t *node,
     ngx_memzero(&u, sizeof(ngx_url_t));
 
     if (url->path.len) {
-        u.url.data = ngx_pnalloc(cf->pool, sizeof("unix:") + url->path.len);
-        if (u.url.data == NULL) {
+        if (ngx_mcp_str_print(cf->pool, &u.url, "unix:%V", &url->path)
+            != NGX_OK) {
             return NGX_ERROR;
         }
-
-        u.url.len =
-            ngx_sprintf(u.url.data, "unix:%V%Z", &url->path) - u.url.data - 1;
 
         if (ngx_parse_url(cf->pool, &u) != NGX_OK) {
             ngx_conf_log_error(NGX_LOG_EMERG, cf, 0, "%s in \"mcp_redis %V\"",

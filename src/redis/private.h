@@ -3,7 +3,6 @@
 #ifndef NGX_MCP_REDIS_PRIVATE_H
 #define NGX_MCP_REDIS_PRIVATE_H
 
-#include "core/core.h"
 #include "redis/redis.h"
 
 #include <hiredis/hiredis.h>
@@ -29,7 +28,6 @@ ngx_int_t ngx_mcp_redis_feed(ngx_mcp_redis_input_t *in, u_char *data,
  * complete, and is released with freeReplyObject().
  */
 const char *ngx_mcp_redis_decode(ngx_mcp_redis_input_t *in, redisReply **reply);
-void        ngx_mcp_redis_input_free(ngx_mcp_redis_input_t *in);
 
 /* Whether "reply" is an error whose first word is "code". */
 ngx_flag_t ngx_mcp_redis_is_error(redisReply *reply, const char *code);
@@ -85,17 +83,13 @@ ngx_flag_t ngx_mcp_redis_node_is(ngx_mcp_redis_node_t *node, ngx_str_t *host,
 u_char *ngx_mcp_redis_node_name(ngx_mcp_redis_node_t *node, u_char *p,
                                 u_char *last);
 
-/* tls.c: the context of TLS, and the checks on each connection. */
+/* tls.c: the context of TLS, and its start on each connection. */
 
 ngx_int_t ngx_mcp_redis_tls_create(ngx_conf_t *cf, ngx_mcp_redis_t *redis);
 
 /* Makes "c" ready for ngx_ssl_handshake() with "node". */
 ngx_int_t ngx_mcp_redis_tls_start(ngx_mcp_redis_t *redis, ngx_connection_t *c,
                                   ngx_mcp_redis_node_t *node);
-
-/* After the handshake: NULL, or why the certificate is refused. */
-const char *ngx_mcp_redis_tls_check(ngx_mcp_redis_t  *redis,
-                                    ngx_connection_t *c);
 
 /*
  * conn.c: one connection to one node: DNS, TCP, TLS, then commands out and
@@ -185,7 +179,6 @@ void ngx_mcp_redis_event_after(ngx_event_t *ev, ngx_msec_t delay);
  * primary.
  */
 
-#define NGX_MCP_REDIS_MAX_SCRIPTS 64
 #define NGX_MCP_REDIS_MAX_LEARNED 16
 
 /* The arguments before a script's keys: EVAL, the script, the key count. */
@@ -253,8 +246,7 @@ struct ngx_mcp_redis_s {
     ngx_event_t hold; /* keeps the worker alive while commands are pending */
     ngx_uint_t  held; /* times it has expired in an exiting worker */
 
-    ngx_mcp_redis_script_t *scripts[NGX_MCP_REDIS_MAX_SCRIPTS]; /* sent whole */
-    ngx_uint_t              nscripts; /* on this connection */
+    uint64_t scripts; /* a bit for each that this connection has sent whole */
 
     ngx_str_t error;                               /* why runs are declined */
     u_char    error_text[NGX_MCP_REDIS_MAX_ERROR]; /* holds "error" */

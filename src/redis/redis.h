@@ -47,16 +47,18 @@ typedef struct ngx_mcp_redis_s ngx_mcp_redis_t;
 
 typedef struct {
     const char *name;    /* for the debug log */
+    ngx_uint_t  number;  /* its own, below 64 */
     ngx_str_t   source;  /* Lua text */
     u_char      sha[40]; /* hex SHA-1, filled in on first use */
 } ngx_mcp_redis_script_t;
 
 /* Valid only until the handler returns. */
 typedef struct {
-    ngx_str_t  error;   /* why there is no reply; empty on success */
-    ngx_str_t *values;  /* the script's flat array; integers as decimal text */
-    ngx_uint_t count;   /* number of values */
-    ngx_flag_t refused; /* the error is Redis's own reply */
+    ngx_str_t  error;    /* why there is no reply; empty on success */
+    ngx_str_t *values;   /* the script's flat array; integers as decimal text */
+    ngx_uint_t count;    /* number of values */
+    ngx_flag_t refused;  /* the error is Redis's own reply */
+    ngx_uint_t connects; /* grows whenever a primary is reached anew */
 } ngx_mcp_redis_reply_t;
 
 typedef void (*ngx_mcp_redis_handler_pt)(void                  *data,
@@ -64,7 +66,7 @@ typedef void (*ngx_mcp_redis_handler_pt)(void                  *data,
 
 /*
  * Called in the context of the http block, after its own settings are final.
- * Every script gets "keys", which share one hash tag, as KEYS.
+ * Every script gets "keys", which share one hash tag and must last, as KEYS.
  * Nothing connects before a worker's first ngx_mcp_redis_run().
  */
 ngx_mcp_redis_t *ngx_mcp_redis_create(ngx_conf_t               *cf,
@@ -73,21 +75,15 @@ ngx_mcp_redis_t *ngx_mcp_redis_create(ngx_conf_t               *cf,
                                       ngx_str_t *keys, ngx_uint_t nkeys);
 
 /*
- * Copies "args" and returns NGX_OK: the handler then runs exactly once, from a
- * later event, with an error if Redis is silent for the timeout. Returns
- * NGX_DECLINED, without calling it, while the client is known to be down or its
- * queue is full. A client that is down keeps reconnecting by itself.
+ * Copies "args" and returns NULL: the handler then runs exactly once, from a
+ * later event, with an error if Redis is silent for the timeout. Returns why
+ * not, without calling it, while the client is known to be down or its queue is
+ * full. A client that is down keeps reconnecting by itself.
  */
-ngx_int_t ngx_mcp_redis_run(ngx_mcp_redis_t        *redis,
-                            ngx_mcp_redis_script_t *script, ngx_str_t *args,
-                            ngx_uint_t nargs, ngx_mcp_redis_handler_pt handler,
-                            void *data);
-
-/* Why the last ngx_mcp_redis_run() was declined. */
-ngx_str_t *ngx_mcp_redis_error(ngx_mcp_redis_t *redis);
-
-/* Grows whenever the client reaches a primary anew. */
-ngx_uint_t ngx_mcp_redis_connects(ngx_mcp_redis_t *redis);
+ngx_str_t *ngx_mcp_redis_run(ngx_mcp_redis_t        *redis,
+                             ngx_mcp_redis_script_t *script, ngx_str_t *args,
+                             ngx_uint_t nargs, ngx_mcp_redis_handler_pt handler,
+                             void *data);
 
 /* At worker exit: fails what is pending and releases everything. */
 void ngx_mcp_redis_close(ngx_mcp_redis_t *redis);

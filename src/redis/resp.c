@@ -110,16 +110,6 @@ ngx_mcp_redis_decode(ngx_mcp_redis_input_t *in, redisReply **reply)
     return rc == REDIS_OK ? NULL : in->reader->errstr;
 }
 
-void
-ngx_mcp_redis_input_free(ngx_mcp_redis_input_t *in)
-{
-    if (in->reader) {
-        redisReaderFree(in->reader);
-    }
-
-    ngx_memzero(in, sizeof(ngx_mcp_redis_input_t));
-}
-
 ngx_flag_t
 ngx_mcp_redis_is_error(redisReply *reply, const char *code)
 {

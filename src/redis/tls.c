@@ -103,22 +103,3 @@ ngx_mcp_redis_tls_start(ngx_mcp_redis_t *redis, ngx_connection_t *c,
 
     return NGX_OK;
 }
-
-const char *
-ngx_mcp_redis_tls_check(ngx_mcp_redis_t *redis, ngx_connection_t *c)
-{
-    long rc;
-
-    if (!redis->ssl_conf.verify) {
-        return NULL;
-    }
-
-    /* an anonymous cipher suite leaves the result at X509_V_OK */
-    if (SSL_get_peer_cert_chain(c->ssl->connection) == NULL) {
-        return "none was sent";
-    }
-
-    rc = SSL_get_verify_result(c->ssl->connection);
-
-    return rc == X509_V_OK ? NULL : X509_verify_cert_error_string(rc);
-}

@@ -2,90 +2,29 @@
 
 #define NGX_MCP_REDIS_PORT 6379
 
-static ngx_flag_t
-skip(ngx_str_t *rest, const char *prefix)
-{
-    size_t len = ngx_strlen(prefix);
-
-    if (rest->len < len || strncasecmp((char *) rest->data, prefix, len) != 0) {
-        return 0;
-    }
-
-    rest->data += len;
-    rest->len -= len;
-
-    return 1;
-}
-
-/* Takes the text before the first "stop" off "rest". */
-static ngx_str_t
-take(ngx_str_t *rest, const char *stop)
-{
-    ngx_str_t part = {0, rest->data};
-
-    while (rest->len && ngx_strchr(stop, *rest->data) == NULL) {
-        rest->data++;
-        rest->len--;
-        part.len++;
-    }
-
-    return part;
-}
-
-/* The last "@" counts, since passwords get pasted in without escaping. */
-static const char *
-url_user(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
-{
-    size_t len = rest->len;
-
-    while (len && rest->data[len - 1] != '@') {
-        len--;
-    }
-
-    if (len == 0) {
-        return NULL;
-    }
-
-    if (memchr(rest->data, ':', len)) {
-        return "a password in the URL is not accepted, put it in a file and "
-               "name that with \"password_file=\"";
-    }
-
-    if (len == 1 || memchr(rest->data, '/', len)) {
-        return "the user name is empty or holds a \"/\"";
-    }
-
-    url->user.data = rest->data;
-    url->user.len = len - 1;
-    rest->data += len;
-    rest->len -= len;
-
-    return NULL;
-}
-
 static const char *
 url_host(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
 {
     char            text[INET6_ADDRSTRLEN] = "";
     size_t          i;
-    u_char          c;
     struct in6_addr addr;
 
-    if (skip(rest, "[")) {
-        url->host = take(rest, "]");
+    if (ngx_mcp_str_skip(rest, "[")) {
+        url->host = ngx_mcp_str_until(rest, "]");
 
         if (url->host.len < sizeof(text)) {
             ngx_memcpy(text, url->host.data, url->host.len);
         }
 
-        if (!skip(rest, "]") || inet_pton(AF_INET6, text, &addr) != 1) {
+        if (!ngx_mcp_str_skip(rest, "]")
+            || inet_pton(AF_INET6, text, &addr) != 1) {
             return "the IPv6 address is invalid";
         }
 
         return NULL;
     }
 
-    url->host = take(rest, ":/");
+    url->host = ngx_mcp_str_until(rest, ":/");
 
     if (url->host.len == 0 || url->host.len > NGX_MCP_REDIS_MAX_HOST) {
         return "the host is missing or too long (an IPv6 address goes in "
@@ -93,11 +32,8 @@ url_host(ngx_str_t *rest, ngx_mcp_redis_url_t *url)
     }
 
     for (i = 0; i < url->host.len; i++) {
-        c = ngx_tolower(url->host.data[i]);
-
-        if ((c < 'a' || c > 'z') && (c < '0' || c > '9')
-            && ngx_strchr("-._", c) == NULL)
-        {
+        if (!isalnum(url->host.data[i])
+            && ngx_strchr("-._", url->host.data[i]) == NULL) {
             return "the host is invalid (separate several URLs with spaces)";
         }
     }
@@ -126,7 +62,7 @@ ngx_mcp_redis_parse_url(const ngx_str_t *text, ngx_mcp_redis_url_t *url)
         }
     }
 
-    if (skip(&rest, "unix:")) {
+    if (ngx_mcp_str_skip(&rest, "unix:")) {
         if (memchr(rest.data, '@', rest.len)
             && memchr(rest.data, ':', rest.len)) {
             return "\"unix:\" takes only a path; a password goes in a file "
@@ -138,28 +74,43 @@ ngx_mcp_redis_parse_url(const ngx_str_t *text, ngx_mcp_redis_url_t *url)
         return rest.len ? NULL : "the socket's path is missing";
     }
 
-    url->tls = skip(&rest, "rediss://");
+    url->tls = ngx_mcp_str_skip(&rest, "rediss://");
 
-    if (!url->tls && !skip(&rest, "redis://")) {
+    if (!url->tls && !ngx_mcp_str_skip(&rest, "redis://")) {
         return "a URL must begin with \"redis://\", \"rediss://\" or \"unix:\"";
     }
 
-    error = url_user(&rest, url);
+    /* the last "@" counts, since passwords get pasted in without escaping */
 
-    if (error == NULL) {
-        error = url_host(&rest, url);
+    for (i = rest.len; i && rest.data[i - 1] != '@'; i--) {
+        /* void */
     }
 
+    if (memchr(rest.data, ':', i)) {
+        return "a password in the URL is not accepted, put it in a file and "
+               "name that with \"password_file=\"";
+    }
+
+    if (i == 1 || memchr(rest.data, '/', i)) {
+        return "the user name is empty or holds a \"/\"";
+    }
+
+    if (i) {
+        url->user = ngx_mcp_str_take(&rest, i);
+        url->user.len--;
+    }
+
+    error = url_host(&rest, url);
     if (error) {
         return error;
     }
 
-    if (skip(&rest, ":")) {
-        port = take(&rest, "/");
+    if (ngx_mcp_str_skip(&rest, ":")) {
+        port = ngx_mcp_str_until(&rest, "/");
         n = ngx_atoof(port.data, port.len);
     }
 
-    if (n < 1 || n > 65535 || (rest.len && !skip(&rest, "/"))) {
+    if (n < 1 || n > 65535 || (rest.len && !ngx_mcp_str_skip(&rest, "/"))) {
         return "the port must be a number from 1 to 65535";
     }
 

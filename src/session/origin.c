@@ -1,6 +1,5 @@
 #include "session/session.h"
 #include "format/kvlist.h"
-#include "format/record.h"
 
 #define MAX_CLIENT_NAME 64
 
@@ -221,12 +220,9 @@ static ngx_str_t
 get_token(const ngx_str_t *origin, const char *name)
 {
     ngx_str_t value = ngx_mcp_kvlist_get(origin, name);
-    size_t    i;
 
-    for (i = 0; i < value.len; i++) {
-        if (value.data[i] <= ' ' || value.data[i] == 0x7f) {
-            value.len = 0;
-        }
+    if (!ngx_mcp_is_text(&value, '!', NGX_MCP_MAX_FIELD)) {
+        value.len = 0;
     }
 
     return value;

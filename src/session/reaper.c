@@ -1,5 +1,4 @@
 #include "session/session.h"
-#include "shm/worker.h"
 
 /* For each worker and upstream. Each server has a bound of its own. */
 #define MAX_RUNNING 256

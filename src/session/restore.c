@@ -1,5 +1,4 @@
 #include "session/session.h"
-#include "protocol/protocol.h"
 #include "format/kvlist.h"
 
 #define MAX_RESTORE ((size_t) 32 * 1024)
@@ -146,16 +145,8 @@ ngx_mcp_restore_next(ngx_pool_t *pool, ngx_str_t *rest, ngx_str_t *request)
         return NGX_ERROR;
     }
 
-    request->data = ngx_pnalloc(pool, sizeof(REQUEST) + 64 + value.len);
-    if (request->data == NULL) {
-        return NGX_ERROR;
-    }
-
-    request->len =
-        ngx_sprintf(request->data, REQUEST, rest->len,
-                    is_level ? "logging/setLevel" : "resources/subscribe",
-                    &field.key, &value)
-        - request->data;
-
-    return NGX_OK;
+    return ngx_mcp_str_print(pool, request, REQUEST, rest->len,
+                             is_level ? "logging/setLevel"
+                                      : "resources/subscribe",
+                             &field.key, &value);
 }

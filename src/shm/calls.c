@@ -104,15 +104,12 @@ ngx_mcp_calls_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
     size_t    size = size_of(up->conf->call_names);
     ngx_str_t name;
 
-    name.data = ngx_pnalloc(cf->pool, sizeof("mcp-calls::") + NGX_INT_T_LEN
-                                          + up->name.len);
-    if (name.data == NULL) {
+    if (ngx_mcp_str_print(cf->pool, &name, "mcp-calls:%ui:%V",
+                          up->conf->call_names, &up->name)
+        != NGX_OK)
+    {
         return NGX_ERROR;
     }
-
-    name.len = ngx_sprintf(name.data, "mcp-calls:%ui:%V%Z",
-                           up->conf->call_names, &up->name)
-               - name.data - 1;
 
     up->calls = ngx_shared_memory_add(
         cf, &name, size + size / 64 + 8 * ngx_pagesize, &ngx_http_mcp_module);

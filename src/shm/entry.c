@@ -285,49 +285,12 @@ ngx_mcp_entry_abandon(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
                           &entry->queue);
 }
 
-static ngx_int_t
-take_references(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
-                const ngx_mcp_record_t *record)
-{
-    ngx_mcp_hash_t key;
-
-    entry->server = ngx_mcp_server_get(zone, &record->server);
-    if (entry->server == NULL) {
-        return NGX_ERROR;
-    }
-
-    entry->server->refs++;
-
-    if (record->header.state != NGX_MCP_RECORD_ENDED) {
-        entry->client = ngx_mcp_client_get(zone, &record->header.client);
-        if (entry->client == NULL) {
-            return NGX_ERROR;
-        }
-    }
-
-    if (record->origin.len) {
-        ngx_mcp_hash(&key, NGX_MCP_HASH_ORIGIN, &record->origin, NULL);
-
-        entry->origin = get_blob(zone, entry->client, &key, &record->origin);
-        if (entry->origin == NULL) {
-            return NGX_ERROR;
-        }
-    }
-
-    if (entry->client && !ngx_mcp_hash_empty(&record->header.body)) {
-        entry->body = get_blob(zone, entry->client, &record->header.body, NULL);
-        if (entry->body == NULL) {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
-}
-
 static ngx_mcp_entry_t *
 create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
 {
     u_char          *p;
+    ngx_flag_t       whole;
+    ngx_mcp_hash_t   key;
     ngx_mcp_entry_t *entry;
 
     if (record->sealed.len >> 20) {
@@ -340,7 +303,30 @@ create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
         return NULL;
     }
 
-    if (take_references(zone, entry, record) != NGX_OK) {
+    entry->server = ngx_mcp_server_get(zone, &record->server);
+    whole = entry->server != NULL;
+
+    if (whole) {
+        entry->server->refs++;
+    }
+
+    if (whole && record->header.state != NGX_MCP_RECORD_ENDED) {
+        entry->client = ngx_mcp_client_get(zone, &record->header.client);
+        whole = entry->client != NULL;
+    }
+
+    if (whole && record->origin.len) {
+        ngx_mcp_hash(&key, NGX_MCP_HASH_ORIGIN, &record->origin, NULL);
+        entry->origin = get_blob(zone, entry->client, &key, &record->origin);
+        whole = entry->origin != NULL;
+    }
+
+    if (whole && entry->client && !ngx_mcp_hash_empty(&record->header.body)) {
+        entry->body = get_blob(zone, entry->client, &record->header.body, NULL);
+        whole = entry->body != NULL;
+    }
+
+    if (!whole) {
         free_entry(zone, entry);
         return NULL;
     }
@@ -360,22 +346,6 @@ create_entry(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record)
     return entry;
 }
 
-/* A change to a session is not a use of it, and its requests go on. */
-static void
-inherit(ngx_mcp_entry_t *entry, ngx_mcp_entry_t *old)
-{
-    entry->active = old->active;
-    entry->token = old->token;
-    entry->covered = old->covered;
-    entry->renewed = old->renewed;
-    entry->refs_id = old->refs_id;
-    entry->users = old->users;
-    entry->calls = old->calls;
-    entry->claimed = old->claimed;
-    entry->queued = old->queued;
-    entry->used = old->used;
-}
-
 ngx_mcp_entry_t *
 ngx_mcp_entry_write(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
                     ngx_flag_t abandon)
@@ -390,7 +360,18 @@ ngx_mcp_entry_write(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
     count(zone, entry, 1);
 
     if (old && old->header.state == entry->header.state) {
-        inherit(entry, old);
+        /* a change to a session is no use of it, and its requests go on */
+        entry->active = old->active;
+        entry->token = old->token;
+        entry->covered = old->covered;
+        entry->renewed = old->renewed;
+        entry->refs_id = old->refs_id;
+        entry->users = old->users;
+        entry->calls = old->calls;
+        entry->claimed = old->claimed;
+        entry->queued = old->queued;
+        entry->used = old->used;
+
         ngx_queue_insert_after(&old->queue, &entry->queue);
 
     } else {

@@ -398,13 +398,10 @@ static ngx_flag_t
 expire_queue(ngx_mcp_upstream_t *up, ngx_mcp_record_e state, ngx_msec_t after)
 {
     ngx_uint_t       n = 0;
-    ngx_queue_t     *q, *next;
     ngx_mcp_zone_t  *zone = up->zone;
     ngx_mcp_entry_t *entry;
 
-    ngx_mcp_each_safe(q, next, &zone->entries[state]) {
-        entry = ngx_mcp_entry_of(q);
-
+    ngx_mcp_each_of(entry, &zone->entries[state], queue) {
         if (ngx_mcp_since(entry->active) < (ngx_msec_int_t) after) {
             break;
         }

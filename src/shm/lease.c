@@ -112,12 +112,10 @@ ngx_mcp_lease_release(ngx_mcp_upstream_t *up, ngx_mcp_lease_t **lease)
 ngx_mcp_load_t
 ngx_mcp_lease_load(ngx_mcp_server_t *server)
 {
-    ngx_queue_t     *q;
     ngx_mcp_load_t   load = {0};
     ngx_mcp_lease_t *lease;
 
-    ngx_mcp_each(q, &server->leases) {
-        lease = ngx_queue_data(q, ngx_mcp_lease_t, of_subject);
+    ngx_mcp_each_of(lease, &server->leases, of_subject) {
         load.streams += lease->demand.held;
         load.calls += lease->calls;
         load.queued += lease->queued;

@@ -81,11 +81,9 @@ reset_refs(ngx_mcp_zone_t *zone)
 static void
 free_holder(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
 {
-    ngx_queue_t     *q, *next;
     ngx_mcp_lease_t *lease;
 
-    ngx_mcp_each_safe(q, next, &holder->leases) {
-        lease = ngx_queue_data(q, ngx_mcp_lease_t, of_holder);
+    ngx_mcp_each_of(lease, &holder->leases, of_holder) {
         ngx_mcp_lease_free(zone, &lease);
     }
 
@@ -100,7 +98,6 @@ free_holder(ngx_mcp_zone_t *zone, ngx_mcp_holder_t *holder)
 static void
 sweep_holders(ngx_mcp_zone_t *zone, ngx_flag_t starting)
 {
-    ngx_queue_t      *q, *next;
     ngx_mcp_holder_t *holder;
 
     /* their ids are compared by their difference, which must not wrap */
@@ -109,9 +106,7 @@ sweep_holders(ngx_mcp_zone_t *zone, ngx_flag_t starting)
         reset_refs(zone);
     }
 
-    ngx_mcp_each_safe(q, next, &zone->holders) {
-        holder = ngx_queue_data(q, ngx_mcp_holder_t, queue);
-
+    ngx_mcp_each_of(holder, &zone->holders, queue) {
         if (starting ? holder->pid == ngx_pid
                      : kill(holder->pid, 0) == -1 && ngx_errno == NGX_ESRCH)
         {
@@ -179,11 +174,9 @@ ngx_mcp_worker_tick(ngx_mcp_upstream_t *up)
 static void
 forget_other_edges(ngx_mcp_zone_t *zone)
 {
-    ngx_queue_t      *q;
     ngx_mcp_server_t *server;
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         server->elsewhere = 0;
         server->sample = 0;
         server->streams_elsewhere = 0;

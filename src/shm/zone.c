@@ -48,32 +48,6 @@ ngx_mcp_zone_free(ngx_mcp_zone_t *zone, void *p, size_t size)
     ngx_slab_free_locked(zone->slab, p);
 }
 
-/* A reload that changes size= makes a new zone; its ids must stay valid. */
-static ngx_int_t
-choose_secret(ngx_shm_zone_t *shm, ngx_mcp_zone_t *zone)
-{
-    ngx_uint_t       i;
-    ngx_shm_zone_t  *old;
-    ngx_list_part_t *part;
-
-    for (part = (ngx_list_part_t *) &ngx_cycle->shared_memory.part; part;
-         part = part->next)
-    {
-        for (i = 0, old = part->elts; i < part->nelts; i++, old++) {
-            if (old != shm && old->tag == shm->tag && old->shm.addr
-                && ngx_mcp_str_equal(&old->shm.name, &shm->shm.name))
-            {
-                ngx_memcpy(zone->secret,
-                           ((ngx_mcp_upstream_t *) old->data)->zone->secret,
-                           NGX_MCP_MIN_SECRET);
-                return NGX_OK;
-            }
-        }
-    }
-
-    return ngx_mcp_random(zone->secret, NGX_MCP_MIN_SECRET);
-}
-
 static ngx_int_t
 create_zone(ngx_shm_zone_t *shm)
 {
@@ -120,6 +94,7 @@ create_zone(ngx_shm_zone_t *shm)
     if (zone->touches == NULL || zone->buckets == NULL
         || ngx_mcp_random(&zone->instance, sizeof(zone->instance)) != NGX_OK
         || ngx_mcp_random(zone->token_key, sizeof(zone->token_key)) != NGX_OK
+        || ngx_mcp_random(zone->secret, sizeof(zone->secret)) != NGX_OK
         || ngx_mcp_random(&zone->seed, sizeof(zone->seed)) != NGX_OK)
     {
         return NGX_ERROR;
@@ -127,7 +102,7 @@ create_zone(ngx_shm_zone_t *shm)
 
     zone->seed |= 1;
 
-    return choose_secret(shm, zone);
+    return NGX_OK;
 }
 
 ngx_int_t
@@ -293,12 +268,9 @@ ngx_mcp_client_barred(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
 ngx_mcp_server_t *
 ngx_mcp_server_find(ngx_mcp_zone_t *zone, const ngx_str_t *name)
 {
-    ngx_queue_t      *q;
     ngx_mcp_server_t *server;
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         if (ngx_mcp_str_equal(&server->name, name)) {
             return server;
         }
@@ -343,19 +315,16 @@ ngx_mcp_server_mark(ngx_mcp_server_t *server, ngx_uint_t drain)
 void
 ngx_mcp_server_sweep(ngx_mcp_zone_t *zone)
 {
-    ngx_queue_t      *q, *next;
     ngx_mcp_server_t *server;
 
-    ngx_mcp_each_safe(q, next, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         if (server->refs || server->drain || server->listed || server->sample
             || server->elsewhere || server->survey.pending)
         {
             continue;
         }
 
-        ngx_queue_remove(q);
+        ngx_queue_remove(&server->queue);
         ngx_mcp_zone_free(zone, server,
                           sizeof(ngx_mcp_server_t) + server->name.len);
     }

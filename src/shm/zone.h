@@ -216,14 +216,6 @@ typedef struct {
     ngx_atomic_t latency[NGX_MCP_LATENCY_BUCKETS + 1]; /* not cumulative */
 } ngx_mcp_stats_t;
 
-#define NGX_MCP_NEWEST_KEYS 16
-
-/* What the newest configuration has. The master writes it, without the lock. */
-typedef struct {
-    ngx_atomic_t store; /* names where it keeps sessions; 0 for nowhere */
-    ngx_atomic_t keys[NGX_MCP_NEWEST_KEYS]; /* name its secrets; 0 is free */
-} ngx_mcp_newest_t;
-
 typedef struct ngx_mcp_zone_s {
     ngx_slab_pool_t *slab;     /* the allocator, and the lock */
     size_t           used;     /* bytes allocated, as the slab rounds them */
@@ -269,7 +261,6 @@ typedef struct ngx_mcp_zone_s {
     ngx_msec_t created;                    /* when its data began */
     ngx_mcp_sync_state_t sync;             /* see above */
     ngx_mcp_report_t     report;           /* see above */
-    ngx_mcp_newest_t     newest;           /* see above */
     uint32_t instance;     /* random; tells it from the zone that it replaces */
     ngx_mcp_stats_t stats; /* see above */
 } ngx_mcp_zone_t;

@@ -59,7 +59,6 @@ static void
 hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
      ngx_mcp_use_t *use)
 {
-
     use->token = entry->token;
     use->moving = entry->server->drain == NGX_MCP_DRAIN_MOVE
                   && (up->conf->redis == NULL
@@ -199,26 +198,6 @@ ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
     use->refs_id = 0;
 }
 
-void
-ngx_mcp_cache_touch(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
-{
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_entry_t *entry;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, key);
-
-    if (entry
-        && (entry->header.state == NGX_MCP_RECORD_LIVE
-            || entry->header.state == NGX_MCP_RECORD_PIN))
-    {
-        touch(up, zone, entry);
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
 static ngx_mcp_cached_e
 freshness(ngx_mcp_entry_t *entry)
 {
@@ -230,39 +209,9 @@ freshness(ngx_mcp_entry_t *entry)
 }
 
 ngx_mcp_cached_e
-ngx_mcp_cache_use_key(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                      ngx_mcp_record_t *record, ngx_flag_t used)
-{
-    ngx_mcp_zone_t  *zone = up->zone;
-    ngx_mcp_entry_t *entry;
-    ngx_mcp_cached_e rc;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, &record->key);
-    rc = freshness(entry);
-
-    if (rc == NGX_MCP_CACHE_HIT) {
-        record->header = entry->header;
-
-        if (ngx_mcp_str_copy(pool, &record->server, &entry->server->name)
-            != NGX_OK) {
-            rc = NGX_MCP_CACHE_ERROR;
-        }
-
-        if (used) {
-            touch(up, zone, entry);
-        }
-    }
-
-    ngx_mcp_zone_unlock(zone);
-
-    return rc;
-}
-
-ngx_mcp_cached_e
-ngx_mcp_cache_peek(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
-                   ngx_mcp_record_header_t *header)
+ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
+                   ngx_mcp_record_header_t *header, ngx_pool_t *pool,
+                   ngx_str_t *server, ngx_flag_t used)
 {
     ngx_mcp_zone_t  *zone = up->zone;
     ngx_mcp_entry_t *entry;
@@ -273,8 +222,22 @@ ngx_mcp_cache_peek(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
     entry = ngx_mcp_entry_find(zone, key);
     rc = freshness(entry);
 
-    if (entry) {
-        *header = entry->header;
+    if (entry && (server == NULL || rc == NGX_MCP_CACHE_HIT)) {
+        if (header) {
+            *header = entry->header;
+        }
+
+        if (server
+            && ngx_mcp_str_copy(pool, server, &entry->server->name) != NGX_OK) {
+            rc = NGX_MCP_CACHE_ERROR;
+        }
+
+        if (used
+            && (entry->header.state == NGX_MCP_RECORD_LIVE
+                || entry->header.state == NGX_MCP_RECORD_PIN))
+        {
+            touch(up, zone, entry);
+        }
     }
 
     ngx_mcp_zone_unlock(zone);

@@ -48,18 +48,25 @@ ngx_flag_t ngx_mcp_use_renew(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
 void ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
+/* Does what the three below need. With "server", only a hit has any effect. */
+ngx_mcp_cached_e ngx_mcp_cache_look(ngx_mcp_upstream_t      *up,
+                                    const ngx_mcp_hash_t    *key,
+                                    ngx_mcp_record_header_t *header,
+                                    ngx_pool_t *pool, ngx_str_t *server,
+                                    ngx_flag_t used);
+
 /* Copies the record of an mcp_key, and with "used" counts as its use. */
-ngx_mcp_cached_e ngx_mcp_cache_use_key(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
-                                       ngx_mcp_record_t *record,
-                                       ngx_flag_t        used);
+#define ngx_mcp_cache_use_key(up, pool, record, used)                          \
+    ngx_mcp_cache_look(up, &(record)->key, &(record)->header, pool,            \
+                       &(record)->server, used)
 
 /* Counts as one use, now. */
-void ngx_mcp_cache_touch(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key);
+#define ngx_mcp_cache_touch(up, key)                                           \
+    (void) ngx_mcp_cache_look(up, key, NULL, NULL, NULL, 1)
 
-/* Reads the header, and does not count as a use. */
-ngx_mcp_cached_e ngx_mcp_cache_peek(ngx_mcp_upstream_t      *up,
-                                    const ngx_mcp_hash_t    *key,
-                                    ngx_mcp_record_header_t *header);
+/* Reads the header, unless that is NULL, and does not count as a use. */
+#define ngx_mcp_cache_peek(up, key, header)                                    \
+    ngx_mcp_cache_look(up, key, header, NULL, NULL, 0)
 
 /* Copies the whole of record->key's record and, unless NULL, its body. */
 ngx_mcp_cached_e ngx_mcp_cache_read(ngx_mcp_upstream_t *up, ngx_pool_t *pool,

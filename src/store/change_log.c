@@ -33,15 +33,14 @@ ngx_mcp_log_key(const ngx_str_t *hex, ngx_mcp_hash_t *key)
 ngx_int_t
 ngx_mcp_log_next(ngx_str_t *rest, ngx_mcp_log_item_t *item)
 {
-    u_char  *p = rest->data;
+    u_char  *p;
     uint32_t net;
 
     if (rest->len < ITEM_LEN) {
         return NGX_DONE;
     }
 
-    rest->data += ITEM_LEN;
-    rest->len -= ITEM_LEN;
+    p = ngx_mcp_str_take(rest, ITEM_LEN).data;
 
     if (p[1] < '0' || p[1] >= '0' + NGX_MCP_REASONS
         || read_hex(p + 2, item->key.bytes, NGX_MCP_HASH_LEN) != NGX_OK

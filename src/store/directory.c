@@ -81,30 +81,6 @@ ngx_mcp_directory_set_aside(ngx_mcp_directory_t *dir, const u_char *name)
                   &dir->path, name, aside);
 }
 
-/* A container's host name changes when it is made anew, so that is left out. */
-static void
-hash_paths(ngx_cycle_t *cycle, ngx_mcp_hash_t *hash)
-{
-    u_char           cwd[NGX_MAX_PATH];
-    ngx_uint_t       i;
-    ngx_mcp_hash_t   next;
-    ngx_core_conf_t *ccf =
-        (ngx_core_conf_t *) ngx_get_conf(cycle->conf_ctx, ngx_core_module);
-    ngx_str_t before = {sizeof(*hash), hash->bytes};
-    ngx_str_t parts[] = {cycle->conf_file, cycle->prefix, ccf->pid, {0, cwd}};
-
-    if (cycle->prefix.data[0] != '/' && ngx_getcwd(cwd, sizeof(cwd))) {
-        parts[3].len = ngx_strlen(cwd);
-    }
-
-    ngx_memzero(hash, sizeof(*hash));
-
-    for (i = 0; i < 4; i++) {
-        ngx_mcp_hash(&next, NGX_MCP_HASH_EDGE, &before, &parts[i]);
-        *hash = next;
-    }
-}
-
 /*
  * An instance returns to the names that it had, and shares them with a master
  * of its own that is still shutting down. Otherwise it takes the first that
@@ -160,12 +136,15 @@ ngx_int_t
 ngx_mcp_directory_open(ngx_mcp_directory_t *dir, ngx_cycle_t *cycle,
                        ngx_mcp_directory_t *old, ngx_flag_t create)
 {
-    u_char           base[sizeof(dir->instance)];
-    size_t           len;
+    u_char           base[sizeof(dir->instance)], cwd[NGX_MAX_PATH];
+    size_t           i, len;
     tenant_t         self = {0};
-    ngx_mcp_hash_t   paths;
+    ngx_mcp_hash_t   paths = {0};
     ngx_file_info_t  info;
     ngx_listening_t *first = cycle->listening.elts;
+    ngx_core_conf_t *ccf =
+        (ngx_core_conf_t *) ngx_get_conf(cycle->conf_ctx, ngx_core_module);
+    ngx_str_t parts[] = {cycle->conf_file, cycle->prefix, ccf->pid, {0, cwd}};
 
     if (old && !ngx_mcp_str_equal(&old->path, &dir->path)) {
         old = NULL;
@@ -196,7 +175,17 @@ ngx_mcp_directory_open(ngx_mcp_directory_t *dir, ngx_cycle_t *cycle,
         return NGX_ERROR;
     }
 
-    hash_paths(cycle, &paths);
+    if (cycle->prefix.data[0] != '/' && ngx_getcwd(cwd, sizeof(cwd))) {
+        parts[3].len = ngx_strlen(cwd);
+    }
+
+    /* a container's host name changes when it is made anew, so it is no part */
+
+    for (i = 0; i < 4; i++) {
+        ngx_mcp_hash(&paths, NGX_MCP_HASH_EDGE,
+                     &(ngx_str_t){sizeof(paths), paths.bytes}, &parts[i]);
+    }
+
     len = ngx_sprintf(base, "%*xs-%Z", (size_t) 8, paths.bytes) - base - 1;
 
     ngx_mcp_hash(&self.host, NGX_MCP_HASH_EDGE, &cycle->hostname, NULL);

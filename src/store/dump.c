@@ -78,23 +78,20 @@ add_entry(dump_t *dump, ngx_mcp_entry_t *entry)
 static void
 flush_items(dump_t *dump)
 {
-    ssize_t   n;
-    ngx_str_t rest = dump->buffer.bytes;
+    static ngx_log_t quiet; /* the caller words the failure */
 
-    while (rest.len && !dump->err) {
-        n = pwrite(dump->fd, rest.data, rest.len, dump->offset);
+    ngx_str_t *bytes = &dump->buffer.bytes;
+    ngx_file_t file = {.fd = dump->fd, .log = &quiet};
 
-        if (n > 0) {
-            dump->offset += n;
-            rest.data += n;
-            rest.len -= n;
-
-        } else if (n == 0 || ngx_errno != NGX_EINTR) {
-            dump->err = n ? ngx_errno : NGX_ENOSPC;
-        }
+    if (!dump->err
+        && ngx_write_file(&file, bytes->data, bytes->len, dump->offset)
+               == NGX_ERROR)
+    {
+        dump->err = ngx_errno;
     }
 
-    dump->buffer.bytes.len = 0;
+    dump->offset += file.offset;
+    bytes->len = 0;
 }
 
 /* A worker that is killed under the lock can leave a queue half linked. */
@@ -262,15 +259,13 @@ ngx_mcp_dump_servers(ngx_mcp_upstream_t *up, ngx_fd_t fd, uint64_t made,
     uint32_t          marks[2 + NGX_MCP_HASH_LEN / 4];
     ngx_err_t         err;
     ngx_str_t         mark = {sizeof(marks), (u_char *) marks};
-    ngx_queue_t      *q;
     ngx_mcp_hash_t    now = {{1}};
     ngx_mcp_entry_t  *entry;
     ngx_mcp_server_t *server;
 
     ngx_mcp_zone_lock(up->zone);
 
-    ngx_mcp_each(q, &up->zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+    ngx_mcp_each_of(server, &up->zone->servers, queue) {
         entry = shared_session(up, server);
 
         if (entry || server->drain) {
@@ -419,31 +414,13 @@ merge_record(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
     return NGX_OK;
 }
 
-/* Under the lock. NGX_DECLINED if there is no room. */
-static ngx_int_t
-merge_body(ngx_mcp_zone_t *zone, ngx_mcp_state_item_t *item)
-{
-    ngx_mcp_entry_t user = {0};
-
-    user.body = ngx_mcp_node_find(zone, NGX_MCP_NODE_BLOB, &item->record.key);
-
-    if (user.body == NULL || user.body->payer == NULL) {
-        return NGX_OK;
-    }
-
-    user.client = user.body->payer;
-    ngx_mcp_entry_fill_body(zone, &user, &item->value);
-
-    return user.body->bytes.len ? NGX_OK : NGX_DECLINED;
-}
-
 /* NGX_AGAIN while more items are to come. */
 static ngx_int_t
 merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
            ngx_mcp_state_item_t *item)
 {
     ngx_int_t         rc;
-    ngx_queue_t      *q;
+    ngx_mcp_entry_t   user = {0};
     ngx_mcp_server_t *server;
 
     if (load->written == 0 && item->type != NGX_MCP_ITEM_VERSION) {
@@ -464,9 +441,7 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
         if (load->made >= *load->newest) {
             *load->newest = load->made;
 
-            ngx_mcp_each(q, &zone->servers) {
-                server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
+            ngx_mcp_each_of(server, &zone->servers, queue) {
                 if (server->marked == 0) {
                     server->drain = NGX_MCP_DRAIN_OFF;
                 }
@@ -508,7 +483,15 @@ merge_item(ngx_mcp_zone_t *zone, ngx_mcp_load_file_t *load,
         break;
 
     case NGX_MCP_ITEM_BODY:
-        rc = merge_body(zone, item);
+        user.body =
+            ngx_mcp_node_find(zone, NGX_MCP_NODE_BLOB, &item->record.key);
+        user.client = user.body ? user.body->payer : NULL;
+
+        if (user.client) {
+            ngx_mcp_entry_fill_body(zone, &user, &item->value);
+        }
+
+        rc = user.client && !user.body->bytes.len ? NGX_DECLINED : NGX_OK;
         break;
 
     default:

@@ -7,12 +7,11 @@
 ngx_mcp_row_t *
 ngx_mcp_figures_server(ngx_mcp_figures_t *figures, const ngx_str_t *name)
 {
-    ngx_uint_t     i;
-    ngx_mcp_row_t *rows = figures->servers.elts;
+    ngx_mcp_row_t *row;
 
-    for (i = 0; i < figures->servers.nelts; i++) {
-        if (ngx_mcp_str_equal(&rows[i].name, name)) {
-            return &rows[i];
+    ngx_mcp_each_in(row, &figures->servers) {
+        if (ngx_mcp_str_equal(&row->name, name)) {
+            return row;
         }
     }
 
@@ -40,14 +39,11 @@ static ngx_int_t
 copy_servers(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone,
              ngx_array_t *rows)
 {
-    ngx_queue_t      *q;
-    ngx_mcp_row_t     row = {.peer = NULL}, *slot;
+    ngx_mcp_row_t     row = {.peer = NULL};
     ngx_mcp_load_t    load;
     ngx_mcp_server_t *server;
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         load = ngx_mcp_lease_load(server);
 
         row.sessions = server->sessions + server->elsewhere;
@@ -72,16 +68,11 @@ copy_servers(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone,
                    || row.calls || row.pending || row.keys || row.queued
                    || server->survey.open)
         {
-            slot = ngx_array_push(rows);
-
-            if (slot == NULL
-                || ngx_mcp_str_copy(rows->pool, &row.name, &server->name)
-                       != NGX_OK)
+            if (ngx_mcp_str_copy(rows->pool, &row.name, &server->name) != NGX_OK
+                || ngx_mcp_array_add(rows, &row) != NGX_OK)
             {
                 return NGX_ERROR;
             }
-
-            *slot = row;
         }
     }
 
@@ -122,37 +113,16 @@ copy_totals(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone)
     }
 }
 
-/* A server that does not answer will not hear its DELETEs either. */
-static void
-judge_stoppable(ngx_mcp_figures_t *figures)
-{
-    ngx_uint_t     i, is;
-    ngx_mcp_row_t *row = figures->servers.elts;
-
-    for (i = 0; i < figures->servers.nelts; i++, row++) {
-        is = row->peer ? row->peer->conditions : NGX_MCP_PEER_DOWN;
-
-        row->stoppable =
-            (row->drain || (is & (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_DRAIN)))
-            && figures->store_up && !row->awaited && row->sessions == 0
-            && row->calls == 0
-            && (row->keys == 0 || row->drain == NGX_MCP_DRAIN_MOVE
-                || (is & NGX_MCP_PEER_DOWN))
-            && (row->pending == 0
-                || (is & (NGX_MCP_PEER_REFUSING | NGX_MCP_PEER_UNHEALTHY)));
-    }
-}
-
 ngx_int_t
 ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
                      ngx_pool_t *pool)
 {
     ngx_int_t       rc;
-    ngx_uint_t      i;
     ngx_mcp_row_t  *row, *copied;
     ngx_mcp_peer_t *peer;
     ngx_array_t     rows, *peers = ngx_mcp_servers_describe(up, pool);
     ngx_mcp_zone_t *zone = up->zone;
+    ngx_uint_t      is;
 
     ngx_memzero(figures, sizeof(ngx_mcp_figures_t));
     figures->up = up;
@@ -169,15 +139,15 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
         return NGX_ERROR;
     }
 
-    for (i = 0, peer = peers->elts; i < peers->nelts; i++) {
-        row = get_row(figures, &peer[i].name);
+    ngx_mcp_each_in(peer, peers) {
+        row = get_row(figures, &peer->name);
         if (row == NULL) {
             return NGX_ERROR;
         }
 
         /* an address that is listed twice is usable if either line is */
         if (row->peer == NULL || (row->peer->conditions & NGX_MCP_PEER_DOWN)) {
-            row->peer = &peer[i];
+            row->peer = peer;
         }
     }
 
@@ -192,17 +162,29 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
         return NGX_ERROR;
     }
 
-    for (i = 0, copied = rows.elts; i < rows.nelts; i++) {
-        row = get_row(figures, &copied[i].name);
+    ngx_mcp_each_in(copied, &rows) {
+        row = get_row(figures, &copied->name);
         if (row == NULL) {
             return NGX_ERROR;
         }
 
-        copied[i].peer = row->peer;
-        *row = copied[i];
+        copied->peer = row->peer;
+        *row = *copied;
     }
 
-    judge_stoppable(figures);
+    /* a server that does not answer will not hear its DELETEs either */
+    ngx_mcp_each_in(row, &figures->servers) {
+        is = row->peer ? row->peer->conditions : NGX_MCP_PEER_DOWN;
+
+        row->stoppable =
+            (row->drain || (is & (NGX_MCP_PEER_DOWN | NGX_MCP_PEER_DRAIN)))
+            && figures->store_up && !row->awaited && row->sessions == 0
+            && row->calls == 0
+            && (row->keys == 0 || row->drain == NGX_MCP_DRAIN_MOVE
+                || (is & NGX_MCP_PEER_DOWN))
+            && (row->pending == 0
+                || (is & (NGX_MCP_PEER_REFUSING | NGX_MCP_PEER_UNHEALTHY)));
+    }
 
     figures->calls = up->calls ? ngx_mcp_calls_copy(up, pool) : NULL;
 

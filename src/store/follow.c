@@ -178,21 +178,14 @@ void
 ngx_mcp_follow_pending(ngx_mcp_op_t *op, ngx_str_t packed)
 {
     ngx_mcp_zone_t  *zone = op->up->zone;
-    uint32_t         net;
+    size_t           len;
     ngx_str_t        hex, value;
     ngx_mcp_record_t record;
 
-    while (packed.len >= NGX_MCP_HEX_LEN + sizeof(net)) {
-        ngx_memcpy(&net, packed.data + NGX_MCP_HEX_LEN, sizeof(net));
-
-        hex = (ngx_str_t){NGX_MCP_HEX_LEN, packed.data};
-        packed.len -= NGX_MCP_HEX_LEN + sizeof(net);
-
-        value.data = packed.data + NGX_MCP_HEX_LEN + sizeof(net);
-        value.len = ngx_min(ntohl(net), packed.len);
-
-        packed.data = value.data + value.len;
-        packed.len -= value.len;
+    while (packed.len >= NGX_MCP_HEX_LEN + 4) {
+        hex = ngx_mcp_str_take(&packed, NGX_MCP_HEX_LEN);
+        len = ngx_mcp_number_read(ngx_mcp_str_take(&packed, 4).data, 4);
+        value = ngx_mcp_str_take(&packed, ngx_min(len, packed.len));
 
         if (zone->used < zone->capacity
             && zone->counts[NGX_MCP_RECORD_COPY] < zone->capacity / COPY_SHARE

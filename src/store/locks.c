@@ -24,14 +24,11 @@ void
 ngx_mcp_lock_sweep(ngx_mcp_upstream_t *up)
 {
     lock_t         *lock;
-    ngx_queue_t    *q, *next;
     ngx_mcp_zone_t *zone = up->zone;
 
     ngx_mcp_zone_lock(zone);
 
-    ngx_mcp_each_safe(q, next, &zone->locks) {
-        lock = ngx_queue_data(q, lock_t, queue);
-
+    ngx_mcp_each_of(lock, &zone->locks, queue) {
         if (ngx_mcp_since(lock->expires) < 0) {
             break;
         }
@@ -40,36 +37,6 @@ ngx_mcp_lock_sweep(ngx_mcp_upstream_t *up)
     }
 
     ngx_mcp_zone_unlock(zone);
-}
-
-static ngx_mcp_result_e
-lock_zone(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
-{
-    ngx_mcp_zone_t *zone = q->up->zone;
-    lock_t *lock = ngx_mcp_node_find(zone, NGX_MCP_NODE_LOCK, &q->record.key);
-
-    if (lock && ngx_mcp_since(lock->expires) < 0
-        && !ngx_mcp_hash_equal(&lock->token, token))
-    {
-        q->failure = lock->outcome;
-        return NGX_MCP_RESULT_CONFLICT;
-    }
-
-    if (lock) {
-        delete_lock(zone, lock);
-    }
-
-    lock = ngx_mcp_node_create(zone, NGX_MCP_NODE_LOCK, &q->record.key,
-                               sizeof(lock_t));
-    if (lock == NULL) {
-        return NGX_MCP_RESULT_ERROR;
-    }
-
-    lock->token = *token;
-    lock->expires = ngx_current_msec + NGX_MCP_LOCK_TIME;
-    ngx_queue_insert_tail(&zone->locks, &lock->queue);
-
-    return NGX_MCP_RESULT_OK;
 }
 
 static void
@@ -130,13 +97,39 @@ ngx_mcp_store_lock(ngx_mcp_query_t *q, const ngx_mcp_hash_t *token)
 {
     ngx_mcp_op_t     op = {ngx_mcp_op_for(q, LOCK), on_lock, .least = 2,
                            .record.key = q->record.key, .token = *token};
-    ngx_mcp_result_e result;
+    lock_t          *lock;
+    ngx_mcp_zone_t  *zone = q->up->zone;
+    ngx_mcp_result_e result = NGX_MCP_RESULT_OK;
 
     q->failure = 0;
 
-    ngx_mcp_zone_lock(q->up->zone);
-    result = lock_zone(q, token);
-    ngx_mcp_zone_unlock(q->up->zone);
+    ngx_mcp_zone_lock(zone);
+
+    lock = ngx_mcp_node_find(zone, NGX_MCP_NODE_LOCK, &q->record.key);
+
+    if (lock && ngx_mcp_since(lock->expires) < 0
+        && !ngx_mcp_hash_equal(&lock->token, token))
+    {
+        q->failure = lock->outcome;
+        result = NGX_MCP_RESULT_CONFLICT;
+
+    } else if (lock) {
+        ngx_queue_remove(&lock->queue);
+
+    } else {
+        lock = ngx_mcp_node_create(zone, NGX_MCP_NODE_LOCK, &q->record.key,
+                                   sizeof(lock_t));
+        result = lock ? NGX_MCP_RESULT_OK : NGX_MCP_RESULT_ERROR;
+    }
+
+    if (result == NGX_MCP_RESULT_OK) {
+        lock->token = *token;
+        lock->expires = ngx_current_msec + NGX_MCP_LOCK_TIME;
+        lock->outcome = 0;
+        ngx_queue_insert_tail(&zone->locks, &lock->queue);
+    }
+
+    ngx_mcp_zone_unlock(zone);
 
     if (result != NGX_MCP_RESULT_OK || q->up->conf->redis == NULL) {
         ngx_mcp_query_done(q, result);

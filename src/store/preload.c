@@ -14,50 +14,41 @@
 
 #define has_room(zone) ((zone)->used < (zone)->capacity / 2)
 
-static void
-preload(ngx_mcp_upstream_t *up, ngx_mcp_record_t *record, uint64_t position,
-        ngx_msec_t idle)
-{
-    ngx_flag_t              lacks;
-    ngx_mcp_entry_t        *entry;
-    ngx_mcp_record_header_t header;
-
-    if (ngx_mcp_cache_peek(up, &record->key, &header) == NGX_MCP_CACHE_HIT) {
-        return;
-    }
-
-    ngx_mcp_zone_lock(up->zone);
-
-    ngx_mcp_store_learn(up, record, position, 0);
-    entry = ngx_mcp_entry_find(up->zone, &record->key);
-    lacks = ngx_mcp_lacks_body(entry);
-
-    if (entry && !entry->used) {
-        entry->active = ngx_current_msec - idle;
-    }
-
-    ngx_mcp_zone_unlock(up->zone);
-
-    if (up->conf->recover && lacks) {
-        ngx_mcp_store_fetch(up, NULL, &record->key, NGX_MCP_LOAD_QUIET);
-    }
-}
-
 static ngx_mcp_result_e
 on_page(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
     ngx_uint_t       i;
     ngx_mcp_zone_t  *zone = op->up->zone;
+    ngx_flag_t       lacks;
+    ngx_mcp_entry_t *entry;
     ngx_mcp_record_t record;
 
     for (i = 1; reply && i + 2 < reply->count && has_room(zone); i += 3) {
-        if (ngx_mcp_log_key(&reply->values[i], &record.key) == NGX_OK
-            && ngx_mcp_record_import(op->pool, &reply->values[i + 2], &record)
-                   == NGX_OK)
+        if (ngx_mcp_log_key(&reply->values[i], &record.key) != NGX_OK
+            || ngx_mcp_record_import(op->pool, &reply->values[i + 2], &record)
+                   != NGX_OK
+            || ngx_mcp_cache_peek(op->up, &record.key, NULL)
+                   == NGX_MCP_CACHE_HIT)
         {
-            preload(op->up, &record,
-                    ngx_mcp_reply_number(reply, reply->count - 1),
-                    ngx_mcp_reply_number(reply, i + 1));
+            continue;
+        }
+
+        ngx_mcp_zone_lock(zone);
+
+        ngx_mcp_store_learn(op->up, &record,
+                            ngx_mcp_reply_number(reply, reply->count - 1), 0);
+        entry = ngx_mcp_entry_find(zone, &record.key);
+        lacks = ngx_mcp_lacks_body(entry);
+
+        if (entry && !entry->used) {
+            entry->active =
+                ngx_current_msec - ngx_mcp_reply_number(reply, i + 1);
+        }
+
+        ngx_mcp_zone_unlock(zone);
+
+        if (op->up->conf->recover && lacks) {
+            ngx_mcp_store_fetch(op->up, NULL, &record.key, NGX_MCP_LOAD_QUIET);
         }
     }
 
@@ -102,6 +93,11 @@ ngx_mcp_preload_tick(ngx_mcp_upstream_t *up)
     ngx_flag_t   due;
     ngx_mcp_op_t op = {up, NGX_MCP_SCRIPT_LIST, .handler = on_page, .least = 2};
     ngx_mcp_sync_state_t *sync = &up->zone->sync;
+
+    /* nearly every tick ends here, without the lock */
+    if (!is_due(up->zone)) {
+        return;
+    }
 
     ngx_mcp_zone_lock(up->zone);
 

@@ -3,9 +3,7 @@
 #ifndef NGX_MCP_STORE_PRIVATE_H
 #define NGX_MCP_STORE_PRIVATE_H
 
-#include "core/core.h"
 #include "redis/redis.h"
-#include "shm/worker.h"
 #include "store/change_log.h"
 #include "store/store.h"
 #include "upstream/host.h"
@@ -68,21 +66,33 @@ struct ngx_mcp_op_s {
     uint64_t            started; /* in microseconds */
 };
 
+#define NGX_MCP_NEWEST_KEYS 16
+
+/* What the newest configuration has. The master writes it, without a lock. */
+typedef struct {
+    ngx_atomic_t      store; /* names where it keeps sessions; 0 for nowhere */
+    ngx_atomic_t      side;  /* the ring that is not being written */
+    ngx_mcp_keyring_t rings[2];                     /* of its secrets */
+    ngx_mcp_key_t     keys[2][NGX_MCP_NEWEST_KEYS]; /* with only their ids */
+} ngx_mcp_newest_t;
+
 /* One worker's side of the store. */
 struct ngx_mcp_store_s {
     ngx_mcp_redis_t *redis; /* NULL: the zone is the whole store */
 
-    ngx_mcp_hash_t   edge;        /* names this host and configuration */
-    ngx_uint_t       connects;    /* the client's count, as last seen */
-    ngx_msec_t       beaten;      /* when this worker last said it is alive */
-    ngx_flag_t       beating;     /* that is under way */
-    ngx_flag_t       deletes_due; /* Redis has DELETEs to hand out */
-    ngx_flag_t       closed;      /* the worker is exiting */
-    ngx_msec_t       stopping;    /* when it was told to, or 0 */
-    ngx_mcp_op_t     batch;  /* has "arg" records that are yet to be sent */
-    ngx_event_t      flush;  /* sends them */
-    ngx_mcp_buffer_t wanted; /* keys that Redis has just asked for */
-    ngx_queue_t      wait_queues; /* for each server that has streams */
+    ngx_mcp_hash_t    edge;        /* names this host and configuration */
+    uint32_t          name;        /* of the place where it keeps sessions */
+    ngx_mcp_newest_t *newest;      /* shared by the zone's processes */
+    ngx_uint_t        connects;    /* the client's count, as last seen */
+    ngx_msec_t        beaten;      /* when this worker last said it is alive */
+    ngx_flag_t        beating;     /* that is under way */
+    ngx_flag_t        deletes_due; /* Redis has DELETEs to hand out */
+    ngx_flag_t        closed;      /* the worker is exiting */
+    ngx_msec_t        stopping;    /* when it was told to, or 0 */
+    ngx_mcp_op_t      batch;  /* has "arg" records that are yet to be sent */
+    ngx_event_t       flush;  /* sends them */
+    ngx_mcp_buffer_t  wanted; /* keys that Redis has just asked for */
+    ngx_queue_t       wait_queues; /* for each server that has streams */
 };
 
 /* The start of an op that answers a query. */

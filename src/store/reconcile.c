@@ -103,33 +103,6 @@ ngx_mcp_write_back(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key)
 }
 
 static void
-settle(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key, u_char verdict)
-{
-    ngx_mcp_entry_t *entry;
-
-    ngx_mcp_zone_lock(zone);
-
-    entry = ngx_mcp_entry_find(zone, key);
-
-    if (entry) {
-        entry->unwritten = 0;
-    }
-
-    if (entry && verdict != 's' && entry->header.state != NGX_MCP_RECORD_ENDED)
-    {
-        if (verdict >= '0' && verdict < '0' + NGX_MCP_REASONS) {
-            ngx_mcp_follow_end(zone, entry, verdict - '0');
-
-        } else {
-            ngx_mcp_entry_set_stale(zone, entry);
-            ngx_mcp_zone_notify(zone, key);
-        }
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
-static void
 end_turn(ngx_mcp_upstream_t *up)
 {
     up->zone->sync.scan_turn = 0;
@@ -139,22 +112,47 @@ end_turn(ngx_mcp_upstream_t *up)
 static ngx_mcp_result_e
 on_compare(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 {
-    ngx_uint_t     i;
-    ngx_mcp_hash_t key;
+    ngx_uint_t       i;
+    u_char           verdict;
+    ngx_mcp_hash_t   key;
+    ngx_mcp_zone_t  *zone = op->up->zone;
+    ngx_mcp_entry_t *entry;
 
     if (reply == NULL) {
-        op->up->zone->sync.scan_turn = 0;
+        zone->sync.scan_turn = 0;
         return NGX_MCP_RESULT_OK;
     }
 
     for (i = 0; i < ngx_min(op->arg, reply->values[0].len); i++) {
         ngx_mcp_op_key(op, 2 * i, &key);
 
-        if (reply->values[0].data[i] == 'w') {
+        verdict = reply->values[0].data[i];
+
+        if (verdict == 'w') {
             ngx_mcp_write_back(op->up, &key);
-        } else {
-            settle(op->up->zone, &key, reply->values[0].data[i]);
+            continue;
         }
+
+        ngx_mcp_zone_lock(zone);
+
+        entry = ngx_mcp_entry_find(zone, &key);
+
+        if (entry) {
+            entry->unwritten = 0;
+        }
+
+        if (entry && verdict != 's'
+            && entry->header.state != NGX_MCP_RECORD_ENDED) {
+            if (verdict >= '0' && verdict < '0' + NGX_MCP_REASONS) {
+                ngx_mcp_follow_end(zone, entry, verdict - '0');
+
+            } else {
+                ngx_mcp_entry_set_stale(zone, entry);
+                ngx_mcp_zone_notify(zone, &key);
+            }
+        }
+
+        ngx_mcp_zone_unlock(zone);
     }
 
     end_turn(op->up);
@@ -169,40 +167,18 @@ is_due(ngx_mcp_sync_state_t *sync)
            && (sync->scan_turn == 0 || ngx_mcp_since(sync->scan_turn) > 0);
 }
 
-static void
-repeat_scan(ngx_mcp_zone_t *zone)
-{
-    ngx_uint_t            i, entries = 0;
-    ngx_mcp_sync_state_t *sync = &zone->sync;
-
-    ngx_mcp_zone_lock(zone);
-
-    for (i = 0; i < NGX_MCP_RECORD_STATES; i++) {
-        entries += zone->counts[i];
-    }
-
-    if (!sync->scanning && (!sync->resting || zone->counts[NGX_MCP_RECORD_COPY])
-        && ngx_mcp_since(sync->scanned)
-               >= (ngx_msec_int_t) ngx_max(SCAN_PERIOD, entries * ENTRY_PERIOD))
-    {
-        sync->scanning = 1;
-        sync->scan = 0;
-    }
-
-    ngx_mcp_zone_unlock(zone);
-}
-
 void
 ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
 {
     size_t            at;
     ngx_flag_t        due;
-    ngx_uint_t        n;
+    ngx_uint_t        i, n, entries = 0;
     ngx_mcp_entry_t  *entry;
     ngx_mcp_buffer_t *wanted = &up->store->wanted;
     ngx_mcp_op_t      op = {up, NGX_MCP_SCRIPT_COMPARE, .handler = on_compare,
                             .least = 1};
     ngx_mcp_zone_t   *zone = up->zone;
+    ngx_mcp_sync_state_t *sync = &zone->sync;
 
     for (at = 0; at < wanted->bytes.len; at += NGX_MCP_HASH_LEN) {
         ngx_mcp_write_back(up, (ngx_mcp_hash_t *) (wanted->bytes.data + at));
@@ -211,16 +187,31 @@ ngx_mcp_reconcile_tick(ngx_mcp_upstream_t *up)
     ngx_mcp_buffer_free(wanted);
 
     if (ngx_mcp_store_evicts(up) && !ngx_exiting) {
-        repeat_scan(zone);
+        ngx_mcp_zone_lock(zone);
+
+        for (i = 0; i < NGX_MCP_RECORD_STATES; i++) {
+            entries += zone->counts[i];
+        }
+
+        if (!sync->scanning
+            && (!sync->resting || zone->counts[NGX_MCP_RECORD_COPY])
+            && ngx_mcp_since(sync->scanned) >= (ngx_msec_int_t) ngx_max(
+                   SCAN_PERIOD, entries * ENTRY_PERIOD))
+        {
+            sync->scanning = 1;
+            sync->scan = 0;
+        }
+
+        ngx_mcp_zone_unlock(zone);
     }
 
-    if (!is_due(&zone->sync) || ngx_mcp_op_pool(&op) == NULL) {
+    if (!is_due(sync) || ngx_mcp_op_pool(&op) == NULL) {
         return;
     }
 
     ngx_mcp_zone_lock(zone);
 
-    due = is_due(&zone->sync) && !(ngx_exiting && ngx_mcp_holder_stays(zone));
+    due = is_due(sync) && !(ngx_exiting && ngx_mcp_holder_stays(zone));
 
     if (due) {
         zone->sync.scan_turn = ngx_current_msec + NGX_MCP_TURN_TIME;

@@ -5,7 +5,6 @@
  */
 
 #include "store/private.h"
-#include "format/record.h"
 
 /* In one zone. This bounds the search for an owner's. */
 #define MAX_REFUSED 10000
@@ -69,7 +68,6 @@ ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
                             const ngx_str_t      *fields)
 {
     ngx_str_t         sealed;
-    ngx_queue_t      *q, *next;
     ngx_mcp_hash_t    hash;
     ngx_mcp_zone_t   *zone = up->zone;
     ngx_mcp_entry_t  *entry;
@@ -95,9 +93,7 @@ ngx_mcp_store_retry_refused(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
 
     client->offered = hash;
 
-    ngx_mcp_each_safe(q, next, &zone->entries[NGX_MCP_RECORD_REFUSED]) {
-        entry = ngx_mcp_entry_of(q);
-
+    ngx_mcp_each_of(entry, &zone->entries[NGX_MCP_RECORD_REFUSED], queue) {
         if (entry->client != client
             || ngx_mcp_hash_equal(&entry->header.remembered, &hash))
         {

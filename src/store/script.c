@@ -4,10 +4,13 @@
 /* Those of common.lua, which ngx_mcp_op_pool() adds. */
 #define COMMON_ARGS 2
 
-#define SCRIPT(id) {#id, ngx_string(NGX_MCP_LUA_COMMON NGX_MCP_LUA_##id), ""},
+#define SCRIPT(id)                                                             \
+    {#id, NGX_MCP_SCRIPT_##id,                                                 \
+     ngx_string(NGX_MCP_LUA_COMMON NGX_MCP_LUA_##id), ""},
 
 static ngx_mcp_redis_script_t scripts[] = {
-    {"CHECK", ngx_string(NGX_MCP_LUA_CHECK), ""}, NGX_MCP_SCRIPTS(SCRIPT)};
+    {"CHECK", NGX_MCP_SCRIPT_CHECK, ngx_string(NGX_MCP_LUA_CHECK), ""},
+    NGX_MCP_SCRIPTS(SCRIPT)};
 
 const ngx_uint_t ngx_mcp_latency_bounds[NGX_MCP_LATENCY_BUCKETS] = {
     250, 500, 1000, 2500, 10000, 25000, 100000, 250000};
@@ -63,13 +66,12 @@ microseconds(void)
 }
 
 static void
-succeed(ngx_mcp_op_t *op)
+succeed(ngx_mcp_op_t *op, ngx_uint_t connects)
 {
     uint64_t         now = microseconds();
     ngx_uint_t       i = 0, took = now > op->started ? now - op->started : 0;
     ngx_mcp_zone_t  *zone = op->up->zone;
     ngx_mcp_store_t *store = op->up->store;
-    ngx_uint_t       connects = ngx_mcp_redis_connects(store->redis);
 
     while (i < NGX_MCP_LATENCY_BUCKETS && took > ngx_mcp_latency_bounds[i]) {
         i++;
@@ -116,7 +118,7 @@ on_reply(void *data, ngx_mcp_redis_reply_t *reply)
         reply = NULL;
 
     } else {
-        succeed(op);
+        succeed(op, reply->connects);
     }
 
     if (op->handler) {
@@ -239,6 +241,7 @@ ngx_mcp_op_add(ngx_mcp_op_t *op, const char *format, ...)
 static ngx_int_t
 send_op(ngx_mcp_op_t *op)
 {
+    ngx_str_t          *why;
     ngx_mcp_op_t       *copy;
     ngx_mcp_upstream_t *up = op->up;
 
@@ -271,11 +274,10 @@ send_op(ngx_mcp_op_t *op)
     *copy = *op;
     copy->started = microseconds();
 
-    if (ngx_mcp_redis_run(up->store->redis, &scripts[op->script], op->args.elts,
-                          op->args.nelts, on_reply, copy)
-        != NGX_OK)
-    {
-        fail(op, ngx_mcp_redis_error(up->store->redis), 0);
+    why = ngx_mcp_redis_run(up->store->redis, &scripts[op->script],
+                            op->args.elts, op->args.nelts, on_reply, copy);
+    if (why) {
+        fail(op, why, 0);
         return NGX_DECLINED;
     }
 

@@ -45,11 +45,9 @@ static ngx_uint_t
 grant(wait_queue_t *wq, ngx_queue_t *waiting, ngx_uint_t n)
 {
     ngx_mcp_slot_t *slot;
-    ngx_queue_t    *q = ngx_queue_head(waiting);
 
-    for (/* void */; n && q != ngx_queue_sentinel(waiting); n--) {
-        slot = slot_of(q);
-        q = ngx_queue_next(q);
+    for (/* void */; n && !ngx_queue_empty(waiting); n--) {
+        slot = slot_of(ngx_queue_head(waiting));
         leave_queue(slot);
 
         slot->state = NGX_MCP_SLOT_HELD;
@@ -95,14 +93,12 @@ typedef struct {
 static void
 survey_rivals(ngx_mcp_lease_t *mine, rivals_t *rivals)
 {
-    ngx_queue_t      *q;
     ngx_mcp_lease_t  *lease;
     ngx_mcp_demand_t *d, *sum = &rivals->sum;
 
     ngx_memzero(rivals, sizeof(rivals_t));
 
-    ngx_mcp_each(q, &mine->server->leases) {
-        lease = ngx_queue_data(q, ngx_mcp_lease_t, of_subject);
+    ngx_mcp_each_of(lease, &mine->server->leases, of_subject) {
         d = &lease->demand;
 
         if (d->preemptible
@@ -295,11 +291,8 @@ static wait_queue_t *
 get_queue(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 {
     wait_queue_t *wq;
-    ngx_queue_t  *q;
 
-    ngx_mcp_each(q, &up->store->wait_queues) {
-        wq = ngx_queue_data(q, wait_queue_t, queue);
-
+    ngx_mcp_each_of(wq, &up->store->wait_queues, queue) {
         if (ngx_mcp_str_equal(&wq->lease->server->name, server)) {
             return wq;
         }
@@ -339,11 +332,9 @@ void
 ngx_mcp_slots_tick(ngx_mcp_upstream_t *up)
 {
     wait_queue_t  *wq;
-    ngx_queue_t   *q, *next;
     ngx_msec_int_t age;
 
-    ngx_mcp_each_safe(q, next, &up->store->wait_queues) {
-        wq = ngx_queue_data(q, wait_queue_t, queue);
+    ngx_mcp_each_of(wq, &up->store->wait_queues, queue) {
         age = ngx_mcp_since(wq->stated);
 
         if (wq->demand.waiting ? age >= (up->conf->redis ? POLL_PERIOD : 1)

@@ -28,14 +28,15 @@
  * take a page from the sessions. Times are of the wall clock.
  */
 typedef struct {
-    uint64_t       made;     /* when the zone was made */
-    uint64_t       newest;   /* and the newest before it */
-    uint64_t       from;     /* it has the earlier sessions from then, or 0 */
-    uint64_t       until;    /* up to then */
-    ngx_flag_t     waiting;  /* an earlier zone has yet to hand over */
-    ngx_flag_t     replaced; /* the master has let go of this one */
-    ngx_flag_t     lingers;  /* it was saved while its last workers went on */
-    ngx_mcp_hash_t digest;   /* of what the file has of the servers */
+    uint64_t         made;     /* when the zone was made */
+    uint64_t         newest;   /* and the newest before it */
+    uint64_t         from;     /* it has the earlier sessions from then, or 0 */
+    uint64_t         until;    /* up to then */
+    ngx_flag_t       waiting;  /* an earlier zone has yet to hand over */
+    ngx_flag_t       replaced; /* the master has let go of this one */
+    ngx_flag_t       lingers;  /* it was saved while its last workers went on */
+    ngx_mcp_hash_t   digest;   /* of what the file has of the servers */
+    ngx_mcp_newest_t successor; /* for workers that are exiting */
 } common_t;
 
 /* The file of an earlier zone. */
@@ -66,6 +67,10 @@ typedef struct {
 
 /* That of the configuration in force, which a reload takes over from. */
 static cycle_state_t *running;
+
+static ngx_array_t no_upstreams;
+
+#define running_upstreams() (running ? running->upstreams : &no_upstreams)
 
 static void
 empty_file(ngx_mcp_upstream_t *up, ngx_fd_t fd)
@@ -226,12 +231,13 @@ load_files(ngx_mcp_directory_t *dir, ngx_mcp_upstream_t *up)
 static void
 close_cycle(void *data)
 {
-    state_t       *state;
-    ngx_uint_t     i, n;
-    cycle_state_t *cs = data;
+    state_t             *state;
+    ngx_uint_t           n;
+    cycle_state_t       *cs = data;
+    ngx_mcp_upstream_t **up;
 
-    for (i = 0; i < cs->upstreams->nelts; i++) {
-        state = ((ngx_mcp_upstream_t **) cs->upstreams->elts)[i]->state;
+    ngx_mcp_each_in(up, cs->upstreams) {
+        state = (*up)->state;
 
         if (state) {
             for (n = 0; n < state->count; n++) {
@@ -273,17 +279,19 @@ init_upstream(ngx_cycle_t *cycle, ngx_mcp_directory_t *dir,
     state->fd = NGX_INVALID_FILE;
     up->state = state;
 
-    for (i = 0; running && i < running->upstreams->nelts; i++) {
+    for (i = 0; i < running_upstreams()->nelts; i++) {
         other = ((ngx_mcp_upstream_t **) running->upstreams->elts)[i];
 
         if (other->zone == up->zone && other->state->common) {
             old = other;
         }
 
-        /* a resized zone has been given the secret of the one before it */
+        /* a reload that changes size= makes a new zone; its ids stay valid */
 
         if (ngx_mcp_str_equal(&other->name, &up->name)) {
             has_ids = 1;
+            ngx_memmove(up->zone->secret, other->zone->secret,
+                        NGX_MCP_MIN_SECRET);
         }
     }
 
@@ -316,23 +324,19 @@ init_upstream(ngx_cycle_t *cycle, ngx_mcp_directory_t *dir,
         state->common->made = ngx_mcp_wall_time();
     }
 
-    if (dir == NULL) {
-        return NGX_OK;
-    }
+    up->store->newest = &state->common->successor;
 
-    if (old == NULL || !same_names) {
+    if (dir && (old == NULL || !same_names)) {
         open_files(dir, up);
     }
 
-    if (old == NULL) {
+    if (dir && old == NULL) {
         load_files(dir, up);
     }
 
-    if (up->conf->secrets) {
-        return NGX_OK;
+    if (dir && up->conf->secrets == NULL) {
+        ngx_mcp_directory_secret(dir, up, !has_ids);
     }
-
-    ngx_mcp_directory_secret(dir, up, !has_ids);
 
     /* derives the keys anew */
 
@@ -345,6 +349,7 @@ ngx_mcp_state_init(ngx_cycle_t *cycle)
     ngx_int_t            rc = NGX_OK;
     ngx_uint_t           i;
     ngx_flag_t           needed = 0, same_names = 0;
+    ngx_array_t         *earlier = running_upstreams();
     cycle_state_t       *cs;
     ngx_pool_cleanup_t  *cleanup;
     ngx_mcp_upstream_t **ups;
@@ -355,6 +360,7 @@ ngx_mcp_state_init(ngx_cycle_t *cycle)
 
     if (mmcf == NULL || ngx_test_config || ngx_process == NGX_PROCESS_SIGNALLER)
     {
+        ngx_mcp_store_succeed(&no_upstreams, earlier);
         return NGX_OK;
     }
 
@@ -397,12 +403,15 @@ ngx_mcp_state_init(ngx_cycle_t *cycle)
 
     ngx_mcp_file_close(&cs->directory.fd);
 
-    for (i = 0; running && i < running->upstreams->nelts; i++) {
-        ups = running->upstreams->elts;
-
+    for (i = 0, ups = earlier->elts; i < earlier->nelts; i++) {
         if (ups[i]->state->common) {
             ups[i]->state->common->replaced = 1;
         }
+    }
+
+    /* only now, since the directory may have brought the secrets */
+    if (rc == NGX_OK) {
+        ngx_mcp_store_succeed(cs->upstreams, earlier);
     }
 
     running = cs;
@@ -442,14 +451,12 @@ save_zone(ngx_mcp_upstream_t *up, ngx_flag_t final)
 void
 ngx_mcp_state_exit(ngx_cycle_t *cycle)
 {
-    ngx_uint_t          i;
-    ngx_mcp_upstream_t *up;
+    ngx_uint_t           i;
+    ngx_mcp_upstream_t **ups = running_upstreams()->elts;
 
-    for (i = 0; running && i < running->upstreams->nelts; i++) {
-        up = ((ngx_mcp_upstream_t **) running->upstreams->elts)[i];
-
-        if (up->state->fd != NGX_INVALID_FILE) {
-            save_zone(up, 1);
+    for (i = 0; i < running_upstreams()->nelts; i++) {
+        if (ups[i]->state->fd != NGX_INVALID_FILE) {
+            save_zone(ups[i], 1);
         }
     }
 }

@@ -15,39 +15,10 @@
 /* Uses that are renewed before other events get their turn. */
 #define MAX_RENEWED 2000
 
-/*
- * The second key never exists. While their slot migrates, Redis Cluster thus
- * refuses a script before it runs, and not halfway through.
- */
-static ngx_int_t
-create_client(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
-{
-    size_t           size = up->space.len + sizeof("mcp:1:{}:meta") - 1;
-    ngx_str_t       *keys = ngx_palloc(cf->pool, 2 * sizeof(ngx_str_t));
-    u_char          *p = ngx_pnalloc(cf->pool, 2 * size);
-    ngx_mcp_store_t *store = up->store;
-
-    if (keys == NULL || p == NULL) {
-        return NGX_ERROR;
-    }
-
-    keys[0] = (ngx_str_t){size, p};
-    keys[1] = (ngx_str_t){size, p + size};
-    ngx_sprintf(keys[0].data, "mcp:1:{%V}:meta", &up->space);
-    ngx_sprintf(keys[1].data, "mcp:1:{%V}:none", &up->space);
-
-    ngx_mcp_hash(&store->edge, NGX_MCP_HASH_EDGE, &cf->cycle->hostname,
-                 &cf->cycle->conf_file);
-
-    store->redis = ngx_mcp_redis_create(cf, up->conf->redis,
-                                        &up->conf->redis_ssl, keys, 2);
-
-    return store->redis ? NGX_OK : NGX_ERROR;
-}
-
 ngx_int_t
 ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
 {
+    ngx_str_t          keys[2];
     ngx_mcp_keyring_t *ring = &up->keyring;
 
     ring->count = up->conf->secrets ? up->conf->secrets->nelts : 1;
@@ -61,21 +32,38 @@ ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
     ngx_queue_init(&up->store->wait_queues);
     up->shm->init = ngx_mcp_zone_init;
 
-    return up->conf->redis ? create_client(cf, up) : NGX_OK;
+    if (up->conf->redis == NULL) {
+        return NGX_OK;
+    }
+
+    ngx_mcp_hash(&up->store->edge, NGX_MCP_HASH_EDGE, &cf->cycle->hostname,
+                 &cf->cycle->conf_file);
+
+    /*
+     * The second key never exists. While their slot migrates, Redis Cluster
+     * thus refuses a script before it runs, and not halfway through.
+     */
+
+    if (ngx_mcp_str_print(cf->pool, &keys[0], "mcp:1:{%V}:meta", &up->space)
+            == NGX_OK
+        && ngx_mcp_str_print(cf->pool, &keys[1], "mcp:1:{%V}:none", &up->space)
+               == NGX_OK)
+    {
+        up->store->redis = ngx_mcp_redis_create(cf, up->conf->redis,
+                                                &up->conf->redis_ssl, keys, 2);
+    }
+
+    return up->store->redis ? NGX_OK : NGX_ERROR;
 }
 
 void
 ngx_mcp_store_close(ngx_mcp_upstream_t *up)
 {
-    ngx_mcp_put_flush(up);
-
     if (up->store->redis) {
+        ngx_mcp_put_flush(up);
         ngx_mcp_sync_quit(up);
-    }
 
-    up->store->closed = 1;
-
-    if (up->store->redis) {
+        up->store->closed = 1;
         ngx_mcp_redis_close(up->store->redis);
     }
 }
@@ -120,33 +108,14 @@ beat(ngx_mcp_upstream_t *up)
     ngx_mcp_op_run(&op, "V", &(ngx_str_t){sizeof(worker), worker});
 }
 
-/* After a new connection or an error, until Redis works again. */
-static void
-check(ngx_mcp_upstream_t *up)
-{
-    ngx_mcp_report_t *report = &up->zone->report;
-    ngx_msec_t        last = report->checking;
-
-    if (!report->checked && !ngx_exiting
-        && (last == 0 || ngx_mcp_since(last) >= CHECK_PERIOD))
-    {
-        report->checking = ngx_current_msec;
-        ngx_mcp_op_run(&(ngx_mcp_op_t){up, NGX_MCP_SCRIPT_CHECK,
-                                       .handler = ngx_mcp_report_check,
-                                       .least = 3},
-                       "");
-    }
-}
-
 /* Returns whether there are more. */
 static ngx_flag_t
 renew_uses(ngx_mcp_upstream_t *up)
 {
-    ngx_uint_t              n;
-    ngx_queue_t            *uses = &up->worker->uses;
-    ngx_mcp_use_t          *use;
-    ngx_mcp_record_header_t header;
-    ngx_msec_int_t          period =
+    ngx_uint_t     n;
+    ngx_queue_t   *uses = &up->worker->uses;
+    ngx_mcp_use_t *use;
+    ngx_msec_int_t period =
         ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
 
     for (n = 0; n < MAX_RENEWED; n++) {
@@ -167,7 +136,7 @@ renew_uses(ngx_mcp_upstream_t *up)
         /* a session that is in use and not cached is loaded, as for a call */
 
         if (use->refs_id == 0 && up->conf->redis && !ngx_mcp_store_down(up)
-            && ngx_mcp_cache_peek(up, &use->key, &header) == NGX_MCP_CACHE_MISS)
+            && ngx_mcp_cache_peek(up, &use->key, NULL) == NGX_MCP_CACHE_MISS)
         {
             ngx_mcp_store_fetch(up, NULL, &use->key, NGX_MCP_LOAD_CALL);
         }
@@ -209,7 +178,8 @@ must_linger(ngx_mcp_upstream_t *up)
 ngx_flag_t
 ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
 {
-    ngx_flag_t more = renew_uses(up);
+    ngx_flag_t        more = renew_uses(up);
+    ngx_mcp_report_t *report = &up->zone->report;
 
     if (ngx_exiting && up->store->stopping == 0) {
         up->store->stopping = ngx_current_msec;
@@ -225,7 +195,18 @@ ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
     ngx_mcp_report_dropped(up);
 
     if (up->store->redis) {
-        check(up);
+        /* after a new connection or an error, until Redis works again */
+        if (!report->checked && !ngx_exiting
+            && (report->checking == 0
+                || ngx_mcp_since(report->checking) >= CHECK_PERIOD))
+        {
+            report->checking = ngx_current_msec;
+            ngx_mcp_op_run(&(ngx_mcp_op_t){up, NGX_MCP_SCRIPT_CHECK,
+                                           .handler = ngx_mcp_report_check,
+                                           .least = 3},
+                           "");
+        }
+
         beat(up);
         ngx_mcp_sync_tick(up);
         ngx_mcp_reconcile_tick(up);

@@ -89,7 +89,7 @@ void      ngx_mcp_store_close(ngx_mcp_upstream_t *up);
 
 /* In the master: tells the zones' workers, old ones too, of a new
  * configuration. */
-ngx_int_t ngx_mcp_store_succeed(ngx_cycle_t *cycle);
+void ngx_mcp_store_succeed(ngx_array_t *upstreams, ngx_array_t *earlier);
 
 /* For an exiting worker: whether a session's requests now go where it cannot
  * see them. */

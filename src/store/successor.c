@@ -2,8 +2,6 @@
  */
 
 #include "store/private.h"
-#include "format/id.h"
-#include "redis/redis.h"
 
 #define UPGRADE_PERIOD 1000
 
@@ -12,7 +10,6 @@ static uint32_t
 store_name(ngx_mcp_upstream_t *up)
 {
     uint32_t              crc;
-    ngx_uint_t            i;
     ngx_mcp_redis_url_t  *url;
     ngx_mcp_redis_conf_t *redis = up->conf->redis;
 
@@ -26,7 +23,7 @@ store_name(ngx_mcp_upstream_t *up)
     ngx_crc32_update(&crc, (u_char *) &redis->db, sizeof(redis->db));
     ngx_crc32_update(&crc, redis->sentinel.data, redis->sentinel.len);
 
-    for (i = 0, url = redis->urls.elts; i < redis->urls.nelts; i++, url++) {
+    ngx_mcp_each_in(url, &redis->urls) {
         ngx_crc32_update(&crc, url->host.data, url->host.len);
         ngx_crc32_update(&crc, url->path.data, url->path.len);
         ngx_crc32_update(&crc, (u_char *) &url->port, sizeof(url->port));
@@ -35,106 +32,51 @@ store_name(ngx_mcp_upstream_t *up)
     return crc | 1;
 }
 
-static ngx_atomic_uint_t
-key_name(const ngx_mcp_key_t *key)
-{
-    return 1 << 24 | key->id[0] << 16 | key->id[1] << 8 | key->id[2];
-}
-
-static ngx_atomic_t *
-find_key(ngx_mcp_newest_t *newest, ngx_atomic_uint_t name)
-{
-    ngx_uint_t i;
-
-    for (i = 0; i < NGX_MCP_NEWEST_KEYS; i++) {
-        if (newest->keys[i] == name) {
-            return &newest->keys[i];
-        }
-    }
-
-    return NULL;
-}
-
-/* The master takes no lock, so a key that stays must not change its place. */
 static void
 publish(ngx_mcp_newest_t *newest, ngx_mcp_upstream_t *up)
 {
-    ngx_uint_t         i, k;
-    ngx_atomic_t      *place;
-    ngx_mcp_keyring_t *ring = &up->keyring;
+    ngx_uint_t     i, side = !newest->side;
+    ngx_mcp_key_t *keys = newest->keys[side];
 
-    newest->store = store_name(up);
-
-    for (i = 0; i < NGX_MCP_NEWEST_KEYS; i++) {
-        for (k = 0; k < ring->count; k++) {
-            if (newest->keys[i] == key_name(&ring->keys[k])) {
-                break;
-            }
-        }
-
-        if (k == ring->count) {
-            newest->keys[i] = 0;
-        }
+    for (i = 0; i < ngx_min(up->keyring.count, NGX_MCP_NEWEST_KEYS); i++) {
+        ngx_memcpy(keys[i].id, up->keyring.keys[i].id, NGX_MCP_KEY_ID_LEN);
     }
 
-    for (k = 0; k < ring->count; k++) {
-        place = find_key(newest, 0);
+    newest->rings[side] = (ngx_mcp_keyring_t){keys, i};
+    ngx_memory_barrier();
 
-        if (place && find_key(newest, key_name(&ring->keys[k])) == NULL) {
-            *place = key_name(&ring->keys[k]);
-        }
-    }
+    newest->side = side;
+    newest->store = up->store->name;
 }
 
-static ngx_uint_t
-list_upstreams(ngx_cycle_t *cycle, ngx_mcp_upstream_t ***ups)
+void
+ngx_mcp_store_succeed(ngx_array_t *upstreams, ngx_array_t *earlier)
 {
-    ngx_mcp_main_conf_t *mcf = NULL;
-    ngx_uint_t           i;
-
-    /* an earlier cycle may not have loaded the module */
-
-    for (i = 0; cycle->conf_ctx && i < cycle->modules_n; i++) {
-        if (cycle->modules[i] == &ngx_http_mcp_module) {
-            mcf =
-                ngx_http_cycle_get_module_main_conf(cycle, ngx_http_mcp_module);
-        }
-    }
-
-    *ups = mcf ? mcf->upstreams.elts : NULL;
-
-    return mcf ? mcf->upstreams.nelts : 0;
-}
-
-ngx_int_t
-ngx_mcp_store_succeed(ngx_cycle_t *cycle)
-{
-    ngx_mcp_upstream_t **ups, **old;
-    ngx_uint_t           i, k, n = list_upstreams(cycle, &ups);
-    ngx_uint_t           n_old = list_upstreams(cycle->old_cycle, &old);
+    ngx_uint_t           i, k, n = upstreams->nelts;
+    ngx_mcp_upstream_t **ups = upstreams->elts, **old = earlier->elts;
 
     for (k = 0; k < n; k++) {
-        publish(&ups[k]->zone->newest, ups[k]);
+        ups[k]->store->name = store_name(ups[k]);
+        publish(ups[k]->store->newest, ups[k]);
     }
 
     /* through Redis, a zone that was replaced still serves its workers */
 
-    for (i = 0; i < n_old; i++) {
+    for (i = 0; i < earlier->nelts; i++) {
         for (k = 0; k < n; k++) {
             if (ups[k]->zone == old[i]->zone
-                || store_name(ups[k]) == store_name(old[i])) {
+                || ups[k]->store->name == old[i]->store->name) {
                 break;
             }
         }
 
-        if (k < n) {
-            publish(&old[i]->zone->newest, ups[k]);
-        } else {
-            old[i]->zone->newest.store = 0;
+        if (k == n) {
+            old[i]->store->newest->store = 0;
+
+        } else if (ups[k]->zone != old[i]->zone) {
+            publish(old[i]->store->newest, ups[k]);
         }
     }
-
-    return NGX_OK;
 }
 
 /* Only the renamed pid file tells a binary upgrade from a graceful stop. */
@@ -170,30 +112,18 @@ master_is_replaced(void)
 ngx_flag_t
 ngx_mcp_store_is_replaced(ngx_mcp_upstream_t *up, const ngx_str_t *id)
 {
-    ngx_uint_t        i;
-    ngx_mcp_keyring_t one = {.count = 1};
+    ngx_mcp_newest_t *newest = up->store->newest;
 
-    if (up->zone->newest.store != store_name(up)
-        || (up->conf->redis == NULL && master_is_replaced()))
-    {
-        return 1;
-    }
-
-    for (i = 0; i < up->keyring.count; i++) {
-        one.keys = &up->keyring.keys[i];
-
-        if (ngx_mcp_id_key_known(&one, id)) {
-            return find_key(&up->zone->newest, key_name(one.keys)) == NULL;
-        }
-    }
-
-    return 0;
+    return newest->store != up->store->name
+           || (up->conf->redis == NULL && master_is_replaced())
+           || (ngx_mcp_id_key_known(&up->keyring, id)
+               && !ngx_mcp_id_key_known(&newest->rings[newest->side], id));
 }
 
 ngx_mcp_successor_t
 ngx_mcp_store_successor(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 {
-    ngx_queue_t        *h, *q, *holders = &up->zone->holders;
+    ngx_queue_t        *h, *holders = &up->zone->holders;
     ngx_mcp_lease_t    *lease;
     ngx_mcp_holder_t   *holder;
     ngx_mcp_successor_t newer = {0};
@@ -206,9 +136,7 @@ ngx_mcp_store_successor(ngx_mcp_upstream_t *up, const ngx_str_t *server)
          h = h->prev) {
         holder = ngx_queue_data(h, ngx_mcp_holder_t, queue);
 
-        ngx_mcp_each(q, &holder->leases) {
-            lease = ngx_queue_data(q, ngx_mcp_lease_t, of_holder);
-
+        ngx_mcp_each_of(lease, &holder->leases, of_holder) {
             if (holder->exiting || holder == up->worker->holder
                 || lease->kind != NGX_MCP_LEASE_CALLS)
             {

@@ -69,7 +69,6 @@ apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     ngx_mcp_zone_t   *zone = op->up->zone;
     ngx_str_t         name, tag;
     ngx_uint_t        i;
-    ngx_queue_t      *q;
     ngx_mcp_server_t *server;
 
     zone->sync.live = ngx_mcp_reply_number(reply, SURVEY_AT);
@@ -77,8 +76,7 @@ apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     zone->sync.pending = ngx_mcp_reply_number(reply, SURVEY_AT + 2);
     zone->sync.edges = ngx_mcp_reply_number(reply, SURVEY_AT + 3);
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         server->answered = 0;
     }
 
@@ -115,9 +113,7 @@ apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         }
     }
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
-
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         if (!server->answered) {
             count_elsewhere(server, 0, 0);
             server->drain = NGX_MCP_DRAIN_OFF;
@@ -252,12 +248,11 @@ count_left(ngx_mcp_upstream_t *up, ngx_uint_t unlisted, ngx_uint_t refused)
 
 /* Gives a Redis that came back empty the drain marks that the zone holds. */
 static void
-write_drains_back(ngx_mcp_upstream_t *up)
+write_drains_back(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
 {
     ngx_str_t   *name;
     ngx_uint_t   i, drain;
-    ngx_pool_t  *pool = ngx_create_pool(1024, up->log);
-    ngx_array_t *servers = pool ? ngx_mcp_servers_list(up, pool, NULL) : NULL;
+    ngx_array_t *servers = ngx_mcp_servers_list(up, pool, NULL);
 
     for (i = 0; servers && i < servers->nelts; i++) {
         name = (ngx_str_t *) servers->elts + i;
@@ -267,10 +262,6 @@ write_drains_back(ngx_mcp_upstream_t *up)
             ngx_mcp_op_run(&(ngx_mcp_op_t){up, .script = NGX_MCP_SCRIPT_DRAIN},
                            "Sn", name, drain);
         }
-    }
-
-    if (pool) {
-        ngx_destroy_pool(pool);
     }
 }
 
@@ -342,7 +333,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     }
 
     if (wiped) {
-        write_drains_back(up);
+        write_drains_back(up, op->pool);
     }
 
     count_left(up, ngx_mcp_reply_number(reply, UNLISTED_AT),
@@ -378,7 +369,6 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
 {
     u_char                flags[7], buffer[MAX_TOUCHES * TOUCH_LEN], *p = flags;
     ngx_str_t             touches = {0, buffer};
-    ngx_queue_t          *q;
     ngx_mcp_server_t     *server;
     ngx_mcp_zone_t       *zone = op->up->zone;
     ngx_mcp_sync_state_t *sync = &zone->sync;
@@ -428,8 +418,7 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
         op->arg |= SURVEYING;
         sync->survey = 0;
 
-        ngx_mcp_each(q, &zone->servers) {
-            server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+        ngx_mcp_each_of(server, &zone->servers, queue) {
             server->surveyed = server->sessions;
         }
     }
@@ -489,7 +478,6 @@ add_report(ngx_mcp_op_t *op)
 {
     u_char           *p;
     size_t            size;
-    ngx_queue_t      *q;
     ngx_mcp_server_t *server;
     ngx_mcp_zone_t   *zone = op->up->zone;
     ngx_array_t      *peers = ngx_mcp_servers_describe(op->up, op->pool);
@@ -502,8 +490,7 @@ add_report(ngx_mcp_op_t *op)
 
     ngx_mcp_zone_lock(zone);
 
-    ngx_mcp_each(q, &zone->servers) {
-        server = ngx_queue_data(q, ngx_mcp_server_t, queue);
+    ngx_mcp_each_of(server, &zone->servers, queue) {
         size = NGX_INT_T_LEN + sizeof(" oh \n") + server->name.len
                + ngx_mcp_host_tag()->len;
 

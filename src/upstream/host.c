@@ -97,21 +97,6 @@ ngx_mcp_host_suffix(const ngx_str_t *server)
     return is_local(server) ? ngx_mcp_host_tag() : &none;
 }
 
-static ngx_int_t
-join(ngx_pool_t *pool, ngx_str_t a, ngx_str_t b, ngx_str_t *both)
-{
-    u_char *p = ngx_pnalloc(pool, a.len + b.len);
-
-    if (p == NULL) {
-        return NGX_ERROR;
-    }
-
-    (void) ngx_mcp_str_append(ngx_mcp_str_append(p, &a), &b);
-    *both = (ngx_str_t){a.len + b.len, p};
-
-    return NGX_OK;
-}
-
 const ngx_str_t *
 ngx_mcp_host_of(ngx_mcp_upstream_t *up, const ngx_str_t *server)
 {
@@ -124,7 +109,7 @@ ngx_mcp_host_qualify(ngx_mcp_upstream_t *up, ngx_pool_t *pool,
 {
     const ngx_str_t *tag = ngx_mcp_host_of(up, server);
 
-    return tag ? join(pool, *server, *tag, server) : NGX_OK;
+    return tag ? ngx_mcp_str_print(pool, server, "%V%V", server, tag) : NGX_OK;
 }
 
 void
@@ -145,7 +130,7 @@ ngx_mcp_host_name(ngx_pool_t *pool, const ngx_str_t *tag, ngx_str_t *server)
         return NGX_OK;
     }
 
-    return join(pool, *server, *tag, server);
+    return ngx_mcp_str_print(pool, server, "%V%V", server, tag);
 }
 
 ngx_int_t
@@ -164,7 +149,9 @@ ngx_mcp_record_export(ngx_pool_t *pool, const ngx_mcp_record_t *record,
 
     if (tag.len
         && (ngx_mcp_kvlist_add(pool, &field, &tag_field, &tag) != NGX_OK
-            || join(pool, field, record->origin, &stored.origin) != NGX_OK))
+            || ngx_mcp_str_print(pool, &stored.origin, "%V%V", &field,
+                                 &record->origin)
+                   != NGX_OK))
     {
         return NGX_ERROR;
     }

@@ -112,6 +112,39 @@ ngx_sprintf(u_char *buf, const char *fmt, ...)
     return buf;
 }
 
+/* Only %V and %s. */
+u_char *
+ngx_vslprintf(u_char *buf, u_char *last, const char *fmt, va_list args)
+{
+    ngx_str_t text;
+
+    for (/* void */; *fmt; fmt++) {
+        if (*fmt != '%') {
+            text = (ngx_str_t){1, (u_char *) fmt};
+
+        } else if (*++fmt == 'V') {
+            text = *va_arg(args, ngx_str_t *);
+
+        } else {
+            CHECK(*fmt == 's');
+            text.data = va_arg(args, u_char *);
+            text.len = ngx_strlen(text.data);
+        }
+
+        text.len = ngx_min(text.len, (size_t) (last - buf));
+        buf = ngx_mcp_str_append(buf, &text);
+    }
+
+    return buf;
+}
+
+/* The pool keeps it, as nginx's does what is small. */
+ngx_int_t
+ngx_pfree(ngx_pool_t *from, void *p)
+{
+    return NGX_DECLINED;
+}
+
 static void
 encode_base64(ngx_str_t *dst, const ngx_str_t *src, const char *alphabet)
 {
