@@ -1,7 +1,6 @@
 /* nginx's header and body filters: a response's course, up to its end. */
 
 #include "proxy/private.h"
-#include "http/detached.h"
 
 /* For a server to end a call's stream after the response. */
 #define LINGER_TIME 1000
