@@ -248,6 +248,7 @@ ngx_mcp_detached_header(ngx_mcp_detached_t *dr)
                       r->headers_out.status, &dr->route->server);
 
     dr->status = r->headers_out.status;
+    dr->one_get = ngx_mcp_server_takes_one_get(r) != 0;
     ngx_mcp_route_answered(dr->route);
     dr->events = dr->status == NGX_HTTP_OK && ngx_mcp_response_is_events(r);
 

@@ -77,6 +77,7 @@ typedef struct ngx_mcp_detached_s {
     unsigned            deleting:1;   /* it is a DELETE */
     unsigned            events:1;     /* that is an event stream */
     unsigned            complete:1;   /* it has come to its proper end */
+    unsigned            one_get:1;    /* its server allows a session one GET */
 } ngx_mcp_detached_t;
 
 #define ngx_mcp_detached_over(dr) ((dr)->r == NULL)

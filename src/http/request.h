@@ -114,6 +114,9 @@ typedef struct {
     unsigned paused:1;    /* and the rest is to come on a GET */
     struct ngx_mcp_batch_s *batch; /* what a batch still awaits, or NULL */
 
+    /* proxy/resume.c */
+    ngx_str_t tag; /* what its event ids begin with, or empty */
+
     /* a filter */
     unsigned storing:1; /* it waits for the store */
 } ngx_mcp_response_t;

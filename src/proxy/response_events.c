@@ -1,6 +1,7 @@
 /* A call's event stream, which is relayed event by event. */
 
 #include "proxy/private.h"
+#include "proxy/resume.h"
 
 /* How long an event stream's header waits for its first message. */
 #define DOUBT_TIME 1000
@@ -208,9 +209,17 @@ pass_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *event,
         return NGX_ERROR;
     }
 
-    if (ctx->state == NGX_MCP_REQUEST_RELAYING) {
-        ngx_mcp_writer_event(ctx->writer, event);
+    if (ctx->state != NGX_MCP_REQUEST_RELAYING) {
+        return NGX_OK;
     }
+
+    if (fields->id.len && !response->answered && ctx->kind == NGX_MCP_KIND_CALL
+        && ngx_mcp_record_on_backend(&ctx->record))
+    {
+        return ngx_mcp_resume_write(ctx, event);
+    }
+
+    ngx_mcp_writer_event(ctx->writer, event);
 
     return NGX_OK;
 }

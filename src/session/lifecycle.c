@@ -1,4 +1,5 @@
 #include "session/session.h"
+#include "session/roots.h"
 #include "protocol/protocol.h"
 #include "upstream/host.h"
 #include "format/record.h"
@@ -446,6 +447,7 @@ ngx_mcp_session_accepted(ngx_mcp_ctx_t *ctx)
 
     } else if (!ctx->adopted) {
         follow_credentials(ctx);
+        ngx_mcp_roots_note(ctx);
         retry_refused(ctx);
 
         if (ctx->legacy) {

@@ -1,4 +1,5 @@
 #include "session/session.h"
+#include "session/roots.h"
 #include "format/kvlist.h"
 #include "protocol/protocol.h"
 #include "shm/worker.h"
@@ -33,6 +34,7 @@ typedef enum {
     NGX_MCP_REPLAY_ADMITTING,   /* room is sought */
     NGX_MCP_REPLAY_INITIALIZE,  /* that request is under way */
     NGX_MCP_REPLAY_INITIALIZED, /* the notification is */
+    NGX_MCP_REPLAY_ROOTS,       /* or the same, with the client's roots */
     NGX_MCP_REPLAY_RESTORING,   /* a level or a subscription is */
     NGX_MCP_REPLAY_COMMITTING   /* the record is being written */
 } ngx_mcp_replay_e;
@@ -76,6 +78,7 @@ typedef struct ngx_mcp_replay_s {
     ngx_str_t           issued;   /* the new backend id, until it is stored */
     ngx_str_t           result;   /* the response to the initialize */
     ngx_str_t           rest;     /* what is still to be restored */
+    ngx_mcp_roots_t    *roots;    /* if the client has given any */
 } ngx_mcp_replay_t;
 
 static void end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
@@ -83,8 +86,8 @@ static void end(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure,
 
 #if (NGX_DEBUG)
 static const char *const state_names[] = {
-    "new",       "queued",     "turn",        "locking",   "loading",
-    "admitting", "initialize", "initialized", "restoring", "committing"};
+    "new",        "queued",      "turn",  "locking",   "loading",   "admitting",
+    "initialize", "initialized", "roots", "restoring", "committing"};
 #endif
 
 static void
@@ -423,6 +426,48 @@ restore_next(ngx_mcp_replay_t *replay)
     }
 }
 
+static void
+send_initialized(ngx_mcp_replay_t *replay)
+{
+    static const ngx_str_t initialized = ngx_string(
+        "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}");
+
+    ngx_int_t rc = NGX_DECLINED;
+
+    if (!replay->shared) {
+        rc = ngx_mcp_roots_begin(&replay->roots, &replay->query.record,
+                                 &replay->detached, replay->snapshot,
+                                 &replay->version);
+    }
+
+    if (rc == NGX_DECLINED) {
+        post(replay, NGX_MCP_REPLAY_INITIALIZED, &initialized);
+
+    } else if (rc == NGX_OK) {
+        set_state(replay, NGX_MCP_REPLAY_ROOTS);
+
+    } else {
+        end(replay, NGX_MCP_EDGE_FAILED, "no memory is left");
+    }
+}
+
+static void
+give_roots(ngx_mcp_replay_t *replay)
+{
+    const char *reason = NULL;
+    ngx_int_t   rc = ngx_mcp_roots_advance(replay->roots, &reason);
+
+    if (rc == NGX_OK) {
+        restore_next(replay);
+
+    } else if (rc != NGX_AGAIN) {
+        end(replay,
+            rc == NGX_DECLINED ? NGX_MCP_NOT_RECOVERABLE
+                               : NGX_MCP_RECOVERY_FAILED,
+            reason);
+    }
+}
+
 /* The one transport of a shared server would not survive a DELETE. */
 static void
 abandon_issued(ngx_mcp_replay_t *replay)
@@ -546,9 +591,6 @@ leave_other_revision(ngx_mcp_replay_t *replay, const ngx_str_t *response)
 static void
 read_response(ngx_mcp_replay_t *replay)
 {
-    static const ngx_str_t initialized = ngx_string(
-        "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/initialized\"}");
-
     ngx_str_t           response;
     const char         *fault;
     ngx_mcp_route_t    *route = &replay->route;
@@ -623,7 +665,7 @@ read_response(ngx_mcp_replay_t *replay)
             end(replay, NGX_MCP_RECOVERY_REFUSED, fault);
 
         } else {
-            post(replay, NGX_MCP_REPLAY_INITIALIZED, &initialized);
+            send_initialized(replay);
         }
 
     } else if (retries && status == 0
@@ -786,6 +828,7 @@ release(ngx_mcp_replay_t *replay, ngx_mcp_outcome_e failure)
     ngx_mcp_admission_cancel(&replay->admission);
     ngx_mcp_reservation_free(replay->up, &replay->route.reservation);
     ngx_mcp_detached_stop(&replay->detached);
+    ngx_mcp_roots_stop(replay->roots);
     ngx_mcp_event_cancel(&replay->event);
 
     ngx_destroy_pool(replay->pool);
@@ -873,6 +916,11 @@ on_replay_event(ngx_event_t *ev)
     {
         replay->locked = ngx_current_msec;
         ngx_mcp_store_lock(&replay->renewal, &replay->token);
+    }
+
+    if (replay->state == NGX_MCP_REPLAY_ROOTS) {
+        give_roots(replay);
+        return;
     }
 
     if (replay->state >= NGX_MCP_REPLAY_INITIALIZE
@@ -1010,6 +1058,9 @@ ngx_mcp_replay_session(ngx_mcp_ctx_t *ctx, const ngx_str_t *server,
     if (replay) {
         replay->generation = ctx->record.header.generation;
         (void) ngx_mcp_str_copy(replay->pool, &replay->preferred, server);
+
+        /* the waiting request may bring roots that the old server never got */
+        ngx_mcp_roots_note(ctx);
     }
 }
 

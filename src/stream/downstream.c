@@ -80,12 +80,23 @@ ngx_mcp_stream_send_error(ngx_mcp_stream_t *stream, ngx_mcp_outcome_e outcome)
     ngx_str_t      error;
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
-    if (!stream->opened) {
+    /* no client fails a call because of the status of its GET */
+
+    if (ngx_mcp_stream_has_call(stream)) {
+        ngx_mcp_stream_open(stream);
+
+        if (stream->state != NGX_MCP_STREAM_IS_CLOSED
+            && ngx_mcp_resume_error(ctx, outcome, &error) != NGX_ERROR)
+        {
+            ngx_mcp_stream_write_last_id(stream);
+            ngx_mcp_writer_message(ctx->writer, &error);
+        }
+
+    } else if (!stream->opened) {
         ngx_mcp_stream_finalize(stream, ngx_mcp_send_error(ctx, outcome));
         return;
-    }
 
-    if (ngx_mcp_error_body(ctx, outcome, &error) == NGX_OK) {
+    } else if (ngx_mcp_error_body(ctx, outcome, &error) == NGX_OK) {
         ngx_mcp_writer_message(ctx->writer, &error);
     }
 

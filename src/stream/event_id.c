@@ -6,11 +6,14 @@
 
 #include "stream/stream.h"
 
-#define PREFIX "ngx-mcp-"
+#define PREFIX NGX_MCP_EVENT_PREFIX
 #define HEAD_LEN (sizeof(PREFIX "l01234567") - 1)
 
 #define LISTENS 'l'
 #define RESUMES 'r'
+
+/* The TypeScript client resumes a call again after its error. */
+#define LAST_ID PREFIX "e00000000"
 
 #define MAX_EVENT_ID 4096
 
@@ -24,14 +27,29 @@ ngx_mcp_stream_read_id(ngx_mcp_stream_t *stream)
     ngx_str_t  id = ngx_mcp_header_value(stream->ctx->r, "Last-Event-ID");
     ngx_flag_t listens = stream->ctx->kind != NGX_MCP_KIND_GET;
 
+    if (ngx_mcp_str_is(&id, LAST_ID)) {
+        return NGX_DONE;
+    }
+
     if (id.len >= HEAD_LEN
-        && ngx_strncmp(id.data, PREFIX, sizeof(PREFIX) - 1) == 0) {
+        && ngx_strncmp(id.data, PREFIX, sizeof(PREFIX) - 1) == 0
+        && (id.data[sizeof(PREFIX) - 1] == LISTENS
+            || id.data[sizeof(PREFIX) - 1] == RESUMES))
+    {
         ngx_mcp_debug(stream->ctx, "stream is reopened with the module's id");
 
         stream->reopened = 1;
         listens |= id.data[sizeof(PREFIX) - 1] == LISTENS;
         id.data += HEAD_LEN;
         id.len -= HEAD_LEN;
+    }
+
+    if (stream->ctx->kind == NGX_MCP_KIND_GET) {
+        ngx_mcp_resume_read(stream->ctx, &id);
+    }
+
+    if (stream->ctx->response.tag.len) {
+        listens = !ngx_mcp_stream_has_call(stream);
     }
 
     stream->resumes = id.len && !listens;
@@ -45,6 +63,7 @@ ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream)
 {
     u_char            head[sizeof("id: ") + HEAD_LEN], *p;
     ngx_str_t        *id = &stream->last_id.bytes;
+    ngx_str_t        *tag = &stream->ctx->response.tag;
     ngx_mcp_writer_t *writer = stream->ctx->writer;
     ngx_uint_t        quirks = ngx_mcp_client_quirks(stream->ctx->r);
 
@@ -57,11 +76,22 @@ ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream)
                     (uint32_t) ngx_random());
 
     ngx_mcp_writer_bytes(writer, head, p - head);
+    ngx_mcp_writer_bytes(writer, tag->data, tag->len);
     ngx_mcp_writer_bytes(writer, id->data, id->len);
     ngx_mcp_writer_bytes(writer, (u_char *) "\n", 1);
 
     if (!(quirks & NGX_MCP_QUIRK_OLD)) {
         ngx_mcp_writer_bytes(writer, (u_char *) "data:\n", 6);
+    }
+}
+
+void
+ngx_mcp_stream_write_last_id(ngx_mcp_stream_t *stream)
+{
+    static const ngx_str_t line = ngx_string("id: " LAST_ID "\n");
+
+    if (!stream->ctx->writer->mid_event) {
+        ngx_mcp_writer_bytes(stream->ctx->writer, line.data, line.len);
     }
 }
 

@@ -134,6 +134,20 @@ ngx_mcp_stream_defer(ngx_mcp_ctx_t *ctx, ngx_str_t *server)
     ngx_mcp_stream_t *stream = ctx->stream;
     ngx_uint_t        limit = ctx->up->conf->streams_per_server;
 
+    /* no replay brings a call back, and a server that is leaving has it still
+     */
+
+    if (ngx_mcp_stream_has_call(stream)) {
+        if (ctx->attempt.failover == NGX_MCP_FAILOVER_DRAINING) {
+            ngx_mcp_route(ctx);
+
+        } else {
+            ngx_mcp_stream_lose_call(stream);
+        }
+
+        return 1;
+    }
+
     if (limit == NGX_MCP_UNLIMITED) {
         return 0;
     }

@@ -138,15 +138,28 @@ ngx_mcp_stream_mark_idle(ngx_mcp_stream_t *stream)
 void
 ngx_mcp_stream_watch(ngx_mcp_stream_t *stream)
 {
+    ngx_flag_t               outdated;
     ngx_mcp_ctx_t           *ctx = stream->ctx;
     ngx_mcp_record_header_t *header = &ctx->record.header;
     ngx_mcp_session_watch_t *session = &stream->session;
 
-    if (session->known ? session->generation != header->generation
-                       : ctx->outcome == NGX_MCP_RECOVERED)
-    {
+    if (session->known) {
+        outdated = session->generation != header->generation;
+
+    } else if (ctx->response.tag.len) {
+        outdated = ngx_mcp_resume_is_lost(ctx);
+
+    } else {
+        /* only the first backend session's listeners get ids with no tag */
+        outdated = header->generation && ctx->record.backend_id.len;
+    }
+
+    if (outdated && !ngx_mcp_stream_has_call(stream)) {
         /* the new backend session knows none of the old one's event ids */
+        ngx_mcp_debug(ctx, "stream forgets the old session's event id");
         ngx_mcp_buffer_free(&stream->last_id);
+        ctx->response.tag.len = 0;
+        stream->resumes = 0;
     }
 
     session->generation = header->generation;
@@ -206,7 +219,7 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
 
     } else if (header->generation > session->generation
                || (header->state == NGX_MCP_RECORD_DORMANT
-                   && (stream->upstream
+                   && (stream->upstream || ngx_mcp_stream_has_call(stream)
                        || (stream->state == NGX_MCP_STREAM_IS_QUEUED
                            && !stream->deferred))))
     {

@@ -95,6 +95,16 @@ ngx_mcp_stream_route(ngx_mcp_stream_t *stream)
 }
 
 void
+ngx_mcp_stream_lose_call(ngx_mcp_stream_t *stream)
+{
+    ngx_mcp_debug(stream->ctx, "stream's call is lost");
+
+    stream->lost = 1;
+    ngx_mcp_stream_detach(stream);
+    ngx_mcp_fail(stream->ctx, NGX_MCP_SERVER_FAILED);
+}
+
+void
 ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_stream_t *stream = ctx->stream;

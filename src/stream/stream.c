@@ -4,6 +4,9 @@
 
 #define TICK 1000
 
+/* A resumed call fails once its server is out of reach after this back-off. */
+#define CALL_BACKOFF 2000
+
 /* Ticks fall on multiples of this, so that one wake-up serves many streams. */
 #define TICK_GRID 50
 
@@ -19,6 +22,11 @@ fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
 static void
 wait_for_call(ngx_mcp_ctx_t *ctx)
 {
+    if (ngx_mcp_stream_has_call(ctx->stream)) {
+        ngx_mcp_stream_lose_call(ctx->stream);
+        return;
+    }
+
     ngx_mcp_stream_detach(ctx->stream);
     ngx_mcp_stream_watch(ctx->stream);
     ngx_mcp_stream_set_state(ctx->stream, NGX_MCP_STREAM_IS_IDLE);
@@ -43,6 +51,14 @@ after_failure(ngx_mcp_stream_t *stream)
     }
 
     waits = ngx_mcp_next(ctx, &facts) == NGX_MCP_NEXT_WAIT;
+
+    if (ngx_mcp_stream_has_call(stream)
+        && (stream->lost
+            || (stream->failure == NGX_MCP_SERVER_UNREACHABLE
+                && stream->backoff >= CALL_BACKOFF)))
+    {
+        waits = 0;
+    }
 
     if (stream->failure == NGX_MCP_STREAM_SHUTDOWN
         || (waits && ngx_mcp_stream_is_stranded(stream)))
@@ -217,6 +233,7 @@ static const ngx_mcp_ops_t stream_ops = {.send = ngx_mcp_stream_enqueue,
 void
 ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 {
+    ngx_int_t           rc = NGX_ERROR;
     ngx_http_request_t *r = ctx->r;
 
     ngx_mcp_stream_t *stream = ngx_pcalloc(r->pool, sizeof(ngx_mcp_stream_t));
@@ -225,9 +242,19 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
         stream->ctx = ctx;
     }
 
-    if (stream == NULL || ngx_mcp_ctx_create_io(ctx) != NGX_OK
-        || ngx_mcp_stream_read_id(stream) != NGX_OK)
-    {
+    if (stream && ngx_mcp_ctx_create_io(ctx) == NGX_OK) {
+        rc = ngx_mcp_stream_read_id(stream);
+    }
+
+    /* the one status after which a client neither retries nor complains */
+
+    if (rc == NGX_DONE && !ctx->response.header_sent) {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_ENDED);
+        ngx_mcp_finalize_response(ctx, NGX_HTTP_NOT_ALLOWED, NULL);
+        return;
+    }
+
+    if (rc == NGX_ERROR) {
         ngx_mcp_finalize_error(ctx, NGX_MCP_EDGE_FAILED);
         return;
     }

@@ -9,6 +9,7 @@
 #include "http/detached.h"
 #include "http/request.h"
 #include "proxy/proxy.h"
+#include "proxy/resume.h"
 #include "session/session.h"
 #include "shm/worker.h"
 #include "store/slots.h"
@@ -27,6 +28,9 @@ void ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx);
 #define ngx_mcp_stream_is_get(stream)                                          \
     ((stream)->ctx->kind == NGX_MCP_KIND_GET                                   \
      || (stream)->ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET)
+
+/* Whether its client is known to wait on it for a call's response. */
+#define ngx_mcp_stream_has_call(stream) ngx_mcp_resume_is_call((stream)->ctx)
 
 /* The bounds of a stream's back-off. */
 #define NGX_MCP_FIRST_BACKOFF 250
@@ -72,6 +76,7 @@ typedef struct {
     uint32_t        generation; /* of the backend session that it follows */
     uint32_t        announced;  /* 1 + the one whose lists it has announced */
     uint32_t        number;     /* its place among the session's GETs */
+    uint32_t        refreshed;  /* the one that it has had ask for the roots */
     ngx_mcp_claim_e claim;      /* the widest that it has made */
     unsigned        known:1;    /* the above have been set */
     unsigned        trusted:1;  /* its credentials were the session's */
@@ -123,14 +128,15 @@ struct ngx_mcp_stream_s {
     ngx_mcp_session_watch_t session; /* its view of its session */
     ngx_mcp_gap_t           gap;     /* see above */
 
-    unsigned opened:1;    /* the client has its 200 */
-    unsigned parked:1;    /* it is opened, and has no upstream */
-    unsigned resumes:1;   /* the client sent a server's event id */
-    unsigned reopened:1;  /* the module had ended its last GET */
-    unsigned urgent:1;    /* it takes a quiet stream's slot rather than wait */
-    unsigned accepted:1;  /* a backend has taken it at least once */
-    unsigned answered:1;  /* it has carried a call's response */
-    unsigned deferred:1;  /* its session is replayed once it has its slot */
+    unsigned opened:1;   /* the client has its 200 */
+    unsigned parked:1;   /* it is opened, and has no upstream */
+    unsigned resumes:1;  /* the client sent a server's event id */
+    unsigned reopened:1; /* the module had ended its last GET */
+    unsigned urgent:1;   /* it takes a quiet stream's slot rather than wait */
+    unsigned accepted:1; /* a backend has taken it at least once */
+    unsigned answered:1; /* it has carried a call's response */
+    unsigned lost:1;     /* the server no longer has the call that it resumes */
+    unsigned deferred:1; /* its session is replayed once it has its slot */
     unsigned confirmed:1; /* a ping has found its session despite the refusal */
     unsigned kept:1;      /* it stays with a worker that is exiting */
 };
@@ -157,6 +163,9 @@ void ngx_mcp_stream_route(ngx_mcp_stream_t *stream);
 
 /* An operation: its request is over. */
 void ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx);
+
+/* Has the call that it resumes failed. */
+void ngx_mcp_stream_lose_call(ngx_mcp_stream_t *stream);
 
 /* wait.c: how it begins to wait. */
 
@@ -201,11 +210,14 @@ void ngx_mcp_stream_relay(ngx_mcp_stream_t *stream);
 
 /* event_id.c: where a GET goes on after a gap. */
 
-/* Reads the client's Last-Event-ID. */
+/* Reads the client's Last-Event-ID. NGX_DONE if nothing follows that. */
 ngx_int_t ngx_mcp_stream_read_id(ngx_mcp_stream_t *stream);
 
 /* Gives the client the id with which it is to come back. */
 void ngx_mcp_stream_write_id(ngx_mcp_stream_t *stream);
+
+/* Gives the next event an id that nothing follows. */
+void ngx_mcp_stream_write_last_id(ngx_mcp_stream_t *stream);
 
 /* The Last-Event-ID for an attachment that begins. */
 ngx_str_t ngx_mcp_stream_ask_id(ngx_mcp_stream_t *stream);

@@ -1,6 +1,7 @@
 /* A stream's request to its server: the response, and its events. */
 
 #include "stream/stream.h"
+#include "session/roots.h"
 #include "http/internals.h"
 #include "protocol/protocol.h"
 
@@ -208,6 +209,9 @@ after_refusal(ngx_mcp_stream_t *stream)
         ngx_mcp_stream_claim(stream, 1);
         ngx_mcp_stream_back_off(stream, 0);
 
+    } else if (unknown_id && ngx_mcp_stream_has_call(stream)) {
+        ngx_mcp_stream_lose_call(stream);
+
     } else if (unknown_id
                && (stream->opened || !stream->resumes
                    || ctx->record.header.generation))
@@ -268,6 +272,13 @@ begin_relaying(ngx_mcp_stream_t *stream)
 
         if (ctx->record.header.flags & NGX_MCP_FLAG_PROBE) {
             ngx_mcp_update_flags(ctx->up, &ctx->use.key, 0, NGX_MCP_FLAG_PROBE);
+        }
+
+        if (stream->session.refreshed != ctx->record.header.generation
+            && !ngx_mcp_stream_has_call(stream))
+        {
+            stream->session.refreshed = ctx->record.header.generation;
+            ngx_mcp_roots_refresh(ctx);
         }
 
         ngx_mcp_stream_claim(stream, 0);
@@ -436,6 +447,7 @@ pass_stream_event(ngx_mcp_stream_t *stream, const ngx_mcp_sse_event_t *event,
 
         if (!event->piece && message->kind > NGX_MCP_RPC_METHOD) {
             stream->answered = 1;
+            ctx->response.tag.len = 0;
         }
 
     } else if (data->len) {
@@ -448,7 +460,16 @@ pass_stream_event(ngx_mcp_stream_t *stream, const ngx_mcp_sse_event_t *event,
         return;
     }
 
-    ngx_mcp_writer_event(ctx->writer, event);
+    if (ctx->response.tag.len == 0
+        && (ctx->record.header.generation == 0
+            || !ngx_mcp_record_on_backend(&ctx->record)))
+    {
+        ngx_mcp_writer_event(ctx->writer, event);
+
+    } else if (ngx_mcp_resume_write(ctx, event) != NGX_OK) {
+        ngx_mcp_stream_finalize(stream, NGX_ERROR);
+        return;
+    }
 
     if (data->len || event->piece) {
         stream->heard = ngx_current_msec;

@@ -17,6 +17,11 @@ ngx_mcp_stream_enqueue(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_LISTENING);
 
+    if (ngx_mcp_stream_has_call(stream) && ngx_mcp_resume_is_lost(ctx)) {
+        ngx_mcp_stream_lose_call(stream);
+        return;
+    }
+
     if (ctx->kind == NGX_MCP_KIND_GET) {
         ngx_mcp_stream_watch(stream);
 
