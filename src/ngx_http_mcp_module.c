@@ -59,7 +59,7 @@ on_body(ngx_http_request_t *r)
         ngx_str_set(&ctx->owner, "");
     }
 
-    if (!refusal && !ngx_mcp_in_session(ctx)) {
+    if (!refusal && (ctx->conf->key || !ngx_mcp_in_session(ctx))) {
         refusal = ngx_mcp_sessionless_read(ctx);
     }
 

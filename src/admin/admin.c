@@ -36,6 +36,7 @@ static const action_t actions[] = {
     {ngx_string("end_owner"), POST, SCOPE_WRITE, ngx_mcp_api_end_owner},
     {ngx_string("drain"), POST, SCOPE_WRITE, ngx_mcp_api_drain},
     {ngx_string("undrain"), POST, SCOPE_WRITE, ngx_mcp_api_undrain},
+    {ngx_string("rebalance"), POST, SCOPE_WRITE, ngx_mcp_api_rebalance},
     {.run = NULL}};
 
 static const ngx_keyval_t common_headers[] = {
@@ -189,7 +190,7 @@ on_body(ngx_http_request_t *r)
     } else if (action->run == NULL) {
         ngx_mcp_api_fail(api, NGX_HTTP_NOT_FOUND, "unknown_action",
                          "The query must have api=status, sessions, lookup, "
-                         "end, end_owner, drain or undrain");
+                         "end, end_owner, drain, undrain or rebalance");
 
     } else if (!(r->method & action->methods)) {
         (void) ngx_mcp_header_add(&r->headers_out.headers, &allow,

@@ -98,13 +98,14 @@ json_t *ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
 /* "from" is an ngx_mcp_row_t for a server, and else an ngx_mcp_figures_t. */
 json_t *ngx_mcp_add_figures(json_t *object, ngx_mcp_object_e kind, void *from);
 
-/* page.c, servers.c and sessions.c */
+/* page.c, servers.c, rebalance.c and sessions.c */
 
 ngx_int_t ngx_mcp_admin_page(ngx_http_request_t *r);
 
 void ngx_mcp_api_status(ngx_mcp_api_t *api);
 void ngx_mcp_api_drain(ngx_mcp_api_t *api);
 void ngx_mcp_api_undrain(ngx_mcp_api_t *api);
+void ngx_mcp_api_rebalance(ngx_mcp_api_t *api);
 
 void ngx_mcp_api_sessions(ngx_mcp_api_t *api);
 void ngx_mcp_api_lookup(ngx_mcp_api_t *api);

@@ -1,6 +1,7 @@
 /* What the API says about one session. */
 
 #include "admin/admin.h"
+#include "store/leaving.h"
 #include "http/request.h"
 #include "format/kvlist.h"
 #include "format/id.h"
@@ -138,7 +139,10 @@ ngx_mcp_explain(const ngx_mcp_query_t *q)
     }
 
     return ngx_mcp_api_add(doc, "{sn ss++}", "outcome", "explanation",
-                           causes[reason], " ", prospect(q));
+                           ngx_mcp_leaving_for(&q->record).len
+                               ? "A rebalance took it off its server."
+                               : causes[reason],
+                           " ", prospect(q));
 }
 
 json_t *

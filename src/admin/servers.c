@@ -78,8 +78,9 @@ list_servers(ngx_mcp_figures_t *figures)
         /* clang-format on */
 
         server = ngx_mcp_add_figures(server, NGX_MCP_OBJECT_SERVER, row);
-        server =
-            ngx_mcp_api_add(server, "{sb}", "stoppable", row->stoppable != 0);
+        server = ngx_mcp_api_add(
+            server, "{sb sb}", "stoppable", row->stoppable != 0, "unshared",
+            row->peer && (row->peer->conditions & NGX_MCP_PEER_UNSHARED));
         server = ngx_mcp_api_add(server, "{so}", "revisions",
                                  list_revisions(figures->up, &row->name));
         list = ngx_mcp_api_push(list, server);

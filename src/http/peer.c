@@ -144,17 +144,20 @@ get_pinned(ngx_peer_connection_t *pc, void *data)
     ((route)->placing || (route)->insists                                      \
      || (route)->purpose != NGX_MCP_PURPOSE_CALL)
 
-/* NGX_DECLINED if its only server is one that the route does not accept. */
+/* NGX_DECLINED if the module is to choose in its place. */
 static ngx_int_t
 ask_balancer(ngx_peer_connection_t *pc, peer_data_t *pd)
 {
     ngx_int_t        rc;
+    ngx_flag_t       early;
     ngx_uint_t       tries = pc->tries;
     ngx_mcp_route_t *route = pd->route;
 
     while ((rc = pd->get(pc, pd->rrp)) == NGX_OK) {
 
-        if (!ngx_mcp_server_is_slow(route, pc->name)
+        early = route->placing && ngx_mcp_server_is_early(route->up, pc->name);
+
+        if (!early && !ngx_mcp_server_is_slow(route, pc->name)
             && ngx_mcp_route_accept(route, pc->name) == 0)
         {
             return begin_attempt(pd, NULL);
@@ -164,7 +167,7 @@ ask_balancer(ngx_peer_connection_t *pc, peer_data_t *pd)
         pc->sockaddr = NULL;
         pc->tries = tries;
 
-        if (pd->rrp->peers->single) {
+        if (early || pd->rrp->peers->single) {
             return NGX_DECLINED;
         }
 
@@ -451,6 +454,9 @@ ngx_mcp_peer_place(ngx_http_request_t *r, ngx_mcp_route_t *route)
     lent->u.upstream = route->up->uscf;
     lent->u.peer.log = r->connection->log;
     lent->u.peer.start_time = ngx_current_msec;
+
+    /* as of a request with no response, which least_time does not measure */
+    lent->state.header_time = (ngx_msec_t) -1;
 
     r->upstream = &lent->u;
     route->failure = NGX_MCP_EDGE_FAILED;

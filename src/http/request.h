@@ -57,8 +57,9 @@ typedef struct {
     ngx_uint_t         failovers;  /* how many there were */
     ngx_uint_t         admissions; /* that a rival has made void */
     ngx_msec_t         polled; /* since when it lacks its server or record */
-    unsigned           recovered:1; /* it has had its one recovery */
-    unsigned           unserved:1;  /* that has failed for want of a server */
+    ngx_str_t wanted;      /* where its session should be opened, or empty */
+    unsigned  recovered:1; /* it has had its one recovery */
+    unsigned  unserved:1;  /* that has failed for want of a server */
 } ngx_mcp_attempt_t;
 
 /* What a request waits for, apart from the store's answer. */
@@ -78,9 +79,10 @@ typedef struct {
 
 /* What keeps a request with no session on one server. */
 typedef struct {
-    ngx_str_t         server;      /* of its tasks or request state, or empty */
-    ngx_mcp_outcome_e outcome;     /* if it goes there */
-    ngx_mcp_hash_t    key;         /* of its mcp_key, or empty */
+    ngx_str_t         server;  /* of its tasks or request state, or empty */
+    ngx_mcp_outcome_e outcome; /* if it goes there */
+    ngx_mcp_hash_t    key;     /* of its mcp_key, or empty */
+    ngx_mcp_step_pt   placed;  /* for a session: goes on with attempt.wanted */
     unsigned          scattered:1; /* its tasks have several servers */
     unsigned          keyed:1;     /* its route is its key's */
 } ngx_mcp_affinity_t;
@@ -214,6 +216,10 @@ struct ngx_mcp_ctx_s {
 
 #define ngx_mcp_in_session(ctx)                                                \
     ((ctx)->kind == NGX_MCP_KIND_CALL || (ctx)->kind == NGX_MCP_KIND_GET)
+
+/* Whether mcp_key has a value for it. */
+#define ngx_mcp_has_key(ctx)                                                   \
+    ((ctx)->affinity && !ngx_mcp_hash_empty(&(ctx)->affinity->key))
 
 #define ngx_mcp_listens(ctx) ((ctx)->kind >= NGX_MCP_KIND_GET)
 

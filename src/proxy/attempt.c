@@ -56,7 +56,8 @@ on_room_to_move(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
 
     if (!refusal) {
         ctx->route.placing = 1;
-        refusal = ngx_mcp_route_choose(&ctx->route, 0);
+        refusal =
+            ngx_mcp_take_wanted(ctx) ? 0 : ngx_mcp_route_choose(&ctx->route, 0);
         ctx->route.placing = 0;
     }
 
@@ -88,6 +89,24 @@ on_replay(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
 
     ngx_mcp_set_outcome(ctx, NGX_MCP_RECOVERED);
     ngx_mcp_route_session(ctx);
+}
+
+static void
+begin_move(ngx_mcp_ctx_t *ctx)
+{
+    if (ngx_mcp_route_admit(ctx, 0, on_room_to_move) != NGX_OK) {
+        ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
+    }
+}
+
+static void
+begin_replay(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t server = ctx->attempt.wanted;
+
+    if (ctx->ops->defer == NULL || !ctx->ops->defer(ctx, &server)) {
+        ngx_mcp_replay_session(ctx, &server, on_replay);
+    }
 }
 
 static void
@@ -175,7 +194,6 @@ void
 ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
               ngx_mcp_outcome_e failure)
 {
-    ngx_str_t       server = ngx_null_string;
     ngx_mcp_next_e  next;
     ngx_mcp_facts_t f = {
         .after = after, .failure = failure, .read = ctx->query};
@@ -241,9 +259,7 @@ ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
             ngx_mcp_route_avoid(&ctx->route, &ctx->record.server);
         }
 
-        if (ngx_mcp_route_admit(ctx, 0, on_room_to_move) != NGX_OK) {
-            ngx_mcp_go_on(ctx, NGX_MCP_AFTER_RECOVERY, NGX_MCP_EDGE_FAILED);
-        }
+        ngx_mcp_place_session(ctx, begin_move);
 
         break;
 
@@ -251,8 +267,8 @@ ngx_mcp_go_on(ngx_mcp_ctx_t *ctx, ngx_mcp_after_e after,
         if (after != NGX_MCP_AFTER_READ) {
             ngx_mcp_shared_handshake(ctx, &ctx->shared->header);
 
-        } else if (ctx->ops->defer == NULL || !ctx->ops->defer(ctx, &server)) {
-            ngx_mcp_replay_session(ctx, &server, on_replay);
+        } else {
+            ngx_mcp_place_session(ctx, begin_replay);
         }
 
         break;

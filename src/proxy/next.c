@@ -104,6 +104,13 @@ after_send(ngx_mcp_ctx_t *ctx, ngx_mcp_facts_t *f)
             return NGX_MCP_NEXT_RETRY;
         }
 
+        /* its key's server */
+        if (absent && ctx->route.preferred && !ctx->route.sent
+            && attempt->failovers++ < NGX_MCP_MAX_ATTEMPTS)
+        {
+            return NGX_MCP_NEXT_OTHER;
+        }
+
         return fail_with(f, absent ? NGX_MCP_SERVERS_DOWN : f->failure);
     }
 

@@ -94,6 +94,15 @@ void ngx_mcp_pin_forward(ngx_mcp_ctx_t *ctx, const ngx_str_t *backend_id);
  */
 void ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx);
 
+/* The same for a request with a key; with affinity->placed, it ends in that. */
+void ngx_mcp_route_by_key(ngx_mcp_ctx_t *ctx);
+
+/*
+ * Takes the request over. It sets attempt.wanted, from a rebalance or mcp_key,
+ * and goes on with "placed".
+ */
+void ngx_mcp_place_session(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt placed);
+
 /* Whether the request may carry a state, and its result may issue one. */
 ngx_flag_t ngx_mcp_state_applies(ngx_mcp_ctx_t *ctx);
 

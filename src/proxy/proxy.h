@@ -65,6 +65,9 @@ void ngx_mcp_revision_settle(ngx_mcp_ctx_t *ctx);
 /* Reads a request's state and key into ctx->affinity. Returns 0, or why not. */
 ngx_mcp_outcome_e ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx);
 
+/* Makes attempt.wanted the route's server, if that takes the session. */
+ngx_flag_t ngx_mcp_take_wanted(ngx_mcp_ctx_t *ctx);
+
 /* Whether the key of a listening stream has left the stream's server. */
 ngx_flag_t ngx_mcp_key_has_moved(ngx_mcp_ctx_t *ctx);
 

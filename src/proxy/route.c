@@ -39,7 +39,7 @@ find_failover(ngx_mcp_ctx_t *ctx, ngx_flag_t *busy)
         return NGX_MCP_FAILOVER_MISSING;
 
     case NGX_MCP_LISTING_LEAVING:
-        leaves = ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW, NULL);
+        leaves = ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_SHARED, NULL);
         break;
 
     default:
@@ -243,6 +243,22 @@ ngx_mcp_route_session(ngx_mcp_ctx_t *ctx)
 }
 
 static void
+open_session(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
+        ngx_mcp_shared_route(ctx, ngx_mcp_go_on);
+        return;
+    }
+
+    if (ngx_mcp_take_wanted(ctx)) {
+        ctx->route.pinned = 1;
+        ctx->route.preferred = 1;
+    }
+
+    ctx->ops->send(ctx, NULL);
+}
+
+static void
 on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
 {
     ngx_mcp_ctx_t *ctx = admission->data;
@@ -250,11 +266,8 @@ on_admission(ngx_mcp_admission_t *admission, ngx_mcp_outcome_e refusal)
     if (refusal) {
         ngx_mcp_fail(ctx, refusal);
 
-    } else if (ctx->up->mode == NGX_MCP_MODE_SHARED && !ctx->legacy) {
-        ngx_mcp_shared_route(ctx, ngx_mcp_go_on);
-
     } else {
-        ctx->ops->send(ctx, NULL);
+        ngx_mcp_place_session(ctx, open_session);
     }
 }
 

@@ -12,14 +12,13 @@ ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx)
 
     /* after a redirect, the body has its server's own state already */
 
-    if (ngx_mcp_state_applies(ctx) && ctx->affinity == NULL) {
+    if (!ngx_mcp_in_session(ctx) && ngx_mcp_state_applies(ctx)
+        && ctx->affinity == NULL)
+    {
         refusal = ngx_mcp_state_unwrap(ctx);
     }
 
-    if (refusal || ctx->conf->key == NULL
-        || !(ctx->rpc || ctx->kind == NGX_MCP_KIND_LISTEN
-             || ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET))
-    {
+    if (refusal || ctx->conf->key == NULL || !ngx_mcp_is_watched(ctx)) {
         return refusal;
     }
 
@@ -34,6 +33,11 @@ ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx)
                      &value);
     }
 
+    /* a key lasts as long as its sessions are used */
+    if (value.len && ctx->kind == NGX_MCP_KIND_CALL) {
+        ngx_mcp_cache_touch(ctx->up, &ctx->affinity->key);
+    }
+
     return 0;
 }
 
@@ -41,6 +45,16 @@ ngx_mcp_sessionless_read(ngx_mcp_ctx_t *ctx)
 static void
 send_to(ngx_mcp_ctx_t *ctx, const ngx_str_t *server, ngx_mcp_outcome_e outcome)
 {
+    if (ctx->affinity->placed) {
+        if (server) {
+            ngx_mcp_debug(ctx, "wants its key's server \"%V\"", server);
+            ctx->attempt.wanted = *server;
+        }
+
+        ctx->affinity->placed(ctx);
+        return;
+    }
+
     if (server) {
         ngx_mcp_debug(ctx, "routes to \"%V\"", server);
         ctx->route.server = *server;
@@ -79,7 +93,11 @@ follow(ngx_mcp_ctx_t *ctx, const ngx_str_t *server, ngx_mcp_outcome_e outcome)
                                         ngx_mcp_route_sessionless);
         }
 
-        others = ngx_mcp_server_available(up, NGX_MCP_WORK_NEW, NULL);
+        others = ngx_mcp_server_available(up,
+                                          listing == NGX_MCP_LISTING_LEAVING
+                                              ? NGX_MCP_WORK_SHARED
+                                              : NGX_MCP_WORK_NEW,
+                                          NULL);
 
         /* under mcp_queue a key waits, so that a lone server can be emptied */
 
@@ -97,17 +115,38 @@ follow(ngx_mcp_ctx_t *ctx, const ngx_str_t *server, ngx_mcp_outcome_e outcome)
     return 0;
 }
 
+/* Has the balancer choose, by preference what every edge can follow. */
+static ngx_mcp_outcome_e
+choose_for_key(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_outcome_e refusal;
+    ngx_mcp_route_t  *route = &ctx->route;
+
+    /* the balancer allocates in r->pool, and a stream may try for days */
+    if (ctx->r->header_sent) {
+        return ngx_mcp_route_choose(route, ctx->affinity->placed == NULL);
+    }
+
+    refusal = ngx_mcp_peer_place(ctx->r, route);
+
+    return !refusal && ngx_mcp_server_is_early(ctx->up, &route->server)
+               ? ngx_mcp_route_choose(route, 0)
+               : refusal;
+}
+
 /* Of the requests that do this at once, the first to write wins. */
 static void
 place_key(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
 {
     ngx_mcp_hash_t    client;
     ngx_mcp_query_t  *q;
-    ngx_mcp_outcome_e refusal;
+    ngx_mcp_outcome_e refusal = choose_for_key(ctx);
 
-    /* the balancer allocates in r->pool, and a stream may try for days */
-    refusal = ctx->r->header_sent ? ngx_mcp_route_choose(&ctx->route, 1)
-                                  : ngx_mcp_peer_place(ctx->r, &ctx->route);
+    /* a session finds that out for itself, and may wait or make room */
+    if (refusal && ctx->affinity->placed) {
+        send_to(ctx, NULL, NGX_MCP_PASSED);
+        return;
+    }
 
     if (refusal == NGX_MCP_SERVER_GONE || refusal == NGX_MCP_SERVERS_DOWN) {
         refusal = NGX_MCP_SERVER_UNREACHABLE;
@@ -146,10 +185,42 @@ place_key(ngx_mcp_ctx_t *ctx, const ngx_mcp_record_header_t *old)
     ngx_mcp_store_swap(q, 0);
 }
 
+/* A key leaves a server that takes no new session, so that they stay together.
+ */
+static void
+follow_for_session(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t *record)
+{
+    ngx_str_t         *server = &record->server;
+    ngx_mcp_backend_t *backend = ngx_mcp_backend_find(ctx->up, server);
+
+    if (!ngx_mcp_route_avoids(&ctx->route, server)
+        && !(backend && backend->health->refusing)
+        && ngx_mcp_server_available(ctx->up, NGX_MCP_WORK_NEW, server))
+    {
+        send_to(ctx, server, NGX_MCP_KEY_ROUTED);
+
+    } else if (ngx_mcp_server_listing(ctx->up, server)
+                   == NGX_MCP_LISTING_MISSING
+               && ngx_mcp_server_listed_elsewhere(ctx->up, server))
+    {
+        send_to(ctx, NULL, NGX_MCP_PASSED);
+
+    } else {
+        place_key(ctx, &record->header);
+    }
+}
+
 static void
 follow_key(ngx_mcp_ctx_t *ctx, ngx_mcp_record_t record)
 {
-    ngx_mcp_outcome_e verdict = follow(ctx, &record.server, NGX_MCP_KEY_ROUTED);
+    ngx_mcp_outcome_e verdict;
+
+    if (ctx->affinity->placed) {
+        follow_for_session(ctx, &record);
+        return;
+    }
+
+    verdict = follow(ctx, &record.server, NGX_MCP_KEY_ROUTED);
 
     if (verdict == 0) {
         return;
@@ -185,6 +256,9 @@ on_key_stored(ngx_mcp_query_t *q)
 
         send_to(ctx, &q->record.server, NGX_MCP_PASSED);
 
+    } else if (ctx->affinity->placed) {
+        send_to(ctx, &q->record.server, NGX_MCP_KEY_ROUTED);
+
     } else {
         follow_key(ctx, q->record);
     }
@@ -215,9 +289,24 @@ static const ngx_mcp_pin_t key_pin = {.name = name_key,
                                       .closes = 1};
 
 void
+ngx_mcp_route_by_key(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_record_t record = {.key = ctx->affinity->key};
+
+    if (!ngx_mcp_pin_closed(ctx)
+        && ngx_mcp_cache_use_key(ctx->up, ctx->pool, &record, !ctx->use.passive)
+               == NGX_MCP_CACHE_HIT)
+    {
+        follow_key(ctx, record);
+
+    } else {
+        ngx_mcp_pin_find(ctx, &key_pin);
+    }
+}
+
+void
 ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_record_t    record;
     ngx_mcp_affinity_t *affinity = ctx->affinity;
 
     if (ctx->kind == NGX_MCP_KIND_TASK
@@ -248,20 +337,11 @@ ngx_mcp_route_sessionless(ngx_mcp_ctx_t *ctx)
         return;
     }
 
-    record = (ngx_mcp_record_t){.key = affinity->key};
-
-    if (ngx_mcp_hash_empty(&affinity->key)) {
-        send_to(ctx, NULL, NGX_MCP_PASSED);
-
-    } else if (!ngx_mcp_pin_closed(ctx)
-               && ngx_mcp_cache_use_key(ctx->up, ctx->pool, &record,
-                                        !ctx->use.passive)
-                      == NGX_MCP_CACHE_HIT)
-    {
-        follow_key(ctx, record);
+    if (ngx_mcp_has_key(ctx)) {
+        ngx_mcp_route_by_key(ctx);
 
     } else {
-        ngx_mcp_pin_find(ctx, &key_pin);
+        send_to(ctx, NULL, NGX_MCP_PASSED);
     }
 }
 

@@ -211,10 +211,12 @@ ngx_mcp_shared_route(ngx_mcp_ctx_t *ctx, ngx_mcp_go_on_pt failed)
         ctx->shared->failed = failed;
     }
 
-    if (ctx->kind == NGX_MCP_KIND_INITIALIZE) {
-        refusal = ctx->shared->id.span.len
-                      ? ngx_mcp_route_choose(&ctx->route, 0)
-                      : NGX_MCP_UNCLASSIFIABLE;
+    if (ctx->kind == NGX_MCP_KIND_INITIALIZE && ctx->shared->id.span.len == 0) {
+        refusal = NGX_MCP_UNCLASSIFIABLE;
+
+    } else if (ctx->kind == NGX_MCP_KIND_INITIALIZE
+               && !ngx_mcp_take_wanted(ctx)) {
+        refusal = ngx_mcp_route_choose(&ctx->route, 0);
     }
 
     if (refusal) {

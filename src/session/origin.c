@@ -29,12 +29,13 @@ ngx_int_t
 ngx_mcp_origin_build(ngx_mcp_ctx_t *ctx, const ngx_str_t *version,
                      ngx_mcp_record_t *record)
 {
-    u_char              location[8], flags[3], *p = flags;
+    u_char              location[8], flags[4], *p = flags;
     ngx_http_request_t *r = ctx->r;
 
     p = r->valid_unparsed_uri ? ngx_cpymem(p, "r", 1) : p;
     p = r->valid_location ? ngx_cpymem(p, "l", 1) : p;
     p = r->connection->ssl ? ngx_cpymem(p, "s", 1) : p;
+    p = ngx_mcp_has_key(ctx) ? ngx_cpymem(p, "k", 1) : p;
 
     ngx_sprintf(location, "%08xD", ctx->conf->location->id);
 

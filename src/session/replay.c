@@ -774,7 +774,8 @@ after_admission(ngx_mcp_replay_t *replay)
     }
 
     if (!route->pinned && replay->preferred.len
-        && !ngx_mcp_server_is_slow(route, &replay->preferred)
+        && (replay->waiter->attempt.wanted.len
+            || !ngx_mcp_server_is_slow(route, &replay->preferred))
         && ngx_mcp_server_available(replay->up, NGX_MCP_WORK_NEW,
                                     &replay->preferred))
     {

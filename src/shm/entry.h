@@ -148,6 +148,11 @@ void ngx_mcp_entry_recount(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry);
 void ngx_mcp_retire(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry,
                     ngx_mcp_reason_e reason);
 
+/* The same for one that is to move, if it is live, revivable and has no call.
+ */
+ngx_flag_t ngx_mcp_retire_drained(ngx_mcp_upstream_t *up,
+                                  ngx_mcp_entry_t    *entry);
+
 /*
  * Evicts what matters least until the zone is within its capacity, and at least
  * "least" things. NGX_DECLINED if all that may be evicted for this client is in

@@ -448,6 +448,20 @@ expire_pins(ngx_mcp_zone_t *zone)
     }
 }
 
+ngx_flag_t
+ngx_mcp_retire_drained(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
+{
+    if (entry->header.state != NGX_MCP_RECORD_LIVE
+        || ngx_mcp_entry_busy(up->zone, entry, 1) || !is_revivable(up, entry))
+    {
+        return 0;
+    }
+
+    ngx_mcp_retire(up, entry, NGX_MCP_REASON_DRAINED);
+
+    return 1;
+}
+
 /* Sessions on a server that is to be emptied go dormant between their calls. */
 static void
 retire_moving(ngx_mcp_upstream_t *up)
@@ -468,10 +482,8 @@ retire_moving(ngx_mcp_upstream_t *up)
         ngx_mcp_each_entry(entry, zone, zone->sync.scan++) {
             if (entry->header.state == NGX_MCP_RECORD_LIVE
                 && entry->server->drain == NGX_MCP_DRAIN_MOVE
-                && !ngx_mcp_entry_busy(zone, entry, 1)
-                && is_revivable(up, entry))
+                && ngx_mcp_retire_drained(up, entry))
             {
-                ngx_mcp_retire(up, entry, NGX_MCP_REASON_DRAINED);
                 break;
             }
         }

@@ -101,6 +101,7 @@ typedef struct {
     ngx_uint_t keys;    /* of mcp_key, on all edges */
     ngx_uint_t calls;   /* in flight on other edges */
     ngx_flag_t open;    /* one of those may still give it new work */
+    ngx_flag_t shared;  /* every running edge lists it, this one too */
 } ngx_mcp_surveyed_t;
 
 #define NGX_MCP_VERDICTS 6

@@ -1,3 +1,4 @@
+#include "store/leaving.h"
 #include "store/private.h"
 
 /* How far another worker's clock may be ahead of this one's. */
@@ -68,6 +69,12 @@ hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
         return;
     }
 
+    if (entry->header.reason == NGX_MCP_REASON_DRAINED && entry->origin
+        && ngx_mcp_leaving_is_due(up, &entry->origin->bytes))
+    {
+        use->moving = 1;
+    }
+
     ngx_mcp_entry_recount(zone, entry);
 
     if (use->refs_id != entry->refs_id && entry->users < 0xffff) {
@@ -127,6 +134,7 @@ ngx_mcp_cache_use(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use,
         rc = NGX_MCP_CACHE_ERROR;
 
     } else if (entry->stale || entry->claimed
+               || entry->header.reason == NGX_MCP_REASON_DRAINED
                || (up->conf->redis
                    && entry->server->drain == NGX_MCP_DRAIN_MOVE))
     {

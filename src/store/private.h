@@ -23,6 +23,7 @@
     X(DELETES)                                                                 \
     X(POSTPONE)                                                                \
     X(DRAIN)                                                                   \
+    X(RELEASE)                                                                 \
     X(LIST)                                                                    \
     X(ENDINGS)                                                                 \
     X(LABEL)                                                                   \

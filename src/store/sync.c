@@ -104,6 +104,7 @@ apply_survey(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
             server->survey.pending = ngx_mcp_reply_number(reply, i + 4);
             server->survey.calls = ngx_mcp_reply_number(reply, i + 5);
             server->survey.open = has_letter(&reply->values[i + 6], 'o');
+            server->survey.shared = has_letter(&reply->values[i + 6], 'a');
             server->survey.keys = ngx_mcp_reply_number(reply, i + 7);
             server->answered = 1;
 

@@ -1,3 +1,4 @@
+#include "store/leaving.h"
 #include "store/private.h"
 
 /* Of the changes that collide, one succeeds in each round. */
@@ -126,7 +127,7 @@ ngx_mcp_edit_move(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
     record->server = update->values.server;
     record->backend_id = update->values.backend_id;
 
-    return NGX_OK;
+    return ngx_mcp_leaving_forget(update->query.pool, record);
 }
 
 void

@@ -164,7 +164,7 @@ ngx_mcp_stream_defer(ngx_mcp_ctx_t *ctx, ngx_str_t *server)
         ngx_mcp_route_avoid(&ctx->route, &ctx->record.server);
     }
 
-    if (ngx_mcp_route_choose(&ctx->route, 1)
+    if ((!ngx_mcp_take_wanted(ctx) && ngx_mcp_route_choose(&ctx->route, 1))
         || ngx_mcp_slot_ask(ctx->up, &stream->slot, &ctx->route.server,
                             stream->urgent && limit)
                != NGX_OK)

@@ -267,6 +267,10 @@ rank(ngx_mcp_route_t *route, ngx_mcp_walk_t *walk, ngx_mcp_server_t *server,
     if ((is & NGX_MCP_PEER_BUSY)
         || (refusing && ngx_mcp_since(server->health.failed) < SLOW_TIME))
     {
+        order |= 32;
+    }
+
+    if (is & NGX_MCP_PEER_UNSHARED) {
         order |= 16;
     }
 

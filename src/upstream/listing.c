@@ -59,6 +59,43 @@ note_cycle(ngx_mcp_upstream_t *up, ngx_msec_t *newest)
     }
 }
 
+ngx_flag_t
+ngx_mcp_server_is_early(ngx_mcp_upstream_t *up, const ngx_str_t *name)
+{
+#if (NGX_MCP_RESOLVE)
+    ngx_flag_t                    resolved;
+    ngx_mcp_backend_t            *backend;
+    ngx_http_upstream_rr_peer_t  *peer;
+    ngx_http_upstream_rr_peers_t *peers;
+
+    if (up->conf->redis == NULL) {
+        return 0;
+    }
+
+    backend = ngx_mcp_backend_find(up, name);
+
+    if (backend && backend->lease->server->survey.shared) {
+        return 0;
+    }
+
+    peer = ngx_mcp_peer_lock(up, name, backend, 0, &peers);
+    if (peer == NULL) {
+        return 0;
+    }
+
+    resolved = peer->host != NULL;
+    ngx_http_upstream_rr_peers_unlock(peers);
+
+    if (resolved && ngx_mcp_server_available(up, NGX_MCP_WORK_SHARED, NULL)) {
+        ngx_mcp_debug_log(up->log, "address \"%V\" is not on every edge yet",
+                          name);
+        return 1;
+    }
+#endif
+
+    return 0;
+}
+
 /* An address that comes back to DNS may well be a new server's. */
 static void
 note_listed(ngx_mcp_upstream_t *up, ngx_mcp_peer_t *peer,

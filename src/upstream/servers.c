@@ -14,6 +14,7 @@ static const ngx_uint_t barred_by[] = {
     [NGX_MCP_WORK_PINNED] = NGX_MCP_PEER_DOWN | NGX_MCP_PEER_BUSY,
     [NGX_MCP_WORK_DELETE] = NGX_MCP_PEER_BUSY,
     [NGX_MCP_WORK_NEW] = CLOSED | NGX_MCP_PEER_AVOIDED | NGX_MCP_PEER_FULL,
+    [NGX_MCP_WORK_SHARED] = CLOSED | NGX_MCP_PEER_UNSHARED,
     [NGX_MCP_WORK_REBALANCE] =
         CLOSED | NGX_MCP_PEER_FAILING | NGX_MCP_PEER_BACKUP,
     [NGX_MCP_WORK_PROBE] = NGX_MCP_PEER_DOWN | NGX_MCP_PEER_BUSY,
@@ -84,7 +85,17 @@ static ngx_uint_t
 all_conditions(ngx_mcp_upstream_t *up, ngx_http_upstream_rr_peer_t *peer,
                ngx_mcp_backend_t *backend)
 {
-    return ngx_mcp_peer_conditions(peer)
+    ngx_uint_t conditions = ngx_mcp_peer_conditions(peer);
+
+#if (NGX_MCP_RESOLVE)
+    if (peer->host && up->conf->redis
+        && !(backend && backend->lease->server->survey.shared))
+    {
+        conditions |= NGX_MCP_PEER_UNSHARED;
+    }
+#endif
+
+    return conditions
            | (backend ? ngx_mcp_own_conditions(up, backend->lease->server) : 0);
 }
 

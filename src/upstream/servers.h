@@ -143,11 +143,13 @@ typedef enum {
 #define NGX_MCP_PEER_REFUSING 0x200  /* it refused the last connection */
 #define NGX_MCP_PEER_FAILED 0x400    /* it has not answered since it failed */
 #define NGX_MCP_PEER_MOVING 0x800    /* it is drained with "move" */
+#define NGX_MCP_PEER_UNSHARED 0x8000 /* from DNS, and not on every edge yet */
 
 typedef enum {
     NGX_MCP_WORK_PINNED = 0, /* a request that must go there */
     NGX_MCP_WORK_DELETE,     /* the reaper's */
-    NGX_MCP_WORK_NEW, /* a session or request that any server could take */
+    NGX_MCP_WORK_NEW,    /* a session or request that any server could take */
+    NGX_MCP_WORK_SHARED, /* one that every edge must be able to follow */
     NGX_MCP_WORK_REBALANCE,  /* a parked stream of another server */
     NGX_MCP_WORK_PROBE,      /* a health check */
     NGX_MCP_WORK_QUEUED,     /* a queued request that must go there */
@@ -252,6 +254,10 @@ typedef void (*ngx_mcp_undrain_pt)(ngx_mcp_upstream_t *up,
 
 /* Once a second, gives each listed server a backend, and frees the others. */
 void ngx_mcp_servers_tick(ngx_mcp_upstream_t *up, ngx_mcp_undrain_pt undrain);
+
+/* Whether it is UNSHARED, while a server that is not could take a session. */
+ngx_flag_t ngx_mcp_server_is_early(ngx_mcp_upstream_t *up,
+                                   const ngx_str_t    *name);
 
 /* Whether any server is NGX_MCP_LISTING_LEAVING. */
 ngx_flag_t ngx_mcp_servers_leaving(ngx_mcp_upstream_t *up);

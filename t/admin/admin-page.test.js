@@ -141,3 +141,27 @@ test('another site can neither write, read nor frame it', async (lab) => {
   const { headers } = await request(edge, { path: '/admin' });
   assert.match(headers['content-security-policy'], /^default-src 'none'; script-src 'sha256-/);
 });
+
+test('its button rebalances, and is there only where that can work', async (lab) => {
+  const servers = await times(2, () => lab.scripted());
+  const [edge] = await adminEdges(lab, 1, { servers: [servers[0]] });
+  const page = await visit(lab, at(edge, '/admin'));
+  const button = page.getByRole('button', { name: 'Rebalance' });
+  await eventually(() => rows(page, 'servers').count(), 1);
+  assert.equal(await button.count(), 0);
+
+  await edge.reload({ upstream: 'mcp_recover on;' });
+  const sessions = await times(6, () => initialize(edge));
+  await edge.reload({ servers });
+  await eventually(() => rows(page, 'servers').count(), 2);
+  await press(page, 'Rebalance');
+  await page.getByText('3 sessions will move.').waitFor();
+  await eventually(async () => {
+    await times(6, (i) => sessions[i].whoami());
+    return (await serverStatus(edge, servers[1])).sessions;
+  }, 3);
+
+  await page.goto(at(edge, '/view/'));
+  await eventually(() => rows(page, 'servers').count(), 2);
+  assert.equal(await button.count(), 0);
+});

@@ -17,8 +17,10 @@ import { assertEachRanOnce } from '../lib/outages.js';
 import { readText } from '../lib/util.js';
 import { Container, image, variables } from './container.js';
 
-/** How late DNS and the nodes learn of a change: the longest that kubeadm's CoreDNS caches, and a guess. */
-const DNS_LAG = 30_000;
+/** How late each edge's DNS learns of a change: from at once to the longest that kubeadm's CoreDNS caches. */
+const DNS_LAGS = [0, 30_000];
+
+/** How late the nodes do: a guess. */
 const NODE_LAG = 3000;
 
 function timings(name) {
@@ -67,10 +69,14 @@ test(
     };
     const addresses = (pods) => pods.map(({ host }) => host);
     const oldWorkers = await times(3, startWorker);
-    const dns = await nameServer(lab, addresses(oldWorkers));
+    const names = await times(2, () => nameServer(lab, addresses(oldWorkers)));
 
-    const env = { ...variables(dns, port, await lab.redis()), MCP_RECOVER: 'on' };
-    const startEdge = () => lab.start(Container, 'edge', { env });
+    const redis = await lab.redis();
+    let started = 0;
+    const startEdge = () =>
+      lab.start(Container, 'edge', {
+        env: { ...variables(names[started++ % 2], port, redis), MCP_RECOVER: 'on' },
+      });
     const oldEdges = await times(2, startEdge);
     const service = await balancer(lab, oldEdges);
 
@@ -85,7 +91,8 @@ test(
 
     const workers = await roll(oldWorkers, timings('workers'), {
       start: startWorker,
-      publish: (ready) => sleep(DNS_LAG).then(() => (dns.ip = addresses(ready))),
+      publish: (ready) =>
+        times(2, (i) => sleep(DNS_LAGS[i]).then(() => (names[i].ip = addresses(ready)))),
       signal: 'SIGTERM',
     });
     const edges = await roll(oldEdges, timings('edge'), {

@@ -1,5 +1,6 @@
 // The examples that route. examples/php-fpm is in stream-php.test.js.
 import fs from 'node:fs';
+import path from 'node:path';
 import { api } from '../lib/admin.js';
 import { startExample } from '../lib/examples.js';
 import { nodeServer } from '../lib/generations.js';
@@ -18,6 +19,7 @@ import {
   toolCall,
   waitFor,
 } from '../lib/harness.js';
+import { untilStatus } from '../lib/outages.js';
 import { scrape } from '../lib/prometheus.js';
 import { sentinelGroup, takesOver } from '../lib/redis-topologies.js';
 import { readText } from '../lib/util.js';
@@ -149,4 +151,32 @@ test('path-prefix: a legacy SSE client is given an endpoint under the prefix', a
 
   assertCleanRun(await lab.load(edge, plan).finish(), 4);
   await edge.accessLine(/"POST \/tools\/messages\?.*" 202 routed /);
+});
+
+test('canary: one user in ten is on it with every session, until the rollback', async (lab) => {
+  const servers = await times(3, () => lab.typescript());
+  const canary = servers[2];
+  const edge = await startExample(lab, 'canary', servers);
+  const open = (i) => times(3, () => initialize(edge, { headers: { 'x-user': `user ${i}` } }), 1);
+  const users = await times(20, open, 1);
+  const homes = () =>
+    times(users.length, async (i) => {
+      const names = await times(3, async (n) => (await users[i][n].whoami()).server);
+      assert.equal(new Set(names).size, 1);
+      return names[0];
+    });
+
+  const before = await homes();
+  assert.equal(before.filter((name) => name === canary.name).length, 2);
+
+  const text = readText(path.join(edge.dir, 'nginx.conf'));
+  const [, action, body] = /curl '.*api=(\w+)' --json '(.*)'/.exec(text);
+  await api(edge.admin, action, JSON.parse(body));
+  await untilStatus(edge.admin, canary, { stoppable: true });
+  await canary.kill();
+
+  assert.deepEqual(
+    (await homes()).map((name, i) => name !== before[i]),
+    before.map((name) => name === canary.name),
+  );
 });

@@ -55,6 +55,7 @@ async function deploy(lab, redis, servers, options) {
     dns.ip = hosts(wanted);
     const addresses = wanted.map(({ address }) => address);
     for (const edge of edges) await eventually(() => listed(edge), addresses);
+    for (const server of wanted) await untilStatus(edges, server, { unshared: false });
   }
 
   await resolveTo(servers);
@@ -303,3 +304,78 @@ test(
     assert.equal(answer.value?.session, backendId, answer.text);
   },
 );
+
+/** Two edges with a name server each. `tell(i, servers)` changes what edge `i` lists. */
+async function withOwnDns(lab, servers, options) {
+  const redis = (await lab.redis()).patient;
+  const names = await times(2, () => nameServer(lab, hosts(servers)));
+  const start = (dns) =>
+    adminEdges(lab, 1, { ...resolving(dns, servers[0].port), redis, ...options });
+  const edges = (await times(2, (i) => start(names[i]))).flat();
+
+  async function tell(i, wanted) {
+    names[i].ip = hosts(wanted);
+    await eventually(
+      () => listed(edges[i]),
+      wanted.map(({ address }) => address),
+    );
+  }
+
+  await times(2, (i) => tell(i, servers));
+  for (const edge of edges) {
+    await eventually(async () => (await upstreamStatus(edge)).store.edges, 2);
+  }
+  await untilStatus(edges, servers[0], { unshared: false });
+  return { edges, tell };
+}
+
+/** The servers of new sessions of the first edge, each of which is called through the second. */
+async function servedAcross([first, second], headers = () => ({})) {
+  const open = (i) => initialize(first, { headers: headers(i) });
+  const names = await times(
+    6,
+    async (i) => (await (await open(i)).whoami({ via: second })).server,
+    1,
+  );
+  return [...new Set(names)].sort();
+}
+
+test('an address gets no session or key until every edge lists it', ON_1_27_3, async (lab) => {
+  const [old, added] = await pair();
+  const { edges, tell } = await withOwnDns(lab, [old], { location: 'mcp_key $http_x_user;' });
+
+  await tell(0, [old, added]);
+  assert.deepEqual(await servedAcross(edges), [old.name]);
+  assert.deepEqual(await servedAcross(edges, (i) => ({ 'x-user': i })), [old.name]);
+  await untilStatus(edges[0], added, { unshared: true });
+
+  await tell(1, [old, added]);
+  await untilStatus(edges, added, { unshared: false });
+  assert.deepEqual(await servedAcross(edges), [old.name, added.name].sort());
+});
+
+test('it gets them if no other server can, or that edge has gone', ON_1_27_3, async (lab) => {
+  const [old, added] = await pair();
+  const { edges, tell } = await withOwnDns(lab, [old]);
+  await tell(0, [old, added]);
+
+  await api(edges[0], 'drain', { server: old.address });
+  await untilStatus(edges[0], old, { drain: 'draining' });
+  assert.deepEqual(await servedAcross([edges[0], edges[0]]), [added.name]);
+
+  await edges[1].kill();
+  await untilStatus(edges[0], added, { unshared: false });
+});
+
+test('a session leaves its address only for one that every edge lists', ON_1_27_3, async (lab) => {
+  const [old, added] = await pair();
+  const { edges, tell } = await withOwnDns(lab, [old], { upstream: 'mcp_recover on;' });
+  const { session } = await placed(edges, [old]);
+
+  await tell(0, [added]);
+  for (const via of edges) assert.equal((await session.whoami({ via })).server, old.name);
+
+  await tell(1, [added]);
+  await untilStatus(edges, added, { unshared: false });
+  for (const via of edges) assert.equal((await session.whoami({ via })).server, added.name);
+});

@@ -88,7 +88,7 @@ test("the upstream's balancer places a new key", async (lab) => {
   }
 });
 
-test('an empty value, a session and a request that is not MCP have no key', async (lab) => {
+test('an empty value and a request that is not MCP have no key', async (lab) => {
   const [edge] = await stores[MEMORY](lab, {
     servers: await scripted(lab, 2),
     location,
@@ -96,7 +96,7 @@ test('an empty value, a session and a request that is not MCP have no key', asyn
   });
   assert.equal(new Set(await times(4, () => place(edge, ''), 1)).size, 2);
   await assertOutcome(await request(edge, { ...of('a'), body: { method: 'card' } }), 'passed');
-  await assertOutcome(await (await initialize(edge, of('a'))).call(), 'routed');
+  await assertOutcome(await (await initialize(edge, of(''))).call(), 'routed');
   assert.equal(await countKeys(edge), 0);
 });
 

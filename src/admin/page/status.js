@@ -9,7 +9,7 @@ const MOST_LISTED = 1000;
 const MOST_TOOLS = 5;
 const TONES = {
   good: ['up', 'live', 'stoppable'],
-  warn: ['draining', 'moving', 'drain', 'unlisted', 'evicted', 'revoked'],
+  warn: ['draining', 'moving', 'drain', 'unlisted', 'unshared', 'evicted', 'revoked'],
   bad: ['down', 'failing', 'unhealthy', 'lost', 'unknown'],
 };
 
@@ -166,6 +166,7 @@ function drawServers(up) {
       '',
       badge(server.health),
       server.backup && badge('backup'),
+      server.unshared && badge('unshared'),
       server.drain !== 'serving' && badge(server.drain),
       server.stoppable && badge('stoppable'),
       ...server.revisions
@@ -183,6 +184,7 @@ function drawServers(up) {
   ]);
   const figures = ['Sessions', 'Streams here', ...(up.keyed ? ['Keys'] : []), 'Calls', 'Queued'];
   table('servers', ['Server', 'State', ...figures, ''], rows, 'The upstream has no servers.', 2);
+  $('rebalance').hidden = !(latest.write && up.recover);
 }
 
 function drawTools({ tools }) {
@@ -406,6 +408,12 @@ $('filter').onsubmit = act(() => listSessions({ owner: $('owner').value.trim(), 
 $('more').onclick = act(() =>
   listSessions({ ...list, limit: Math.min(list.limit + PAGE, MOST_LISTED) }),
 );
+
+$('rebalance').onclick = act(async () => {
+  const question = 'Even out the sessions? State kept inside those that move is lost.';
+  const answer = await change(question, 'rebalance', {});
+  if (answer) notice = { tone: 'good', text: `${some(answer.moving, 'session')} will move.` };
+});
 
 $('end-owner').onclick = act(async () => {
   const { owner } = list;

@@ -14,7 +14,7 @@
 -- up on unlisted servers and after a refusal, and for a survey: live,
 -- dormant, pending, edges, the home, then for each server its name, sessions, drain mark, whether
 -- another edge lists it, pending deletes, the calls and flags of the other edges'
--- reports, and its keys.
+-- reports (and a: every running edge lists it), and its keys.
 
 local me, servers, cursor, flags = ARGV[3], lib.servers(ARGV[4]), tonumber(ARGV[6]), ARGV[7]
 local IDLE, DRAINED, MOVING = NGX_MCP_REASON_IDLE, NGX_MCP_REASON_DRAINED, '2'
@@ -261,10 +261,16 @@ end
 
 local function survey(reply, edges)
   local names, listed, drains = {}, {}, read_drains()
+  local running, listers = 0, {}
   for name, edge in pairs(edges) do
+    local runs, own = edge.age < 2 * SILENT, {}
+    running = running + (runs and 1 or 0)
     for server in string.gmatch(edge.servers, '[^\n]+') do
       names[server] = 0
-      listed[server] = listed[server] or name ~= me and edge.age < 2 * SILENT
+      listed[server] = listed[server] or name ~= me and runs
+      if runs and not own[server] then
+        own[server], listers[server] = true, (listers[server] or 0) + 1
+      end
     end
   end
   local pending, total = count_pending(names)
@@ -291,7 +297,8 @@ local function survey(reply, edges)
     count = count > 0 and count - call('ZREMRANGEBYSCORE', keys, '-inf', now) or 0
     for _, value in ipairs({
       server, call('SCARD', on), drain, listed[server] and 1 or 0,
-      pending[server] or 0, calls[server] or 0, marks[server] or '', count,
+      pending[server] or 0, calls[server] or 0,
+      (marks[server] or '') .. (listers[server] == running and 'a' or ''), count,
     }) do
       reply[#reply + 1] = value
     end
