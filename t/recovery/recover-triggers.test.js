@@ -143,7 +143,12 @@ onOneStore('a call that may have run is not sent again', async (lab, start) => {
     const before = home.requests.length;
     home.handler = fault;
     await assertFailedCall(await session.post(toolCall('whoami', {}, 7)), 7, outcome);
-    assert.equal(home.requests.length, before + 1);
+    const cancels = outcome === 'server_timeout' ? ['notifications/cancelled'] : [];
+    await waitFor(() => home.requests.length > before + cancels.length);
+    assert.deepEqual(
+      home.requests.slice(before).map(({ message }) => message.method),
+      ['tools/call', ...cancels],
+    );
   }
   home.handler = (exchange) => exchange.normal();
   assert.equal((await session.whoami()).session, backendId);

@@ -49,16 +49,16 @@ for (const [name, pool] of Object.entries(pools)) {
   });
 }
 
-for (const [name, upstream] of [
+for (const [name, upstream, location] of [
   ['tools/list', ''],
-  ['tools/call', 'mcp_tasks off; mcp_request_state off;'],
+  ['tools/call', 'mcp_tasks off; mcp_request_state off;', 'mcp_heartbeat 15s streams;'],
 ]) {
   test(`${name} with no session and its answer pass untouched (${upstream})`, async (lab) => {
     const server = await lab.scripted();
     const options = { servers: [server], pass: proxyPass().replace('$http_host', 'mcp.example') };
     const [plain, edge] = await Promise.all([
       lab.edge({ ...options, plain: true }),
-      lab.edge({ ...options, upstream }),
+      lab.edge({ ...options, upstream, location }),
     ]);
     const headers = {
       'mcp-protocol-version': '2026-07-28',
