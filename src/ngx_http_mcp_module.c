@@ -2,6 +2,7 @@
 
 #include "conf/directives.h"
 #include "http/internals.h"
+#include "proxy/tools.h"
 #include "stream/stream.h"
 
 #define TICK 100
@@ -57,6 +58,10 @@ on_body(ngx_http_request_t *r)
 
     } else {
         ngx_str_set(&ctx->owner, "");
+    }
+
+    if (!refusal && ctx->conf->tools) {
+        refusal = ngx_mcp_tools_check(ctx);
     }
 
     if (!refusal && (ctx->conf->key || !ngx_mcp_in_session(ctx))) {
@@ -167,6 +172,10 @@ rewrite_handler(ngx_http_request_t *r)
 
     if (rc == NGX_DECLINED) {
         rc = ngx_mcp_redirect_handler(r);
+    }
+
+    if (rc == NGX_DECLINED && r->internal) {
+        rc = ngx_mcp_tools_redirect_handler(r);
     }
 
     return rc == NGX_DECLINED ? ngx_mcp_inspect_handler(r) : rc;

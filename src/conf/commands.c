@@ -277,6 +277,20 @@ ngx_command_t ngx_mcp_commands[] = {
       offsetof(ngx_mcp_loc_conf_t, inspect),
       NULL },
 
+    { ngx_string("mcp_allow_tool"),
+      NGX_MCP_ANY_LEVEL|NGX_CONF_1MORE,
+      ngx_mcp_set_tool_rule,
+      NGX_HTTP_LOC_CONF_OFFSET,
+      0,
+      NULL },
+
+    { ngx_string("mcp_deny_tool"),
+      NGX_MCP_ANY_LEVEL|NGX_CONF_1MORE,
+      ngx_mcp_set_tool_rule,
+      NGX_HTTP_LOC_CONF_OFFSET,
+      0,
+      NULL },
+
     { ngx_string("mcp_health_check"),
       NGX_HTTP_LOC_CONF|NGX_CONF_ANY,
       ngx_mcp_set_health_check,

@@ -111,6 +111,14 @@ ngx_mcp_directive_t ngx_mcp_set_handler; /* the one that is its "post" */
 ngx_mcp_directive_t ngx_mcp_set_admin;
 ngx_mcp_directive_t ngx_mcp_set_error;
 
+/* tools.c */
+
+ngx_mcp_directive_t ngx_mcp_set_tool_rule;
+
+/* Once the location is bound. */
+ngx_int_t ngx_mcp_merge_tool_rules(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
+                                   ngx_mcp_loc_conf_t *prev);
+
 /* health.c */
 
 ngx_mcp_directive_t ngx_mcp_set_health_check;

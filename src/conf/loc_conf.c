@@ -85,6 +85,7 @@ ngx_mcp_merge_loc_conf(ngx_conf_t *cf, void *parent, void *child)
     ngx_mcp_params_merge(ngx_mcp_loc_params, conf, prev);
 
     return ngx_mcp_bind_location(cf, conf, prev) == NGX_OK
+                   && ngx_mcp_merge_tool_rules(cf, conf, prev) == NGX_OK
                    && ngx_mcp_bind_health_check(cf, conf) == NGX_OK
                ? NGX_CONF_OK
                : NGX_CONF_ERROR;

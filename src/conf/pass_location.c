@@ -336,6 +336,21 @@ ngx_mcp_bind_location(ngx_conf_t *cf, ngx_mcp_loc_conf_t *conf,
 
     /* a pass with variables has no upstream until a request comes */
     if (pass && (pass->upstream == NULL || pass->upstream == up->uscf)) {
+#if (NGX_HTTP_CACHE)
+
+        if ((conf->tools || prev->tools) && pass->cache
+            && (pass->cache_methods & NGX_HTTP_POST))
+        {
+            ngx_log_error(NGX_LOG_EMERG, cf->log, 0,
+                          "location \"%V\" has rules on tools, which a cached "
+                          "list would escape; remove POST from its cache's "
+                          "methods in %s:%ui",
+                          &clcf->name, conf->file, conf->line);
+            return NGX_ERROR;
+        }
+
+#endif
+
         warn_of_spare(cf, conf, clcf, pass);
         return location_add(cf, conf, up);
     }

@@ -143,6 +143,8 @@ typedef struct {
     ngx_uint_t line;        /* its line */
     ngx_flag_t in_location; /* it stands in this very location */
 
+    struct ngx_mcp_tool_rules_s *tools; /* mcp_allow_tool and so on, or NULL */
+
     ngx_http_complex_value_t *owner;           /* mcp_owner, or NULL */
     ngx_http_complex_value_t *key;             /* mcp_key, or NULL */
     ngx_array_t              *remember;        /* lower-case names, or NULL */

@@ -106,7 +106,11 @@
                     "The server was restarted, and whatever earlier tool "     \
                     "calls had set up there is gone. This call did not run. "  \
                     "Set up again what it depends on; then it can be made "    \
-                    "again.")
+                    "again.")                                                  \
+    X(TOOL_DENIED, "tool_denied", NGX_MCP_IN_BAND + 403, -32602,               \
+      "Unknown tool")                                                          \
+    X(INSUFFICIENT_SCOPE, "insufficient_scope", 403, -32000,                   \
+      "The token lacks a scope that this tool needs")
 /* clang-format on */
 
 #define NGX_MCP_OUTCOME_ENUM(id, name, status, code, message) NGX_MCP_##id,

@@ -24,9 +24,10 @@ ngx_mcp_str_same(const ngx_str_t *a, const ngx_str_t *b)
 ngx_flag_t
 ngx_mcp_str_has(const ngx_str_t *text, const char *word)
 {
-    return ngx_strlcasestrn(text->data, text->data + text->len, (u_char *) word,
-                            ngx_strlen(word) - 1)
-           != NULL;
+    return text->len
+           && ngx_strlcasestrn(text->data, text->data + text->len,
+                               (u_char *) word, ngx_strlen(word) - 1)
+                  != NULL;
 }
 
 ngx_flag_t

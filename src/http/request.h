@@ -179,6 +179,9 @@ struct ngx_mcp_ctx_s {
     struct ngx_mcp_notice_s *notice; /* for a tool call that may get one */
     struct ngx_mcp_meter_s  *meter;  /* for a call, under mcp_call_metrics */
 
+    struct ngx_mcp_policy_s *policy; /* under rules on tools, or NULL */
+    uint32_t stream_rules; /* the checksum of its legacy stream's, or 0 */
+
     ngx_mcp_tasks_t *tasks;   /* NULL unless it names any */
     const char      *refusal; /* a closer message than its outcome's, or NULL */
     ngx_str_t *query_sent;    /* by a legacy client, with its route; or NULL */

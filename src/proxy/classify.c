@@ -476,7 +476,7 @@ ngx_mcp_classify(ngx_mcp_ctx_t *ctx)
         refusal = check_post(ctx);
 
     } else if (!refusal
-               && (ctx->conf->inspect || is_shared(ctx)
+               && (ctx->conf->inspect || ctx->conf->tools || is_shared(ctx)
                    || (guards_tasks(ctx) && may_name_task(ctx)))
                && may_be_message(ctx))
     {
@@ -528,7 +528,8 @@ ngx_mcp_inspect_handler(ngx_http_request_t *r)
         return NGX_DECLINED;
     }
 
-    inspects = conf->inspect && r->method == NGX_HTTP_POST;
+    inspects = (conf->inspect || (conf->tools && conf->upstream))
+               && r->method == NGX_HTTP_POST;
 
     if (conf->upstream == NULL && !inspects) {
         ctx = ngx_mcp_ctx_find(r);

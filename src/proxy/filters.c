@@ -1,10 +1,14 @@
 #include "proxy/private.h"
 
+#include "protocol/tool_list.h"
+
 extern const ngx_mcp_filter_t ngx_mcp_restore_filter, ngx_mcp_task_filter,
     ngx_mcp_meter_filter, ngx_mcp_state_filter, ngx_mcp_shared_filter;
+extern const ngx_mcp_filter_t ngx_mcp_tools_filter;
 
-/* Those that only read come first, and so see what the server wrote. */
+/* After the guard come those that only read, and so see the server's ids. */
 static const ngx_mcp_filter_t *const chain[] = {
+    &ngx_mcp_tools_filter,   /* proxy/tools.c */
     &ngx_mcp_restore_filter, /* session/restore.c */
     &ngx_mcp_task_filter,    /* proxy/task_result.c */
     &ngx_mcp_meter_filter,   /* proxy/meter.c */
@@ -62,10 +66,19 @@ ngx_mcp_filters_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *event,
         message->text = event->fields.data;
 
     } else {
-        return NGX_OK;
+        /* JSON that is sent as an event stream has no field "data" */
+        return ctx->policy && ngx_mcp_tool_list_suspect(&bytes) ? NGX_DONE
+                                                                : NGX_OK;
     }
 
     rc = ngx_mcp_filters_run(ctx, message);
+
+    if (rc == NGX_ABORT && event->first) {
+        ngx_mcp_log(NGX_LOG_ERR, ctx,
+                    "mcp server \"%V\" sent an event that is too large to be "
+                    "filtered",
+                    &ctx->route.server);
+    }
 
     if (rc != NGX_OK || !message->edited) {
         return rc;

@@ -1,6 +1,10 @@
 #include "proxy/private.h"
+#include "proxy/tools.h"
 
-/* A route is a signed id, whose backend id is the query, sealed with this. */
+/*
+ * A route is a signed id, whose backend id is the query, sealed with this.
+ * Under rules on tools, a zero byte and their checksum follow the id.
+ */
 static const ngx_str_t seal_context = ngx_string("route");
 
 static ngx_int_t
@@ -57,7 +61,7 @@ ngx_mcp_outcome_e
 ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
 {
     ngx_int_t rc;
-    ngx_str_t route, sealed;
+    ngx_str_t route, sealed, rest;
 
     ctx->legacy = 1;
 
@@ -72,11 +76,14 @@ ngx_mcp_legacy_read_route(ngx_mcp_ctx_t *ctx)
     }
 
     if (ngx_mcp_unseal(ctx->pool, &ctx->up->keyring, &seal_context, &sealed,
-                       &ctx->id)
+                       &rest)
         != NGX_OK)
     {
         return NGX_MCP_FORGED_ID;
     }
+
+    ctx->id = ngx_mcp_str_until(&rest, "");
+    ctx->stream_rules = (uint32_t) ngx_mcp_number_read(rest.data, rest.len);
 
     /* a preflight has no credentials to name its owner */
 
@@ -143,6 +150,7 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_sse_event_t *event)
 {
     ngx_str_t           base, query, sealed, route, url, visible;
     ngx_str_t           own = client_query(ctx->r);
+    u_char              sum[4];
     ngx_mcp_sse_event_t changed = *event;
     ngx_mcp_outcome_e   refusal;
 
@@ -158,8 +166,21 @@ ngx_mcp_legacy_open(ngx_mcp_ctx_t *ctx, const ngx_mcp_sse_event_t *event)
         return refusal;
     }
 
+    route = ctx->id;
+
+    if (ctx->conf->tools) {
+        (void) ngx_mcp_number_append(sum, ctx->conf->tools->checksum);
+
+        if (ngx_mcp_str_print(ctx->pool, &route, "%V%Z%*s", &ctx->id,
+                              sizeof(sum), sum)
+            != NGX_OK)
+        {
+            return NGX_MCP_EDGE_FAILED;
+        }
+    }
+
     if (ngx_mcp_endpoint_common(ctx->pool, &own, &query, &visible) != NGX_OK
-        || ngx_mcp_seal(ctx->pool, &ctx->up->keyring, &seal_context, &ctx->id,
+        || ngx_mcp_seal(ctx->pool, &ctx->up->keyring, &seal_context, &route,
                         &sealed)
                != NGX_OK
         || ngx_mcp_str_encode(ctx->pool, &route, sealed) != NGX_OK

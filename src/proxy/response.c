@@ -1,6 +1,7 @@
 /* nginx's header and body filters: a response's course, up to its end. */
 
 #include "proxy/private.h"
+#include "proxy/tools.h"
 
 /* For a server to end a call's stream after the response. */
 #define LINGER_TIME 1000
@@ -261,6 +262,13 @@ header_filter(ngx_http_request_t *r)
     ctx->response.keepalive = r->keepalive;
 
     ngx_mcp_request_reset_id(ctx);
+
+    if (ctx->policy && ngx_mcp_tools_read_header(ctx) != NGX_OK) {
+        ngx_mcp_set_outcome(ctx, NGX_MCP_SERVER_FAILED);
+        ngx_mcp_set_state(ctx, NGX_MCP_REQUEST_PASSING);
+        return NGX_ERROR;
+    }
+
     ngx_mcp_set_state(ctx, read_header(ctx, &limit));
 
     if (ctx->state == NGX_MCP_REQUEST_PASSING) {

@@ -2,6 +2,8 @@
 
 #include "stream/stream.h"
 
+#include "proxy/tools.h"
+
 void
 ngx_mcp_stream_finalize(ngx_mcp_stream_t *stream, ngx_int_t rc)
 {
@@ -110,6 +112,13 @@ ngx_mcp_stream_send_response(ngx_mcp_stream_t *stream)
     ngx_mcp_detached_t *upstream = stream->upstream;
     ngx_http_request_t *r = stream->ctx->r;
     ngx_str_t           body = ngx_mcp_reader_rest(&upstream->reader);
+
+    if (stream->ctx->policy
+        && !ngx_mcp_tools_may_pass(stream->ctx, upstream->status, &body))
+    {
+        ngx_mcp_stream_send_error(stream, NGX_MCP_SERVER_FAILED);
+        return;
+    }
 
     if (ngx_mcp_str_copy(r->pool, &body, &body) == NGX_OK
         && ngx_mcp_detached_relay_headers(upstream, r) == NGX_OK)

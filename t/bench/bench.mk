@@ -1,6 +1,6 @@
 # docs/performance.md describes these targets and their method.
 
-BENCHMARKS := calls instructions scale latency reap restart soak streams
+BENCHMARKS := calls instructions scale latency reap restart soak streams tools
 PEER_SUITE ?= trixie
 PEERS      := $(abspath $(BUILD))/peers
 

@@ -34,3 +34,9 @@ TEST(a_prefix_is_taken_only_if_it_is_whole)
     CHECK(ngx_mcp_str_cut(&rest, "://"));
     CHECK_TEXT(&rest, "a");
 }
+
+TEST(a_null_string_has_no_word)
+{
+    CHECK(!ngx_mcp_str_has(S(""), "json"));
+    CHECK(ngx_mcp_str_has(S("a/JSON"), "json"));
+}

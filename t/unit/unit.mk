@@ -6,6 +6,7 @@ PARSER_SRCS += src/protocol/json.c src/protocol/value.c src/protocol/splice.c \
 	src/protocol/rpc.c src/protocol/message.c src/protocol/session_lost.c \
 	src/format/crypto.c src/format/id.c src/protocol/endpoint.c src/protocol/sse.c
 PARSER_SRCS += src/core/text.c src/redis/url.c src/protocol/result.c src/protocol/revision.c
+PARSER_SRCS += src/protocol/tool_list.c
 PARSER_SRCS += src/format/record.c src/format/kvlist.c src/format/state.c src/store/change_log.c
 PARSER_SRCS += t/unit/nginx.c t/unit/support.c
 PARSER_LIBS = -ljansson -lcrypto
