@@ -12,7 +12,7 @@ BULK := admin-page-states redis-outage reload-load recover-deploy matrix-python 
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.
-SLOW  := chaos recover-crash matrix-typescript examples-production $(BULK)
+SLOW  := chaos recover-crash matrix-typescript examples-production events $(BULK)
 
 SLOW_TESTS  = $(filter-out $(UNMET),$(wildcard $(SLOW:%=t/*/%.test.js)))
 QUICK_TESTS = $(filter-out $(SLOW_TESTS) $(UNMET) t/interop/% t/containers/%, \

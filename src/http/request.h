@@ -13,7 +13,7 @@ typedef enum {
     NGX_MCP_KIND_CALL,           /* in a session, and not its GET */
     NGX_MCP_KIND_TASK,           /* about a task whose server is known */
     NGX_MCP_KIND_GET,            /* a session's listening stream */
-    NGX_MCP_KIND_LISTEN,         /* subscriptions/listen */
+    NGX_MCP_KIND_LISTEN,         /* subscriptions/listen or events/stream */
     NGX_MCP_KIND_LEGACY_GET,     /* the stream of the HTTP+SSE transport */
     NGX_MCP_KIND_SESSIONLESS_GET /* a stateless server's listening stream */
 } ngx_mcp_kind_e;

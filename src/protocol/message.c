@@ -12,7 +12,8 @@ const char *
 ngx_mcp_message_subject(const ngx_str_t *method)
 {
     if (ngx_mcp_str_is(method, "tools/call")
-        || ngx_mcp_str_is(method, "prompts/get"))
+        || ngx_mcp_str_is(method, "prompts/get")
+        || ngx_mcp_str_begins(method, "events/"))
     {
         return "name";
     }

@@ -243,6 +243,8 @@ typedef struct {
     unsigned       has_code:1; /* that was a whole number */
     unsigned       over:1;     /* the message has ended, or is no response */
 
+    u_char place; /* for a caller that uses ngx_mcp_sse_next_data() */
+
     /* the rest is the scanner's own */
     unsigned       in_string:1;    /* the last part ended in one */
     unsigned       escaped:1;      /* and behind a backslash there */
@@ -317,6 +319,13 @@ void ngx_mcp_sse_parse(const ngx_str_t *bytes, ngx_mcp_sse_fields_t *event);
 size_t ngx_mcp_sse_join(const ngx_str_t *bytes, u_char *out);
 
 /*
+ * Takes the next run of data off a part of an event, with its line's end. False
+ * if there is none. "place" starts as 0, and is kept from part to part.
+ */
+ngx_flag_t ngx_mcp_sse_next_data(u_char *place, ngx_str_t *rest,
+                                 ngx_str_t *data);
+
+/*
  * Builds the same event with other data, keeping its other fields. "data" may
  * have several lines. The result ends with LF LF.
  */
@@ -384,6 +393,7 @@ typedef enum {
 typedef struct {
     ngx_str_t          text;   /* of the message, or of this part */
     ngx_mcp_part_e     part;   /* only a whole one can be edited or dropped */
+    ngx_str_t          event;  /* of a part on a stream, with its field names */
     ngx_mcp_rpc_kind_e kind;   /* as far as this part shows */
     ngx_str_t          value;  /* from its method, result or error onwards */
     ngx_flag_t         edited; /* "text" is no longer the server's */

@@ -40,9 +40,6 @@ static const struct {
 const char *const ngx_mcp_call_results[NGX_MCP_CALL_RESULTS] = {
     "none", "ok", "tool_error", "error", "input_required", "task", "cancelled"};
 
-#define text_is(s, literal)                                                    \
-    ngx_mcp_str_is(&((ngx_str_t){(s)->len, (s)->text}), literal)
-
 /* Whether the strings and members at this depth may matter. */
 #define is_shallow(s)                                                          \
     ((s)->depth <= 2                                                           \
@@ -58,6 +55,29 @@ keep(ngx_mcp_result_scanner_t *s, const u_char *p, size_t len)
     s->len += len;
 }
 
+/* Whether the last string is this word, however it is escaped. */
+static ngx_flag_t
+text_is(ngx_mcp_result_scanner_t *s, const ngx_str_t *word)
+{
+    u_char quoted[sizeof(s->text) + 2];
+
+    if (s->len <= word->len) {
+        return ngx_mcp_str_equal(word, &(ngx_str_t){s->len, s->text});
+    }
+
+    /* each escape of a letter is five bytes longer than the letter */
+
+    if (s->len > sizeof(s->text) || (s->len - word->len) % 5) {
+        return 0;
+    }
+
+    quoted[0] = '"';
+    *ngx_cpymem(quoted + 1, s->text, s->len) = '"';
+
+    return ngx_mcp_json_is(&(ngx_str_t){s->len + 2, quoted},
+                           (char *) word->data);
+}
+
 static u_char
 name_member(ngx_mcp_result_scanner_t *s)
 {
@@ -66,8 +86,7 @@ name_member(ngx_mcp_result_scanner_t *s)
     for (i = 0; i < sizeof(members) / sizeof(members[0]); i++) {
         if (members[i].depth == s->depth
             && members[i].parent == s->member[s->depth / 2]
-            && ngx_mcp_str_equal(&members[i].name,
-                                 &(ngx_str_t){s->len, s->text}))
+            && text_is(s, &members[i].name))
         {
             return members[i].member;
         }
@@ -96,12 +115,14 @@ read_value(ngx_mcp_result_scanner_t *s, u_char c)
         s->found = NGX_MCP_CALL_TOOL_ERROR;
 
     } else if ((member == TASK && c == '{' && s->found == NGX_MCP_CALL_OK)
-               || (member == RESULT_TYPE && c == '"' && text_is(s, "task")))
+               || (member == RESULT_TYPE && c == '"'
+                   && text_is(s, &(ngx_str_t) ngx_string("task"))))
     {
         s->found = NGX_MCP_CALL_TASK;
 
     } else if (member == RESULT_TYPE && c == '"'
-               && text_is(s, "input_required")) {
+               && text_is(s, &(ngx_str_t) ngx_string("input_required")))
+    {
         s->found = NGX_MCP_CALL_INPUT_REQUIRED;
 
     } else if (member == CODE) {

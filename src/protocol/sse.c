@@ -190,6 +190,46 @@ ngx_mcp_sse_join(const ngx_str_t *bytes, u_char *out)
     return len ? len - 1 : 0;
 }
 
+/* "place" is how much of "data:" the line has had, or is beyond that. */
+ngx_flag_t
+ngx_mcp_sse_next_data(u_char *place, ngx_str_t *rest, ngx_str_t *data)
+{
+    static const u_char name[] = "data:";
+
+    enum {
+        IN_DATA = sizeof(name) - 1,
+        IN_OTHER
+    };
+
+    u_char *p, *last = rest->data + rest->len;
+
+    if (*place == 0) {
+        (void) ngx_mcp_str_cut(rest, NGX_MCP_BOM);
+    }
+
+    for (p = rest->data; p < last && *place != IN_DATA; p++) {
+        if (*p == LF || *p == CR) {
+            *place = 0;
+
+        } else if (*place < IN_DATA) {
+            *place = *p == name[*place] ? *place + 1 : IN_OTHER;
+        }
+    }
+
+    data->data = p;
+    p = line_end(p, last);
+
+    if (p < last) {
+        *place = 0;
+        p++;
+    }
+
+    data->len = p - data->data;
+    *rest = (ngx_str_t){last - p, p};
+
+    return data->len != 0;
+}
+
 ngx_int_t
 ngx_mcp_sse_replace(ngx_pool_t *pool, const ngx_str_t *bytes,
                     const ngx_str_t *data, ngx_str_t *out)

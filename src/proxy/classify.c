@@ -129,8 +129,17 @@ disagrees(ngx_http_request_t *r, const char *name, const ngx_str_t *expected)
 static ngx_mcp_outcome_e
 check_mirrors(ngx_mcp_ctx_t *ctx, ngx_mcp_reading_t *reading)
 {
-    return disagrees(ctx->r, "Mcp-Method", &reading->method)
-                   || disagrees(ctx->r, "Mcp-Name", &reading->name)
+    if (disagrees(ctx->r, "Mcp-Method", &reading->method)) {
+        return NGX_MCP_HEADER_MISMATCH;
+    }
+
+    /* an extension may mirror any member of its own methods */
+
+    if (reading->method.len && !ngx_mcp_message_subject(&reading->method)) {
+        return 0;
+    }
+
+    return disagrees(ctx->r, "Mcp-Name", &reading->name)
                ? NGX_MCP_HEADER_MISMATCH
                : 0;
 }
@@ -347,7 +356,9 @@ without_session(ngx_mcp_ctx_t *ctx)
 
     if (listens) {
         ctx->kind = NGX_MCP_KIND_SESSIONLESS_GET;
-    } else if (ngx_mcp_str_is(&ctx->method, "subscriptions/listen")) {
+    } else if (ngx_mcp_str_is(&ctx->method, "subscriptions/listen")
+               || ngx_mcp_str_is(&ctx->method, "events/stream"))
+    {
         ctx->kind = NGX_MCP_KIND_LISTEN;
     }
 

@@ -54,6 +54,10 @@ ngx_mcp_filters_event(ngx_mcp_ctx_t *ctx, ngx_mcp_sse_event_t *event,
 
     ngx_memzero(message, sizeof(ngx_mcp_message_t));
 
+    if (event->piece) {
+        message->event = bytes;
+    }
+
     if (event->first) {
         message->part = NGX_MCP_PART_HEAD;
         message->text = event->head.data;

@@ -207,8 +207,19 @@ meter_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
     ngx_mcp_call_t           call;
     ngx_mcp_hash_t           key;
     ngx_mcp_result_scanner_t scanner;
+    ngx_str_t                rest = message->event, data = ngx_string("");
 
-    if (message->part == NGX_MCP_PART_MORE) {
+    if (rest.len) {
+        if (message->part == NGX_MCP_PART_HEAD) {
+            ngx_mcp_meter_message(ctx->meter, &data);
+        }
+
+        while (ngx_mcp_sse_next_data(&ctx->meter->scanner.place, &rest, &data))
+        {
+            scan(ctx->meter, &data);
+        }
+
+    } else if (message->part == NGX_MCP_PART_MORE) {
         scan(ctx->meter, &message->text);
 
     } else if (ctx->meter) {

@@ -45,6 +45,10 @@ const ngx_str_t ngx_mcp_methods[] = {ngx_string("tools/call"),
                                      ngx_string("tasks/list"),
                                      ngx_string("tasks/update"),
                                      ngx_string("tasks/cancel"),
+                                     ngx_string("events/list"),
+                                     ngx_string("events/poll"),
+                                     ngx_string("events/subscribe"),
+                                     ngx_string("events/unsubscribe"),
                                      ngx_string("other")};
 
 const ngx_msec_t ngx_mcp_call_bounds[NGX_MCP_CALL_BUCKETS] = {

@@ -15,13 +15,13 @@
 #define put(writer, text)                                                      \
     ngx_mcp_writer_bytes(writer, (const u_char *) (text), ngx_strlen(text))
 
-/* In the order of NGX_MCP_LIST_*. */
 static const struct {
     const char *member; /* of a listen's filter */
     const char *method; /* behind "notifications/" */
 } lists[] = {{"toolsListChanged", "tools/list_changed"},
              {"promptsListChanged", "prompts/list_changed"},
-             {"resourcesListChanged", "resources/list_changed"}};
+             {"resourcesListChanged", "resources/list_changed"},
+             {"eventsListChanged", "events/list_changed"}};
 
 /* "uri" and "id" are JSON scalars, or NULL. */
 static void

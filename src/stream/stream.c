@@ -163,7 +163,9 @@ on_stream_event(ngx_event_t *ev)
         flush,
         ngx_mcp_stream_check_exit,
         ngx_mcp_stream_check_session,
+        ngx_mcp_stream_refuse_events,
         take_step,
+        ngx_mcp_stream_end_detached,
         ngx_mcp_stream_claim_early,
         ngx_mcp_stream_limit_client,
         ngx_mcp_stream_check_gap,
@@ -268,7 +270,8 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 
     stream->urgent =
         stream->resumes
-        || (ctx->kind == NGX_MCP_KIND_LISTEN && !ctx->up->conf->refuse);
+        || (ctx->kind == NGX_MCP_KIND_LISTEN && !ctx->up->conf->refuse
+            && !ngx_mcp_stream_is_events(ctx));
 
     ctx->stream = stream;
     ctx->ops = &stream_ops;

@@ -238,6 +238,18 @@ void ngx_mcp_stream_acknowledged(ngx_mcp_stream_t *stream,
 /* Sends the notifications that are due. */
 void ngx_mcp_stream_check_gap(ngx_mcp_stream_t *stream);
 
+/* events.c: the streams that are never parked. */
+
+#define ngx_mcp_stream_is_events(ctx)                                          \
+    ((ctx)->kind == NGX_MCP_KIND_LISTEN                                        \
+     && ngx_mcp_str_is(&(ctx)->method, "events/stream"))
+
+/* Gives an events/stream that is over a limit the extension's own error. */
+void ngx_mcp_stream_refuse_events(ngx_mcp_stream_t *stream);
+
+/* Ends such a stream once it has lost its upstream. */
+void ngx_mcp_stream_end_detached(ngx_mcp_stream_t *stream);
+
 /* reload.c: a stream whose worker is exiting. */
 
 /* Ends it, unless it is to stay with the worker. */

@@ -339,7 +339,7 @@ await_response(ngx_mcp_stream_t *stream)
     }
 }
 
-/* The client hears one acknowledgement, and nothing that would end it. */
+/* A listen hears one acknowledgement, and nothing that would end it. */
 static ngx_flag_t
 filter_listen(ngx_mcp_stream_t *stream, const ngx_mcp_message_t *message)
 {
@@ -348,7 +348,10 @@ filter_listen(ngx_mcp_stream_t *stream, const ngx_mcp_message_t *message)
     ngx_mcp_rpc_kind_e kind = message->kind;
     ngx_flag_t         first = !stream->accepted;
 
-    if (kind == NGX_MCP_RPC_ERROR || (kind == NGX_MCP_RPC_RESULT && first)) {
+    if (kind == NGX_MCP_RPC_ERROR
+        || (kind == NGX_MCP_RPC_RESULT
+            && (first || ngx_mcp_stream_is_events(stream->ctx))))
+    {
         stream->answered = 1;
         return 1;
     }
@@ -597,6 +600,12 @@ check_slot(ngx_mcp_stream_t *stream)
     if (must_move(stream)) {
         ngx_mcp_debug(stream->ctx, "stream leaves its server");
         ngx_mcp_stream_route(stream);
+        return;
+    }
+
+    /* its client would be back at once, for another stream's slot */
+
+    if (ngx_mcp_stream_is_events(ctx)) {
         return;
     }
 

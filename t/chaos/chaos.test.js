@@ -1,5 +1,5 @@
 // One short chaos run, and for each of its checks a planted fault that it must find.
-import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
+import { cancelledCalls, FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { Client } from './clients.js';
 import { excuseLeak } from './excuses.js';
 import { inflict, LOAD_FAULTS } from './faults.js';
@@ -19,12 +19,12 @@ test('every fault in turn loses nothing', { timeout: 240_000 }, async (lab, t) =
 });
 
 /** A client, and its session as its server and the other server know it. */
-async function opened(world) {
-  const client = await Client.open(world, 'planted');
+async function opened(world, options) {
+  const client = await Client.open(world, 'planted', options);
   const { server, session: id } = (await client.call()).result;
   const [home, other] =
     world.servers[0].name === server ? world.servers : [...world.servers].reverse();
-  return { client, atHome: new Session(home, { id }), atOther: new Session(other, { id }) };
+  return { client, home, atHome: new Session(home, { id }), atOther: new Session(other, { id }) };
 }
 
 /** Each plants a fault, and returns what the check must say of it. */
@@ -60,6 +60,22 @@ const PLANTS = {
     const { client } = await opened(world);
     await times(2, () => client.call(0, 'repeated'), 1);
     return 'repeated ran more than once';
+  },
+
+  /** The call is cancelled in the queue, and then given to its server. */
+  async ranCancelled(world) {
+    const { client, atHome, home } = await opened(world, { edges: [world.edges[0]] });
+    await home.control('refuse');
+    const unsent = () => cancelledCalls(world).find(({ sent }) => !sent);
+    const cancelling = (async () => {
+      while (!unsent()) await client.cancel(0, 500);
+    })();
+    const { tag } = await waitFor(unsent, 'a call to be cancelled unsent');
+    await home.control('accept');
+    await cancelling;
+    assert.deepEqual(CHECKS.ranCancelled(world), []);
+    await atHome.call('sleep', { ms: 0, tag });
+    return `${tag} was cancelled unsent, and ran`;
   },
 
   async reapedInUse(world) {

@@ -42,6 +42,19 @@ function ranTwice({ servers }) {
   return distinct(repeated).map((tag) => `the call ${tag} ran more than once`);
 }
 
+/** The log's entries of the calls that ended as `cancelled`, each with whether it was `sent`. */
+export const cancelledCalls = ({ edges }) =>
+  edges
+    .flatMap((edge) => edge.accessLog({ mcp_outcome: 'cancelled' }))
+    .map((entry) => ({ tag: entry.http_x_call, sent: /[1-9]/.test(entry.upstream_bytes_sent) }));
+
+function ranCancelled(world) {
+  const ran = new Set(world.servers.flatMap(({ ledger }) => ledger.calls().map(({ tag }) => tag)));
+  return cancelledCalls(world)
+    .filter(({ tag, sent }) => tag && !sent && ran.has(tag))
+    .map(({ tag }) => `the call ${tag} was cancelled unsent, and ran`);
+}
+
 /** The periods in which a server saw a session in use, each with the request that began it. */
 function uses(world, { requests, calls, streams: [opens, closes] }) {
   const steps = new Map(allSteps(world).map(({ step }) => [step.tag, step]));
@@ -152,7 +165,7 @@ async function leakedSlots({ servers, edges }, patience = 10_000) {
 }
 
 /** Of what has happened. */
-export const HISTORY = { wrongServer, ranTwice, reapedInUse, failedCalls, lastingBacklog };
+export const HISTORY = { wrongServer, ranTwice, ranCancelled, reapedInUse, failedCalls, lastingBacklog };
 
 /** Of what is left, which takes a while to go. */
 export const REMAINS = { leakedSessions, leakedMemory };

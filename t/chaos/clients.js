@@ -1,11 +1,14 @@
 // The clients, which note each thing they try in `steps`, and the ways in which they behave.
-import { initialize, request } from '../lib/client.js';
+import { initialize, notification, request, toolCall } from '../lib/client.js';
 import { sessionless } from '../lib/generations.js';
 import { connect } from '../lib/official.js';
 import { rotate, sleep, times } from '../lib/util.js';
 
 /** An official client waits in vain for an answer whose stream was cut. */
 const PATIENCE = 10_000;
+
+/** How long a client keeps the connection of a call that it has cancelled. */
+const LINGERING = 2500;
 
 const giveUp = () =>
   sleep(PATIENCE, null, { ref: false }).then(() => Promise.reject(new Error('timed out')));
@@ -27,11 +30,32 @@ function sessionlessPeer(edges, headers) {
   };
 }
 
+/** Resolves to the tool's result if that came first. The call's tag is in the access log. */
+async function callAndCancel(session, args, delay) {
+  const body = toolCall('sleep', args);
+  const opened = session.open({ body, headers: { 'x-call': args.tag } });
+  const done = opened.then((answer) => answer.done);
+  done.catch(() => {}); // it is awaited later
+
+  try {
+    await sleep(delay);
+    const answer = await session.post(
+      notification('notifications/cancelled', { requestId: body.id }),
+    );
+    if (answer.status !== 202) settle(answer);
+    const last = await Promise.race([done, sleep(LINGERING)]);
+    return last && last.reason !== 'cancelled' ? settle(last).value : undefined;
+  } finally {
+    opened.then((answer) => answer.close()).catch(() => {});
+  }
+}
+
 /** The official clients hold a stream open, which alone keeps a session alive. This one does not. */
 async function plainPeer(edges, headers) {
   const session = await initialize(edges, { headers });
   return {
     call: async (name, args) => settle(await session.call(name, args)).value,
+    cancel: (args, delay) => callAndCancel(session, args, delay),
     terminate: async () => settle(await session.delete()),
     close: () => {},
   };
@@ -88,6 +112,11 @@ export class Client {
     return this.#step({ action: 'call', tag, ms }, () => this.#peer.call('sleep', { ms, tag }));
   }
 
+  /** Calls, and cancels after `delay`. */
+  cancel(ms, delay, tag = `${this.name}-${this.steps.length}`) {
+    return this.#step({ action: 'cancel', tag, ms }, () => this.#peer.cancel({ ms, tag }, delay));
+  }
+
   async leave({ terminate } = {}) {
     if (terminate && !this.gone) {
       await this.#step({ action: 'delete' }, async () => void (await this.#peer.terminate()));
@@ -117,6 +146,14 @@ const HABITS = {
     while (!client.gone && (await rest(200))) await client.call(idle + dice.between(500, 1500));
   },
 
+  /** Cancels calls as they wait, run or end. Its session must serve the next one. */
+  async impatient(client, { dice }) {
+    for (let left = 3; left > 0 && !client.gone; left--) {
+      await client.cancel(dice.pick([100, 600, 2000]), dice.between(0, 500));
+      if (!client.gone) await client.call();
+    }
+  },
+
   /** Comes back at about the time when its session is due. */
   async late(client, { dice, rest, idle }) {
     do await client.call();
@@ -143,6 +180,8 @@ export async function startClients(world, dice, sdk) {
     ...['steady', 'brief', 'slow', 'slow', 'late', 'late', 'late', 'sessionless'].map((habit) => [
       habit,
     ]),
+    ['impatient'],
+    ['impatient'],
   ];
   let running = true;
   const rest = async (ms) => {

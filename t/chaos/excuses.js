@@ -173,6 +173,17 @@ export function excuseFailure(world, client, step) {
     return recover && outage && 'no recovery without Redis';
   }
 
+  if (step.reason === 'server_failed') {
+    // The kernel resets the connections that a listener had yet to accept when it closed.
+    const closing = faults.some(
+      ({ start, refusing }) => step.start <= refusing && step.end >= start,
+    );
+    const ran =
+      step.action === 'call' &&
+      world.servers.some(({ ledger }) => ledger.calls({ tag: step.tag }).length);
+    return closing && !ran && 'its server stopped listening';
+  }
+
   if (!step.gone) return undefined;
 
   const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);

@@ -83,8 +83,9 @@ export const SERVER_FAULTS = {
   },
 
   /** The sessions stay, and calls wait in the queue. */
-  async refuseConnections({ servers }, dice) {
+  async refuseConnections({ servers }, dice, fault) {
     await Promise.all(servers.map((server) => server.control('refuse')));
+    fault.refusing = Date.now();
     await sleep(dice.between(500, 1500));
     await Promise.all(servers.map((server) => server.control('accept')));
   },

@@ -1,7 +1,7 @@
 // One seed: clients, faults, a wait for things to settle, and the checks.
 import { needsReleased } from '../lib/nginx-conf.js';
 import { sleep } from '../lib/util.js';
-import { FINAL, HISTORY, REMAINS, violations } from './checks.js';
+import { cancelledCalls, FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { startClients } from './clients.js';
 import { dice } from './dice.js';
 import { excuseFailure, excuseLeak } from './excuses.js';
@@ -49,10 +49,12 @@ function summarize(world, started, calm) {
   const left = sessions
     .filter(({ live }) => live)
     .map((session) => excuseLeak(world, session) || 'nothing excuses');
+  const cancelled = cancelledCalls(world);
   const summary = [
     `${seconds(started, calm)} + ${seconds(calm)} to settle, recovery ${world.recover ? 'on' : 'off'}${world.mixed ? ', with an old edge' : ''}, ${world.faults.length} faults`,
     `${calls} calls answered, ${excuses.length} failed${tally(excuses)}`,
     `${waited(world)} queued in bursts`,
+    `${cancelled.length} cancelled, ${cancelled.filter(({ sent }) => !sent).length} of them unsent`,
     `${sessions.length} backend sessions, ${sessions.filter(({ reaped }) => reaped).length} reaped`,
     `${left.length} left${tally(left)}`,
   ].join(', ');
@@ -97,6 +99,7 @@ export async function runChaos(lab, seed, { pause = 1500, idle = 3000 } = {}) {
   lab.file('history.json', JSON.stringify({ faults, clients, sightings }));
 
   if (counts.calls < MIN_CALLS) found.push(`only ${counts.calls} calls were answered`);
+  if (!cancelledCalls(world).length) found.push('no call ended as cancelled');
   if (!waited(world)) found.push('no burst filled the servers');
   return { summary, counts, violations: [...found, ...(await violations(world, FINAL))] };
 }

@@ -26,7 +26,7 @@ async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover },
     name,
     servers: servers.map(({ address }) => `${address} max_conns=${released ? 0 : MAX_CONNS}`),
     released,
-    log: ['mcp_queue_time', 'http_x_client'],
+    log: ['mcp_queue_time', 'http_x_client', 'http_x_call', 'upstream_bytes_sent'],
     upgradable: true,
     workers: 2,
     redis: `${relays[0].url} sentinel=main timeout=1s`,
@@ -36,7 +36,9 @@ async function startEdge(lab, name, { servers, nodes, sentinel, idle, recover },
       mcp_queue 100;`,
     // With no idle connection to close under a client, a reload excuses no failure.
     server: `keepalive_timeout 0; ${METRICS}`,
-    location: `proxy_set_header X-Edge ${name}; proxy_set_header X-Worker $pid;`,
+    // Every slow call, and many that wait, get their header early.
+    location: `mcp_heartbeat 300ms;
+      proxy_set_header X-Edge ${name}; proxy_set_header X-Worker $pid;`,
   });
   await edge.waitForLog(/mcp store ".*" is up/);
   const emptyZone = (await gauges(edge))('zone_used_bytes');

@@ -26,12 +26,11 @@ const holdsCalls = (exchange) => exchange.rpc === 'tools/call' || exchange.norma
 const logged = (edges, filter) => edges.flatMap((edge) => edge.accessLog(filter));
 
 /** Starts calls of an official client. Returns the function that cancels them. */
-function startCalls({ client }, count, name) {
+function startCalls({ client }, count, name, sdk = 1) {
   const abort = new AbortController();
+  const options = [...(sdk === 1 ? [undefined] : []), { signal: abort.signal }];
   const calls = range(count).map((i) =>
-    client.callTool({ name, arguments: { tag: `${name}-${i}` } }, undefined, {
-      signal: abort.signal,
-    }),
+    client.callTool({ name, arguments: { tag: `${name}-${i}` } }, ...options),
   );
   return () => (abort.abort(), Promise.all(calls.map((call) => assert.rejects(call))));
 }
@@ -54,6 +53,7 @@ onBothStores(
     const kept = peer.call('whoami', { tag: 'kept' });
     await cancelAll();
     await waitFor(() => logged(edges, { mcp_outcome: 'cancelled' }).length === 100);
+    for (const edge of edges) assert.ok(logged([edge], { mcp_outcome: 'cancelled' }).length);
 
     await server.start();
     await kept;
@@ -100,6 +100,26 @@ for (const json of [false, true]) {
     assert.equal((await peer.call()).pid, server.process.pid);
   });
 }
+
+test('each TypeScript client goes on after the end of a call that it has cancelled', async (lab) => {
+  await times(2, async (json) => {
+    const server = await lab.typescript({ json: Boolean(json) });
+    const edge = await lab.edge({ servers: [server] });
+
+    for (const sdk of [1, 2]) {
+      const peer = await connect(edge, { sdk });
+      const cancelAll = startCalls(peer, 1, 'block', sdk);
+      await waitFor(() => tagsRun([server]).length === sdk);
+      await cancelAll();
+      assert.match((await waitFor(() => peer.errors[0])).message, /unknown message ID.*-32800/);
+      assert.equal(
+        (await peer.call()).session,
+        server.ledger.calls({ tool: 'block' }).at(-1).session,
+      );
+      assert.equal(peer.errors.length, 1);
+    }
+  });
+});
 
 test("a cancellation ends its own session's call alone, once the server accepts it", async (lab) => {
   const server = await lab.scripted(holdsCalls);

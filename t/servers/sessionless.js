@@ -14,7 +14,7 @@ const inputSchema = z.object({
 function createServer() {
   const server = new McpServer({ name: settings.name, version: '1' });
   for (const tool of ['whoami', 'echo', 'sleep']) {
-    server.registerTool(tool, { inputSchema }, async ({ tag, text, ms }) => {
+    server.registerTool(tool, { inputSchema }, async ({ tag, text, ms = settings.ms }) => {
       record('call', { tool, tag });
       if (ms) await sleep(ms);
       return toolResult(undefined, { text });

@@ -36,7 +36,7 @@ const tools = {
   whoami: () => ({}),
   echo: ({ text }) => ({ text }),
   block: ({ tag }) => released(tag),
-  sleep: ({ ms }) => sleep(ms),
+  sleep: ({ ms = settings.ms }) => sleep(ms),
   state: (args, { server, state }) => ({ ...state, client: server.getClientVersion() }),
   use_env: ({ env = 'staging' }, { state }) => ({ env: (state.env = env) }),
 
