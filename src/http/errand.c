@@ -1,8 +1,8 @@
 /*
- * An errand is a DELETE or a probe, at a server that has max_conns. It takes
- * only connections that the clients can spare. If they spare none for a while,
- * it claims the next: nginx counts the claim as a connection, so that no worker
- * gives that one to a client.
+ * An errand is a DELETE, a cancellation or a probe, at a server that has
+ * max_conns. It takes only connections that the clients can spare. If they
+ * spare none for a while, it claims the next: nginx counts the claim as a
+ * connection, so that no worker gives that one to a client.
  */
 
 #include "http/detached.h"

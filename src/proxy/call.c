@@ -150,7 +150,9 @@ ngx_mcp_call_start(ngx_mcp_ctx_t *ctx)
     ctx->noticed = ngx_mcp_store_noticed(ctx->up);
 
     if (ngx_mcp_is_cancellation(ctx)) {
-        ngx_mcp_cancel_announce(ctx, 0);
+        if (!ngx_mcp_verify(ctx)) {
+            ngx_mcp_cancel_announce(ctx, 0);
+        }
 
     } else if (ctx->r->method == NGX_HTTP_POST && ngx_mcp_is_watched(ctx)
                && ctx->kind != NGX_MCP_KIND_INITIALIZE)
@@ -159,6 +161,21 @@ ngx_mcp_call_start(ngx_mcp_ctx_t *ctx)
     }
 
     ngx_mcp_route(ctx);
+}
+
+static void
+end_cancelled(ngx_mcp_ctx_t *ctx)
+{
+    if (ctx->state < NGX_MCP_REQUEST_FORWARDED) {
+        ngx_mcp_debug(ctx, "is cancelled while it waits");
+        ngx_mcp_ctx_cancel(ctx);
+        ngx_mcp_queue_leave(ctx);
+        ngx_mcp_finalize_error(ctx, NGX_MCP_CANCELLED);
+
+    } else {
+        ngx_mcp_debug(ctx, "is cancelled, and waits for its server no more");
+        ngx_mcp_response_abandon(ctx, NGX_MCP_CANCELLED);
+    }
 }
 
 /* Most calls are over between two ticks, and so cost no timer and no watch. */
@@ -177,7 +194,7 @@ ngx_mcp_call_tick(ngx_mcp_upstream_t *up)
         }
 
         if (ctx->kind == NGX_MCP_KIND_CALL) {
-            ngx_mcp_cancel_watch(ctx);
+            ngx_mcp_cancel_watch(ctx, end_cancelled);
         }
     }
 }

@@ -42,6 +42,7 @@ typedef struct ngx_mcp_cancel_s {
     ngx_mcp_watch_t watch; /* for its session's notices */
     ngx_event_t     event; /* reads those, and ends the grace */
     stage_e         stage; /* how far its cancellation has come */
+    ngx_mcp_step_pt end;   /* ends the call */
 } ngx_mcp_cancel_t;
 
 /* The module's own cancellation. */
@@ -105,9 +106,8 @@ ngx_mcp_cancel_announce(ngx_mcp_ctx_t *ctx, ngx_flag_t accepted)
     ngx_str_t id;
     notice_t  notice;
 
-    if ((!accepted && ngx_mcp_verify(ctx))
-        || ngx_mcp_json_find(ngx_mcp_request_body(ctx), "params.requestId", &id)
-               != NGX_OK)
+    if (ngx_mcp_json_find(ngx_mcp_request_body(ctx), "params.requestId", &id)
+        != NGX_OK)
     {
         return;
     }
@@ -151,8 +151,9 @@ create_sender(ngx_mcp_ctx_t *ctx, const char *reason)
         return NULL;
     }
 
+    /* it waits for a connection as a DELETE does */
     sender = ngx_mcp_oneshot_create(ctx->up, &ctx->route.server,
-                                    NGX_MCP_PURPOSE_CALL, SEND_TIME, on_sent,
+                                    NGX_MCP_PURPOSE_DELETE, SEND_TIME, on_sent,
                                     sizeof(sender_t));
     if (sender == NULL) {
         return NULL;
@@ -192,8 +193,7 @@ ngx_mcp_cancel_on_server(ngx_mcp_ctx_t *ctx, const char *reason)
 
     if (sender) {
         ngx_mcp_debug(ctx, "cancels the call on \"%V\"", &ctx->route.server);
-        ngx_mcp_detached_start(&sender->shot.detached, sender->snapshot,
-                               &sender->message);
+        ngx_mcp_oneshot_send(&sender->shot, sender->snapshot, &sender->message);
     }
 }
 
@@ -209,8 +209,8 @@ on_sender_notice(ngx_event_t *ev)
             unwatch_sender(sender);
 
             ngx_mcp_set_timer(&sender->shot.event, SEND_TIME);
-            ngx_mcp_detached_start(&sender->shot.detached, sender->snapshot,
-                                   &sender->message);
+            ngx_mcp_oneshot_send(&sender->shot, sender->snapshot,
+                                 &sender->message);
             return;
         }
     }
@@ -291,15 +291,9 @@ on_call_notice(ngx_event_t *ev)
     ngx_http_set_log_request(c->log, ctx->r);
     cancel->stage = ngx_max(stage, cancel->stage);
 
-    if (ctx->state < NGX_MCP_REQUEST_FORWARDED) {
-        ngx_mcp_debug(ctx, "is cancelled while it waits");
-        ngx_mcp_ctx_cancel(ctx);
-        ngx_mcp_queue_leave(ctx);
-        ngx_mcp_finalize_error(ctx, NGX_MCP_CANCELLED);
-
-    } else if (over || (u && !u->request_sent)) {
-        ngx_mcp_debug(ctx, "is cancelled, and waits for its server no more");
-        ngx_mcp_response_abandon(ctx, NGX_MCP_CANCELLED);
+    if (over || ctx->state < NGX_MCP_REQUEST_FORWARDED
+        || (u && !u->request_sent)) {
+        cancel->end(ctx);
 
     } else if (ctx->shared || cancel->stage == ACCEPTED) {
         ngx_add_timer(ev, GRACE_TIME);
@@ -314,7 +308,7 @@ on_call_notice(ngx_event_t *ev)
 }
 
 void
-ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx)
+ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt end)
 {
     notice_t          name = name_session(ctx);
     ngx_mcp_cancel_t *cancel;
@@ -324,6 +318,7 @@ ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx)
         return;
     }
 
+    cancel->end = end;
     ngx_mcp_event_init(&cancel->event, on_call_notice, ctx,
                        ctx->r->connection->log);
     ngx_mcp_watch(ctx->up, &cancel->watch, &name.key, &cancel->event);

@@ -190,7 +190,7 @@ ngx_flag_t ngx_mcp_cancel_is_asked(ngx_mcp_ctx_t *ctx);
 /* Whether one that watches has heard so. */
 ngx_flag_t ngx_mcp_cancel_has_reached(ngx_mcp_ctx_t *ctx);
 
-void ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx);
+void ngx_mcp_cancel_watch(ngx_mcp_ctx_t *ctx, ngx_mcp_step_pt end);
 
 /* "unanswered" if its server may still be running it. */
 void ngx_mcp_cancel_stop(ngx_mcp_ctx_t *ctx, ngx_flag_t unanswered);

@@ -180,7 +180,7 @@ on_silence(ngx_event_t *ev)
         rc = send_header(ctx);
 
         /* without chunks, the response ends with its connection */
-        if (r->http_version < NGX_HTTP_VERSION_11) {
+        if (!r->chunked) {
             ctx->response.keepalive = 0;
         }
     }
@@ -194,11 +194,20 @@ on_silence(ngx_event_t *ev)
                  : next_body_filter(r, NULL);
     }
 
-    if (rc == NGX_ERROR) {
-        c->error = 1;
-        ngx_mcp_terminate(r);
-        ngx_http_run_posted_requests(c);
+    if (rc != NGX_ERROR) {
+        return;
     }
+
+    c->error = 1;
+
+    if (!ngx_mcp_upstream_over(r) && r->upstream->conf->ignore_client_abort) {
+        ngx_mcp_debug(ctx, "has lost its client, and goes on");
+        ngx_mcp_slow_stop(ctx);
+        return;
+    }
+
+    ngx_mcp_terminate(r);
+    ngx_http_run_posted_requests(c);
 }
 
 void
@@ -439,6 +448,7 @@ slow_body_filter(ngx_http_request_t *r, ngx_chain_t *in)
 
         if (slow->state == SLOW_MESSAGE) {
             message = message ? message : cl;
+            b->in_file = 0; /* or sendfile would send it as it was */
 
             if (b->pos != b->last && make_one_line(r, b) != NGX_OK) {
                 rc = NGX_ERROR;

@@ -111,6 +111,7 @@ onBothStores("a cancellation reaches its own call and nobody else's", async (lab
   for (const [client, { message }] of (await Promise.all(calls)).entries()) {
     assert.deepEqual([message.id, message.result], [5, { client }]);
   }
+  assert.equal(received(daemon, 'notifications/cancelled').length, 1);
 });
 
 onBothStores('GET, batches and DELETE stop at the edge', async (lab, start) => {
