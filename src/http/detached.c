@@ -10,6 +10,7 @@ set_headers(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
     static const ngx_str_t host = ngx_string("Host"), none = ngx_string("");
     static const ngx_str_t json = ngx_string("application/json");
     static const ngx_str_t zero = ngx_string("0");
+    static const ngx_str_t events = ngx_string("text/event-stream");
     static const ngx_str_t both =
         ngx_string("application/json, text/event-stream");
 
@@ -19,6 +20,7 @@ set_headers(ngx_http_request_t *r, const ngx_mcp_snapshot_t *t,
         {ngx_string("MCP-Protocol-Version"), m->version},
         {ngx_string("Last-Event-ID"), m->last_event_id},
         {ngx_string("Accept"), m->method == NGX_HTTP_GET ? none : both},
+        {ngx_string("Accept"), m->listens ? events : none},
         {ngx_string("Content-Type"), m->body.len ? json : none},
         {ngx_string("Content-Length"), m->body.len ? zero : none}};
 

@@ -60,13 +60,15 @@ typedef struct {
     ngx_str_t  version;    /* MCP-Protocol-Version */
     ngx_str_t  last_event_id; /* Last-Event-ID */
     ngx_str_t  body;          /* JSON; must stay until the request is over */
+    ngx_flag_t listens;       /* it is a GET that asks for an event stream */
 } ngx_mcp_detached_args_t;
 
-/* The owner sets the first three fields, and never runs inside the request. */
+/* The owner sets the first four fields, and never runs inside the request. */
 typedef struct ngx_mcp_detached_s {
-    ngx_mcp_route_t *route; /* where to send it; says how it failed */
-    ngx_pool_t      *pool;  /* for the response's headers */
-    ngx_event_t     *event; /* posted whenever it advances */
+    ngx_mcp_route_t *route;  /* where to send it; says how it failed */
+    ngx_pool_t      *pool;   /* for the response's headers */
+    ngx_event_t     *event;  /* posted whenever it advances */
+    ngx_flag_t       urgent; /* it counts against max_conns, but goes beyond */
 
     ngx_http_request_t *r;            /* NULL once it is over */
     ngx_uint_t          status;       /* the backend's, or 0 */

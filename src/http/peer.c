@@ -9,6 +9,7 @@ typedef struct {
     ngx_flag_t          own;   /* the last one did not come from the balancer */
     ngx_flag_t unlisted;       /* nor from the upstream, which it is leaving */
     ngx_str_t  name; /* of that server, since the log may outlast its backend */
+    ngx_flag_t urgent;    /* max_conns does not refuse it */
     ngx_mcp_ctx_t *paged; /* its context, if error_page applies to it */
     void *sifted; /* the list whose unfit servers the balancer has heard of */
 
@@ -56,6 +57,7 @@ begin_attempt(peer_data_t *pd, ngx_mcp_backend_t *backend)
 static ngx_int_t
 get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
 {
+    ngx_uint_t         conditions;
     ngx_mcp_work_e     work = NGX_MCP_WORK_PINNED;
     ngx_mcp_route_t   *route = pd->route;
     ngx_mcp_backend_t *backend =
@@ -78,9 +80,15 @@ get_named(ngx_peer_connection_t *pc, peer_data_t *pd)
     peer = ngx_mcp_peer_lock(route->up, &route->server, backend, 1, &peers);
 
     if (peer) {
-        route->failure =
-            ngx_mcp_server_check(work, ngx_mcp_peer_conditions(peer));
+        conditions = ngx_mcp_peer_conditions(peer);
 
+        if (pd->urgent && (conditions & NGX_MCP_PEER_BUSY)) {
+            ngx_mcp_debug_log(pc->log, "goes beyond the max_conns of \"%V\"",
+                              &route->server);
+            conditions &= ~NGX_MCP_PEER_BUSY;
+        }
+
+        route->failure = ngx_mcp_server_check(work, conditions);
         route->crowded = route->failure == NGX_MCP_SERVER_BUSY;
 
         if (!route->failure) {
@@ -415,6 +423,7 @@ init_peer(ngx_http_request_t *r, ngx_http_upstream_srv_conf_t *us)
     pd->r = r;
     pd->route = ctx->detached ? ctx->detached->route : &ctx->route;
     pd->route->failure = NGX_MCP_EDGE_FAILED;
+    pd->urgent = ctx->detached && ctx->detached->urgent;
     pd->paged = ctx->loc_conf ? ctx : NULL;
 
     allow_error_page(pd, 0);

@@ -130,10 +130,7 @@ stop(ngx_mcp_ctx_t *ctx)
                                  && ctx->outcome <= NGX_MCP_RECOVERED);
     ngx_mcp_queue_leave(ctx);
     ngx_mcp_session_settle_issued(ctx);
-
-    if (ctx->notice) {
-        ngx_mcp_notice_stop(ctx);
-    }
+    ngx_mcp_notice_stop(ctx);
 
     if (ctx->meter) {
         ngx_mcp_meter_stop(ctx->meter);

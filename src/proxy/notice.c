@@ -17,6 +17,9 @@
 /* By how much two edges may disagree on the time. */
 #define SKEW NGX_MCP_SYNC_PERIOD
 
+/* A shorter call ends before any notice of a move that it has missed. */
+#define BRIEF (HOLD - 2 * NGX_MCP_SYNC_PERIOD)
+
 /* Where no session ever is. */
 #define NOWHERE UINT64_MAX
 
@@ -405,6 +408,26 @@ edit_unread(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
     return ngx_mcp_belief_write(update->query.pool, record, &belief);
 }
 
+/*
+ * "data" is the place of a call that has been answered there after its session
+ * left. The model may have read the notice first, and counts on that call.
+ */
+static ngx_int_t
+edit_outlived(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
+{
+    ngx_mcp_belief_t  belief = ngx_mcp_belief_read(record);
+    ngx_mcp_belief_t *ran = update->data;
+
+    if (belief.place == ran->place || belief.place == NOWHERE) {
+        return NGX_DECLINED;
+    }
+
+    belief.place = NOWHERE;
+    belief.calls = NGX_MCP_CALLS_SOME;
+
+    return ngx_mcp_belief_write(update->query.pool, record, &belief);
+}
+
 /* Runs an edit that no request waits for. */
 static void
 amend(ngx_mcp_ctx_t *ctx, ngx_mcp_edit_pt edit, ngx_mcp_belief_t values)
@@ -423,7 +446,7 @@ amend(ngx_mcp_ctx_t *ctx, ngx_mcp_edit_pt edit, ngx_mcp_belief_t values)
     }
 
     *(ngx_mcp_belief_t *) update->data = values;
-    update->fresh = edit == edit_unread;
+    update->fresh = edit != edit_after_first;
 
     ngx_mcp_update_run(update);
 }
@@ -443,8 +466,14 @@ ngx_mcp_notice_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     if ((notice == NULL && belief.calls == NGX_MCP_CALLS_SOME
          && belief.place == place && !came_before(ctx, belief.told, SKEW))
-        || ctx->r->method != NGX_HTTP_POST || id == NULL || id->len == 0)
+        || ctx->r->method != NGX_HTTP_POST || id == NULL)
     {
+        return 0;
+    }
+
+    /* one with a stored initialize has had a backend session, and lost it */
+
+    if (id->len == 0 && ngx_mcp_hash_empty(&ctx->record.header.body)) {
         return 0;
     }
 
@@ -511,14 +540,40 @@ ngx_mcp_notice_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
     return 1;
 }
 
+/* Whether it is an answered tool call, whose session may have left. */
+static ngx_flag_t
+may_have_outlived(ngx_mcp_ctx_t *ctx)
+{
+    ngx_mcp_record_header_t header;
+
+    return ctx->kind == NGX_MCP_KIND_CALL && ctx->route.sent
+           && ctx->up->conf->recover == NGX_MCP_RECOVER_NOTIFY
+           && ctx->sent_id.len && ctx->outcome <= NGX_MCP_RECOVERED
+           && ngx_mcp_since(ctx->began) >= BRIEF
+           && (ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header)
+                   != NGX_MCP_CACHE_HIT
+               || header.generation != ctx->record.header.generation)
+           && calls_tool(ctx);
+}
+
 void
 ngx_mcp_notice_stop(ngx_mcp_ctx_t *ctx)
 {
     ngx_mcp_notice_t  *notice = ctx->notice;
     ngx_mcp_rpc_kind_e kind;
-    ngx_mcp_belief_t   values = {.place = notice->place};
+    ngx_mcp_belief_t   values;
+
+    if (may_have_outlived(ctx)) {
+        ngx_mcp_debug(ctx, "tool call may have outlived its backend session");
+        amend(ctx, edit_outlived, (ngx_mcp_belief_t){.place = place_of(ctx)});
+    }
+
+    if (notice == NULL) {
+        return;
+    }
 
     ctx->notice = NULL;
+    values = (ngx_mcp_belief_t){.place = notice->place};
 
     if (notice->telling) {
         kind = ngx_mcp_rpc_kind(&ctx->body);

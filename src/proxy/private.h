@@ -37,7 +37,7 @@ void ngx_mcp_route_later(ngx_mcp_ctx_t *ctx, ngx_msec_t delay);
 /* Takes over a session's tool call that cannot be sent just like that. */
 ngx_flag_t ngx_mcp_notice_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id);
 
-/* A request with ctx->notice is ending. */
+/* A call is ending. */
 void ngx_mcp_notice_stop(ngx_mcp_ctx_t *ctx);
 
 /*

@@ -181,6 +181,7 @@ send_to_server(ngx_mcp_roots_t *roots, ngx_mcp_roots_request_t *request,
     ngx_mcp_detached_args_t message = roots->message;
 
     message.method = NGX_HTTP_GET;
+    message.listens = body == NULL;
 
     if (body) {
         message.method = NGX_HTTP_POST;
@@ -222,8 +223,10 @@ ngx_mcp_roots_begin(ngx_mcp_roots_t **result, const ngx_mcp_record_t *record,
                                           .server = initialize->route->server,
                                           .purpose = NGX_MCP_PURPOSE_HANDSHAKE,
                                           .pinned = 1};
-    roots->post.detached = (ngx_mcp_detached_t){.pool = initialize->pool,
-                                                .event = initialize->event};
+
+    /* each may need another to end, so none can wait for a connection */
+    roots->post.detached = (ngx_mcp_detached_t){
+        .pool = initialize->pool, .event = initialize->event, .urgent = 1};
     roots->answer = roots->post;
     roots->stream = roots->post;
     roots->stream.route.purpose = NGX_MCP_PURPOSE_STREAM;

@@ -85,6 +85,22 @@ onBothStores('from 2 servers to 5, 100 sessions even out and no call fails', asy
   }
 });
 
+test('after scaling from none, sessions leave the server that came first', async (lab) => {
+  const [old, ...servers] = await scripted(lab, 4);
+  const start = (options) => stores[MEMORY](lab, options);
+  const { edges, sessions } = await scale(start, 9, { servers: [old] }, [old, ...servers]);
+  await Promise.all([old, ...servers.slice(1)].map((server) => server.kill()));
+  assert.deepEqual(spread(servers, await homes(sessions)), [9, 0, 0]);
+  await Promise.all(servers.slice(1).map((server) => server.start()));
+
+  // a server that has refused a connection gets no session until it has answered
+  await reloadAll(edges, { servers, location: 'mcp_health_check interval=200ms timeout=30s;' });
+  await waitFor(() => servers.every(({ requests }) => requests.length > 1), 'a second probe');
+
+  assert.deepEqual(await api(edges[0], 'rebalance', {}), { moving: 6 });
+  await eventually(async () => spread(servers, await homes(sessions)), [3, 3, 3]);
+});
+
 test('under a cap on streams, listening sessions go where they are to', async (lab) => {
   const servers = (await workers()).slice(0, 3);
   const options = { servers: [servers[0]], upstream: `${upstream} mcp_max_streams per_server=9;` };

@@ -155,6 +155,43 @@ onBothStores('every call that arrived before the notice went out gets it', async
   assert.ok(sent.every(({ message }) => message.params.name === 'whoami'));
 });
 
+onBothStores(
+  'a call that ends on the old server after the notice is told of',
+  async (lab, start) => {
+    const servers = await times(2, () => lab.scripted());
+    const edges = await start({ servers, keepalive: 0, workers: 1 });
+    const session = await staged(edges);
+    const home = servers.find(({ name }) => name === session.home.server);
+
+    // as at SIGTERM, the server finishes what it has and takes nothing more
+    home.handler = () => {};
+    const late = session.call('use_env', {}, { via: edges[0] });
+    const running = await waitFor(() => received(home, 'tools/call')[1]);
+    home.server.close();
+    assertNotice(await session.call('wipe', {}, { via: edges.at(-1) }));
+    running.normal();
+    assert.equal((await late).value.server, home.name);
+    await (await late).logged();
+
+    // these follow the worker's read of the record, and its write, on one connection to Redis
+    await times(2, () => api(edges[0], 'lookup', { id: session.id }), 1);
+
+    assertNotice(await session.call('wipe', {}, { via: edges[0] }));
+    assert.notEqual((await session.whoami({ via: edges[0] })).server, home.name);
+  },
+);
+
+onBothStores('a move to a server that keeps no session is told', async (lab, start) => {
+  const [server, stateless] = [(await workers())[0], await lab.typescript({ stateless: true })];
+  const edges = await start({ servers: [server] });
+  const session = await staged(edges);
+  await reloadAll(edges, { servers: [`${server.address} down`, stateless] });
+
+  assertNotice(await session.call('wipe'));
+  assert.equal((await session.whoami()).server, stateless.name);
+  assert.equal(wipes([stateless], 'production'), 0);
+});
+
 onOneStore('a batch counts as a call, and none of it runs with a notice', async (lab, start) => {
   const server = await lab.scripted();
   const session = await initialize(await start({ servers: [server] }));

@@ -14,6 +14,7 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
+import { assertNotice } from '../lib/notice.js';
 import { loseSessions, onOneStore, received, twoEdges, untilServed } from '../lib/recovery.js';
 
 const KILLS = Number(process.env.MCP_KILLS ?? 4);
@@ -72,7 +73,11 @@ function asking(take = (exchange) => exchange.reply(202)) {
   const streams = new Map();
   return (exchange) => {
     if (isAnswer(exchange)) return take(exchange);
-    if (exchange.method === 'GET') streams.set(exchange.session, exchange);
+    if (exchange.method === 'GET') {
+      // as the SDKs do
+      if (!exchange.headers.accept?.includes('text/event-stream')) return exchange.reply(406);
+      streams.set(exchange.session, exchange);
+    }
     if (exchange.rpc === 'notifications/initialized') {
       streams.get(exchange.session)?.event(QUESTION);
     }
@@ -105,6 +110,34 @@ test('calls through any edge wait until the server has taken its answer', async 
   await calls;
   assert.equal(ran().length, 4);
 });
+
+test('under "notify", a dormant session gives its roots before the notice', async (lab) => {
+  const upstream = 'mcp_recover notify; mcp_idle_timeout 2s;';
+  const { server, session } = await withRoots(lab, (all) => twoEdges(lab, { ...all, upstream }));
+  await session.whoami();
+  await waitFor(() => server.deletes().length, 'the DELETE');
+  loseSessions(server, asking());
+
+  assertNotice(await session.call('whoami'));
+  assert.deepEqual(answers(server), [rootsOf('a')]);
+});
+
+for (const [limit, count, upstream] of [
+  [1, 1, ''],
+  [2, 6, 'mcp_queue 100 timeout=60s;'],
+]) {
+  onOneStore(`the roots are given at max_conns=${limit}`, async (lab, start) => {
+    const server = await lab.scripted();
+    const servers = [`${server.address} max_conns=${limit}`];
+    const edges = await start({ servers, upstream, workers: 1 });
+    const sessions = await times(count, () => initialize(edges), 1);
+    for (const session of sessions) await (await session.post(reply(rootsOf('a')))).logged();
+
+    loseSessions(server, asking());
+    await Promise.all(sessions.map((session) => session.whoami()));
+    assert.equal(answers(server).length, count);
+  });
+}
 
 for (const [what, handler] of [
   ['refuses the answer', asking((exchange) => exchange.reply(400))],

@@ -237,3 +237,9 @@ test("a call's own event stream is not buffered by a proxy in front", async (lab
   const answer = await request(edge, sessionless('tools/call', { name: 'a' }));
   assert.equal(answer.headers['x-accel-buffering'], 'no');
 });
+
+test('a late 200 with no Content-Type fails the call', async (lab) => {
+  const { answer, exchange } = await (await site(lab)).slowCall();
+  exchange.res.end('done');
+  assert.equal((await ended(answer)).messages[0].error.data.reason, 'server_failed');
+});
