@@ -5,7 +5,8 @@ UNMET = $(if $(CI)$(shell command -v micromamba),, \
              t/sdks/conformance.test.js t/store/redis-servers.test.js)
 
 # These repeat, with thousands of calls or in other programs, what other files do.
-BULK := admin-page-states redis-outage reload-load recover-deploy matrix-python \
+BULK := admin-page-states admin-page-known admin-page-use \
+        redis-outage reload-load recover-deploy matrix-python \
         recover-mass official-clients dormant-bound restart store-load \
         redis-servers conformance admin-page monitoring demo \
         examples-python examples-browser examples-notice busy

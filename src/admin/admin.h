@@ -70,6 +70,9 @@ void ngx_mcp_api_fail_store(ngx_mcp_api_t *api, ngx_mcp_result_e result);
 /* Takes any bytes: invalid UTF-8 becomes '?', and an empty string null. */
 json_t *ngx_mcp_api_text(const ngx_str_t *text);
 
+/* Seconds since 1970; 0 becomes null. */
+#define ngx_mcp_api_time(time) ((time) ? json_integer(time) : json_null())
+
 /* Adds the members of an object that is given as to json_pack(). */
 json_t *ngx_mcp_api_add(json_t *object, const char *format, ...);
 
@@ -86,10 +89,14 @@ json_t *ngx_mcp_name_session(const ngx_mcp_hash_t *key);
 /* The record is live, dormant or ended. */
 json_t *ngx_mcp_describe(const ngx_mcp_record_t *record);
 
-/* The same, with what becomes of the session's next request, and why. */
-json_t *ngx_mcp_explain(const ngx_mcp_query_t *q);
+/*
+ * The same, with what becomes of the session's next request, and why. "id" and
+ * "owner" are empty unless they were given.
+ */
+json_t *ngx_mcp_explain(ngx_mcp_api_t *api, const ngx_str_t *id,
+                        const ngx_str_t *owner);
 
-/* For a key with no record. "id" is empty unless it was given. */
+/* For a key with no record. */
 json_t *ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
                                 const ngx_str_t *owner);
 

@@ -44,6 +44,7 @@ ngx_mcp_name_session(const ngx_mcp_hash_t *key)
 json_t *
 ngx_mcp_describe(const ngx_mcp_record_t *record)
 {
+    json_t                        *doc;
     const char                    *reason = NULL;
     const ngx_mcp_record_header_t *header = &record->header;
 
@@ -52,7 +53,7 @@ ngx_mcp_describe(const ngx_mcp_record_t *record)
     }
 
     /* clang-format off */
-    return ngx_mcp_api_add(
+    doc = ngx_mcp_api_add(
         ngx_mcp_name_session(&record->key), "{ss ss? so sI sI sb sb so so so}",
         "state", state_names[header->state],
         "reason", reason,
@@ -65,6 +66,12 @@ ngx_mcp_describe(const ngx_mcp_record_t *record)
         "protocol_version", origin_field(record, "version"),
         "location", origin_field(record, "location"));
     /* clang-format on */
+
+    if (ngx_mcp_record_has_end(header)) {
+        doc = ngx_mcp_api_add(doc, "{sI}", "ended", (json_int_t) header->ended);
+    }
+
+    return doc;
 }
 
 static json_t *
@@ -73,6 +80,13 @@ add_verdict(json_t *doc, ngx_mcp_outcome_e outcome, const char *text)
     return ngx_mcp_api_add(doc, "{ss ss}", "outcome",
                            ngx_mcp_outcomes[outcome].name.data, "explanation",
                            text);
+}
+
+/* For a session whose requests get no 404, or may get none. */
+static json_t *
+add_words(json_t *doc, const char *text)
+{
+    return ngx_mcp_api_add(doc, "{sn ss}", "outcome", "explanation", text);
 }
 
 /* Whether a session can be opened anew, on this server or another. */
@@ -87,7 +101,14 @@ is_recoverable(const ngx_mcp_query_t *q)
 static const char *
 whereabouts(const ngx_mcp_query_t *q)
 {
-    switch (ngx_mcp_server_listing(q->up, &q->record.server)) {
+    const ngx_str_t *name = &q->record.server;
+    ngx_mcp_server_t server = ngx_mcp_server_figures(q->up, name, NULL);
+
+    if (q->trust == NGX_MCP_READ_UNAVAILABLE && q->up->conf->fail_closed) {
+        return "It is live, but its requests are refused while Redis is down.";
+    }
+
+    switch (ngx_mcp_server_listing(q->up, name)) {
     case NGX_MCP_LISTING_DOWN:
         return "It is live, but its server is marked down.";
 
@@ -98,16 +119,32 @@ whereabouts(const ngx_mcp_query_t *q)
         return "It is live, but this edge does not list its server.";
 
     default:
-        if (ngx_mcp_server_drain(q->up, &q->record.server)
-            != NGX_MCP_DRAIN_MOVE) {
-            return "It is live, and its requests go to its server.";
-        }
-
-        return is_recoverable(
-                   q) && ngx_mcp_server_available(q->up, NGX_MCP_WORK_NEW, NULL)
-                   ? "It is live, and is about to leave its drained server."
-                   : "It is live, and cannot leave its drained server.";
+        break;
     }
+
+    if (ngx_mcp_server_is_unhealthy(q->up, name)) {
+        return "It is live, but its server fails its health check.";
+    }
+
+    if (server.health.failed) {
+        return "It is live, but its server has not answered since it failed.";
+    }
+
+    if (ngx_mcp_leaving_for(&q->record).len) {
+        return "It is live, and a rebalance has chosen it to move.";
+    }
+
+    if (server.drain != NGX_MCP_DRAIN_MOVE) {
+        return "It is live, and no failure of its server is known.";
+    }
+
+    if (is_recoverable(q)
+        && ngx_mcp_server_available(q->up, NGX_MCP_WORK_NEW, NULL))
+    {
+        return "It is live, and is about to leave its drained server.";
+    }
+
+    return "It is live, and cannot leave its drained server.";
 }
 
 static const char *
@@ -124,18 +161,33 @@ prospect(const ngx_mcp_query_t *q)
 }
 
 json_t *
-ngx_mcp_explain(const ngx_mcp_query_t *q)
+ngx_mcp_explain(ngx_mcp_api_t *api, const ngx_str_t *id, const ngx_str_t *owner)
 {
-    u_char  reason = q->record.header.reason;
-    json_t *doc = ngx_mcp_describe(&q->record);
+    ngx_mcp_hash_t   hash;
+    ngx_mcp_query_t *q = &api->query;
+    u_char           reason = q->record.header.reason;
+    json_t          *doc = ngx_mcp_describe(&q->record);
+
+    if (id->len && !ngx_mcp_id_key_known(&q->up->keyring, id)) {
+        return add_verdict(
+            doc, NGX_MCP_UNKNOWN_KEY,
+            "The id was signed with a secret that this edge does not have.");
+    }
+
+    ngx_mcp_hash(&hash, NGX_MCP_HASH_OWNER, owner, NULL);
+
+    if (owner->len && q->up->owned
+        && !ngx_mcp_owned_by(&q->record.header, &hash)) {
+        return add_verdict(doc, NGX_MCP_FORGED_ID,
+                           "It does not belong to that owner.");
+    }
 
     if (q->record.header.state == NGX_MCP_RECORD_ENDED) {
         return add_verdict(doc, ngx_mcp_outcome_of(reason), causes[reason]);
     }
 
     if (q->record.header.state == NGX_MCP_RECORD_LIVE) {
-        return ngx_mcp_api_add(doc, "{sn ss}", "outcome", "explanation",
-                               whereabouts(q));
+        return add_words(doc, whereabouts(q));
     }
 
     return ngx_mcp_api_add(doc, "{sn ss++}", "outcome", "explanation",
@@ -149,6 +201,8 @@ json_t *
 ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
                         const ngx_str_t *owner)
 {
+    static const ngx_str_t nobody = ngx_string("");
+
     ngx_mcp_id_t     parts;
     ngx_mcp_query_t *q = &api->query;
     json_t          *doc = ngx_mcp_name_session(&q->record.key);
@@ -160,9 +214,13 @@ ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
 
     doc = ngx_mcp_api_add(doc, "{ss}", "state", "unknown");
 
-    switch (id->len
-                ? ngx_mcp_id_verify(q->pool, &q->up->keyring, id, owner, &parts)
-                : NGX_MCP_ID_VALID)
+    if (id->len == 0) {
+        return add_words(doc,
+                         "There is no record of it. Its id would tell more.");
+    }
+
+    switch (ngx_mcp_id_verify(q->pool, &q->up->keyring, id,
+                              q->up->owned ? owner : &nobody, &parts))
     {
     case NGX_MCP_ID_MALFORMED:
         return add_verdict(
@@ -176,15 +234,35 @@ ngx_mcp_explain_unknown(ngx_mcp_api_t *api, const ngx_str_t *id,
             "that this edge does not have.");
 
     case NGX_MCP_ID_FORGED:
-        return add_verdict(
-            doc, NGX_MCP_FORGED_ID,
-            "There is no record of it. The id was altered, or it "
-            "belongs to an owner that was not given.");
+        if (!q->up->owned) {
+            return add_verdict(doc, NGX_MCP_FORGED_ID,
+                               "There is no record of it. The id was altered, "
+                               "or it was issued to an owner.");
+        }
+
+        if (owner->len == 0) {
+            return add_words(doc, "There is no record of it. Give its owner, "
+                                  "without which the id cannot be checked.");
+        }
+
+        return add_verdict(doc, NGX_MCP_FORGED_ID,
+                           "There is no record of it. The id was altered, or "
+                           "it belongs to another owner.");
+
+    case NGX_MCP_ID_VALID:
+        if (ngx_mcp_store_has_ended(q, parts.issued)) {
+            return add_verdict(doc, NGX_MCP_SESSION_UNKNOWN,
+                               "There is no record of it. The id is genuine, "
+                               "so the session has ended.");
+        }
+
+        return add_words(
+            doc,
+            "There is no record of it, but the id is genuine and the record "
+            "may have been lost. The server that the id names decides.");
 
     default:
-        return add_verdict(
-            doc, NGX_MCP_SESSION_UNKNOWN,
-            "There is no record of it. It ended some time ago, or the "
-            "store has lost its data since it began.");
+        json_decref(doc);
+        return NULL;
     }
 }

@@ -81,6 +81,10 @@ list_servers(ngx_mcp_figures_t *figures)
         server = ngx_mcp_api_add(
             server, "{sb sb}", "stoppable", row->stoppable != 0, "unshared",
             row->peer && (row->peer->conditions & NGX_MCP_PEER_UNSHARED));
+        server = ngx_mcp_api_add(
+            server, "{so so}", "answered",
+            ngx_mcp_api_time(row->peer ? row->peer->answered : 0), "failed",
+            ngx_mcp_api_time(row->peer ? row->peer->failed : 0));
         server = ngx_mcp_api_add(server, "{so}", "revisions",
                                  list_revisions(figures->up, &row->name));
         list = ngx_mcp_api_push(list, server);
@@ -164,16 +168,20 @@ describe_upstream(ngx_mcp_figures_t *figures)
         }
     }
 
-    store = json_pack("{ss sb}", "type", figures->store_type, "up",
-                      figures->store_up != 0);
+    store = json_pack("{ss sb so}", "type", figures->store_type, "up",
+                      figures->store_up != 0, "updated",
+                      ngx_mcp_api_time(figures->updated));
     store = ngx_mcp_add_figures(store, NGX_MCP_OBJECT_STORE, figures);
 
     /* clang-format off */
-    doc = json_pack("{so ss sb sb}",
+    doc = json_pack("{so ss sb sb sb so}",
         "upstream", ngx_mcp_api_text(&up->name),
         "mode", mode_names[up->mode],
         "recover", up->conf->recover != 0,
-        "keyed", up->keyed != 0);
+        "keyed", up->keyed != 0,
+        "owned", up->owned != 0,
+        "probe_ms", up->health ? json_integer((json_int_t) up->health->interval)
+                               : json_null());
 
     doc = ngx_mcp_add_figures(doc, NGX_MCP_OBJECT_UPSTREAM, figures);
 

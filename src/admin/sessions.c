@@ -2,12 +2,15 @@
 
 #include "admin/admin.h"
 #include "store/change_log.h"
+#include "format/id.h"
 
 #define DEFAULT_LIMIT 100
 #define MAX_LIMIT 1000
 
 /* A single question to the store asks for no more, to keep its lock short. */
 #define PAGE_SIZE_MAX ((ngx_uint_t) 100)
+
+#define is_base64url(c) (isalnum(c) || (c) == '-' || (c) == '_')
 
 /* Tasks and pending deletes have records too. */
 #define has_session(q)                                                         \
@@ -61,6 +64,37 @@ trimmed_param(ngx_mcp_api_t *api, const char *name)
     return text;
 }
 
+/*
+ * An id is often pasted with the text around it. It is the word that names one
+ * of the upstream's secrets, or else the longest.
+ */
+static ngx_str_t
+id_param(ngx_mcp_api_t *api)
+{
+    size_t    i;
+    ngx_str_t text = ngx_mcp_api_param(api, "id");
+    ngx_str_t word = {0, text.data}, longest = word;
+
+    for (i = 0; text.len && i <= text.len; i++) {
+        if (i < text.len && is_base64url(text.data[i])) {
+            word.len++;
+            continue;
+        }
+
+        if (ngx_mcp_id_key_known(&api->query.up->keyring, &word)) {
+            return word;
+        }
+
+        if (word.len > longest.len) {
+            longest = word;
+        }
+
+        word = (ngx_str_t){0, text.data + i + 1};
+    }
+
+    return longest.len ? longest : trim(text);
+}
+
 static void
 search_label(ngx_mcp_api_t *api)
 {
@@ -94,7 +128,7 @@ static void
 load_session(ngx_mcp_api_t *api, ngx_mcp_query_pt handler)
 {
     u_char           hex[NGX_MCP_HEX_LEN];
-    ngx_str_t        id = trimmed_param(api, "id");
+    ngx_str_t        id = id_param(api);
     ngx_str_t        key = trimmed_param(api, "key");
     ngx_str_t        label = trimmed_param(api, "label");
     ngx_mcp_query_t *q = &api->query;
@@ -160,13 +194,13 @@ on_page(ngx_mcp_query_t *q)
         doc = ngx_mcp_describe(&item->record);
         idle = (time_t) item->idle / 1000;
 
-        if (api->ended) {
-            doc = ngx_mcp_api_add(doc, "{sI}", "ended", ngx_time() - idle);
-
-        } else {
+        if (!api->ended) {
             doc = ngx_mcp_api_add(
                 doc, "{sI sI}", "idle", idle, "idle_at_most",
                 (json_int_t) ngx_mcp_figures_idle_at_most(q->up, item));
+
+        } else if (!ngx_mcp_record_has_end(&item->record.header)) {
+            doc = ngx_mcp_api_add(doc, "{sI}", "ended", ngx_time() - idle);
         }
 
         api->doc = ngx_mcp_api_push(api->doc, doc);
@@ -246,7 +280,7 @@ on_looked_up(ngx_mcp_query_t *q)
     int            certain;
     json_t        *doc;
     ngx_mcp_api_t *api = q->data;
-    ngx_str_t      id = trimmed_param(api, "id");
+    ngx_str_t      id = id_param(api);
     ngx_str_t      owner = ngx_mcp_api_param(api, "owner");
 
     if (q->result == NGX_MCP_RESULT_ERROR) {
@@ -255,7 +289,7 @@ on_looked_up(ngx_mcp_query_t *q)
     }
 
     if (has_session(q)) {
-        doc = ngx_mcp_explain(q);
+        doc = ngx_mcp_explain(api, &id, &owner);
 
     } else if (q->trust == NGX_MCP_READ_UNAVAILABLE) {
         ngx_mcp_api_fail_store(api, NGX_MCP_RESULT_DOWN);
@@ -306,7 +340,7 @@ revoke_session(ngx_mcp_api_t *api)
 {
     ngx_mcp_query_t *q = &api->query;
 
-    ngx_mcp_record_end(&q->record, NGX_MCP_REASON_REVOKED);
+    ngx_mcp_record_end(&q->record, NGX_MCP_REASON_REVOKED, ngx_time());
 
     q->record.header.flags |= NGX_MCP_FLAG_ABANDON;
     q->record.header.revision = NGX_MAX_INT32_VALUE;

@@ -145,10 +145,12 @@ ngx_mcp_record_copy(ngx_pool_t *pool, ngx_mcp_record_t *to,
 }
 
 void
-ngx_mcp_record_end(ngx_mcp_record_t *record, ngx_mcp_reason_e reason)
+ngx_mcp_record_end(ngx_mcp_record_t *record, ngx_mcp_reason_e reason,
+                   time_t now)
 {
     record->header.state = NGX_MCP_RECORD_ENDED;
     record->header.reason = (u_char) reason;
+    record->header.ended = ngx_max((uint32_t) now, record->header.created);
 
     ngx_memzero(&record->header.body, NGX_MCP_HASH_LEN);
 

@@ -60,6 +60,11 @@ typedef enum {
     ((header)->state == NGX_MCP_RECORD_PIN                                     \
      && ((header)->flags & NGX_MCP_FLAG_KEY))
 
+/* A tombstone of 0.1 has a small number in place of its time. */
+#define ngx_mcp_record_has_end(header)                                         \
+    ((header)->state == NGX_MCP_RECORD_ENDED                                   \
+     && (header)->ended >= (header)->created)
+
 /* Whether each use puts its end off, and so is reported to Redis. */
 #define ngx_mcp_record_idles(header)                                           \
     ((header)->state == NGX_MCP_RECORD_LIVE || ngx_mcp_record_is_key(header))
@@ -87,6 +92,7 @@ typedef struct {
         uint32_t ttl; /* a pin's lifetime after its last use, in ms */
         uint32_t
             shed; /* 1 if a full zone dropped a session's remembered headers */
+        uint32_t ended; /* of a tombstone: seconds since 1970 */
     };
     uint32_t created; /* seconds since 1970 */
     union {
@@ -144,7 +150,8 @@ ngx_int_t ngx_mcp_record_copy(ngx_pool_t *pool, ngx_mcp_record_t *to,
                               const ngx_mcp_record_t *from);
 
 /* Turns a record into its tombstone, which keeps its client's name. */
-void ngx_mcp_record_end(ngx_mcp_record_t *record, ngx_mcp_reason_e reason);
+void ngx_mcp_record_end(ngx_mcp_record_t *record, ngx_mcp_reason_e reason,
+                        time_t now);
 
 /* Above 0 if "a" is newer: a tombstone, a later generation or revision. */
 ngx_int_t ngx_mcp_record_compare(const ngx_mcp_record_header_t *a,

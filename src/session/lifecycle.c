@@ -521,7 +521,7 @@ ngx_mcp_session_end(ngx_mcp_ctx_t *ctx, ngx_mcp_reason_e reason,
         record.origin = cached.origin;
     }
 
-    ngx_mcp_record_end(&record, reason);
+    ngx_mcp_record_end(&record, reason, ngx_time());
 
     record.header.revision++;
     record.header.flags &= ~NGX_MCP_FLAG_ABANDON;

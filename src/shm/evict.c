@@ -53,10 +53,12 @@ retire(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry, ngx_mcp_reason_e reason,
     record.header.reason = (u_char) reason;
 
     if (!dormant) {
-        ngx_mcp_record_end(&record, reason);
+        ngx_mcp_record_end(&record, reason, ngx_time());
     }
 
-    ngx_mcp_zone_note_ending(zone, &record.key, record.header.state, reason);
+    ngx_mcp_zone_note_ending(zone,
+                             (ngx_mcp_ending_t){record.key, ngx_time(),
+                                                record.header.state, reason});
 
     if (ngx_mcp_entry_write(zone, &record, abandon)) {
         return;

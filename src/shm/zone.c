@@ -337,15 +337,12 @@ ngx_mcp_zone_notify(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key)
 }
 
 void
-ngx_mcp_zone_note_ending(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key,
-                         ngx_mcp_record_e state, ngx_mcp_reason_e reason)
+ngx_mcp_zone_note_ending(ngx_mcp_zone_t *zone, ngx_mcp_ending_t ending)
 {
-    ngx_mcp_ending_t *ending = &zone->endings[zone->ended++ % NGX_MCP_ENDINGS];
+    ngx_mcp_endings_t *endings =
+        ending.state == NGX_MCP_RECORD_ENDED ? &zone->ended : &zone->dormant;
 
-    ending->key = *key;
-    ending->time = ngx_time();
-    ending->state = state;
-    ending->reason = reason;
+    endings->ring[endings->count++ % NGX_MCP_ENDINGS] = ending;
 
-    zone->stats.endings[reason]++;
+    zone->stats.endings[ending.reason]++;
 }

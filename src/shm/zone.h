@@ -125,6 +125,7 @@ typedef struct {
 typedef struct {
     ngx_msec_t heard;           /* when it last sent something for a client */
     ngx_msec_t heard_elsewhere; /* when another edge last said that of it */
+    time_t     answered; /* when it last answered anything, a probe too; or 0 */
     ngx_msec_t failed; /* when it last failed, or 0 if it has answered since */
     ngx_flag_t refusing;  /* and it has accepted no connection since */
     ngx_msec_t dialed;    /* when a worker last tried to connect, to see */
@@ -174,11 +175,16 @@ typedef struct {
 } ngx_mcp_server_t;
 
 typedef struct {
-    ngx_mcp_hash_t   key;    /* the session */
-    time_t           time;   /* when this edge heard of it */
+    ngx_mcp_hash_t   key;  /* the session */
+    time_t           time; /* when it was, or else when this edge heard of it */
     ngx_mcp_record_e state;  /* dormant or ended */
     ngx_mcp_reason_e reason; /* why */
 } ngx_mcp_ending_t;
+
+typedef struct {
+    ngx_mcp_ending_t ring[NGX_MCP_ENDINGS]; /* the latest */
+    ngx_uint_t       count;                 /* how many were ever put in */
+} ngx_mcp_endings_t;
 
 /* How this edge stands with Redis. */
 typedef struct {
@@ -288,8 +294,8 @@ typedef struct ngx_mcp_zone_s {
     ngx_atomic_t   slots_asked; /* streams that have ever asked for a slot */
     ngx_atomic_t   noticed;     /* keys ever put in */
 
-    ngx_mcp_ending_t endings[NGX_MCP_ENDINGS]; /* ring: recent endings */
-    ngx_uint_t       ended;                    /* endings ever put in */
+    ngx_mcp_endings_t ended;   /* sessions that have ended */
+    ngx_mcp_endings_t dormant; /* apart, since a drain brings them in bulk */
 
     uint32_t token_key[NGX_MCP_MAX_FINGERPRINTED / 4]; /* random */
 
@@ -355,7 +361,6 @@ void ngx_mcp_server_mark(ngx_mcp_server_t *server, ngx_uint_t drain);
 /* Wakes whoever watches this key, in every worker. */
 void ngx_mcp_zone_notify(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key);
 
-void ngx_mcp_zone_note_ending(ngx_mcp_zone_t *zone, const ngx_mcp_hash_t *key,
-                              ngx_mcp_record_e state, ngx_mcp_reason_e reason);
+void ngx_mcp_zone_note_ending(ngx_mcp_zone_t *zone, ngx_mcp_ending_t ending);
 
 #endif

@@ -79,11 +79,28 @@ copy_servers(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone,
     return NGX_OK;
 }
 
+static void
+copy_endings(ngx_mcp_figures_t *figures, ngx_mcp_endings_t *endings)
+{
+    ngx_uint_t i;
+
+    for (i = 1; i <= ngx_min(endings->count, NGX_MCP_ENDINGS); i++) {
+        figures->endings[figures->ended++] =
+            endings->ring[(endings->count - i) % NGX_MCP_ENDINGS];
+    }
+}
+
+static ngx_int_t
+latest_first(const void *one, const void *other)
+{
+    return ((const ngx_mcp_ending_t *) other)->time
+           - ((const ngx_mcp_ending_t *) one)->time;
+}
+
 /* Under the lock. */
 static void
 copy_totals(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone)
 {
-    ngx_uint_t            i;
     ngx_flag_t            redis = figures->up->conf->redis != NULL;
     ngx_mcp_sync_state_t *sync = &zone->sync;
 
@@ -101,16 +118,19 @@ copy_totals(ngx_mcp_figures_t *figures, ngx_mcp_zone_t *zone)
     figures->used = zone->used;
     figures->capacity = zone->capacity;
     figures->stats = zone->stats;
-    figures->ended = ngx_min(zone->ended, NGX_MCP_ENDINGS);
+    figures->updated = ngx_time();
 
     if (redis) {
         figures->report = zone->report;
+        figures->updated -= ngx_mcp_since(sync->surveyed) / 1000;
     }
 
-    for (i = 0; i < figures->ended; i++) {
-        figures->endings[i] =
-            zone->endings[(zone->ended - 1 - i) % NGX_MCP_ENDINGS];
+    if (redis && sync->surveyed == 0) {
+        figures->updated = 0;
     }
+
+    copy_endings(figures, &zone->ended);
+    copy_endings(figures, &zone->dormant);
 }
 
 ngx_int_t
@@ -145,6 +165,11 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
             return NGX_ERROR;
         }
 
+        /* nginx remembers a failure for fail_timeout, whatever follows it */
+        if (peer->failed == 0) {
+            peer->conditions &= ~NGX_MCP_PEER_FAILING;
+        }
+
         /* an address that is listed twice is usable if either line is */
         if (row->peer == NULL || (row->peer->conditions & NGX_MCP_PEER_DOWN)) {
             row->peer = peer;
@@ -161,6 +186,9 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
     if (rc != NGX_OK) {
         return NGX_ERROR;
     }
+
+    ngx_sort(figures->endings, figures->ended, sizeof(ngx_mcp_ending_t),
+             latest_first);
 
     ngx_mcp_each_in(copied, &rows) {
         row = get_row(figures, &copied->name);

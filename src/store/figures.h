@@ -30,18 +30,19 @@ typedef struct {
     ngx_uint_t          parked;   /* streams on this edge */
     ngx_uint_t          waiting;  /* requests in this edge's queue */
     ngx_uint_t          store_up; /* 0 while Redis does not answer */
-    ngx_uint_t          session_limit; /* of a server, or NGX_MCP_UNLIMITED */
-    ngx_uint_t          stream_limit;  /* likewise */
-    const char         *store_type;    /* its name for an operator */
-    ngx_flag_t          has_latency;   /* the store's operations take time */
-    ngx_mcp_report_t    report;        /* what is wrong with Redis */
-    ngx_uint_t          cached;        /* live sessions in the zone */
-    ngx_uint_t          used;          /* bytes of the zone */
-    ngx_uint_t          capacity;      /* bytes at which eviction begins */
-    ngx_mcp_stats_t     stats;         /* the counters */
+    time_t      updated; /* when the shared figures were read; 0 if never */
+    ngx_uint_t  session_limit; /* of a server, or NGX_MCP_UNLIMITED */
+    ngx_uint_t  stream_limit;  /* likewise */
+    const char *store_type;    /* its name for an operator */
+    ngx_flag_t  has_latency;   /* the store's operations take time */
+    ngx_mcp_report_t report;   /* what is wrong with Redis */
+    ngx_uint_t       cached;   /* live sessions in the zone */
+    ngx_uint_t       used;     /* bytes of the zone */
+    ngx_uint_t       capacity; /* bytes at which eviction begins */
+    ngx_mcp_stats_t  stats;    /* the counters */
     ngx_array_t *calls; /* ngx_mcp_series_t; NULL without mcp_call_metrics */
     ngx_uint_t   ended; /* how many "endings" there are */
-    ngx_mcp_ending_t endings[NGX_MCP_ENDINGS]; /* the latest first */
+    ngx_mcp_ending_t endings[2 * NGX_MCP_ENDINGS]; /* the latest first */
 } ngx_mcp_figures_t;
 
 ngx_int_t ngx_mcp_figures_take(ngx_mcp_figures_t  *figures,

@@ -53,7 +53,7 @@ ngx_mcp_follow_end(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
     ngx_mcp_record_t record;
 
     ngx_mcp_entry_view(entry, &record);
-    ngx_mcp_record_end(&record, reason);
+    ngx_mcp_record_end(&record, reason, ngx_time());
 
     (void) replace(zone, entry, &record);
 }
@@ -126,6 +126,25 @@ apply_to_entry(ngx_mcp_upstream_t *up, ngx_mcp_log_item_t *item)
     return NGX_OK;
 }
 
+/* What ended during an outage comes into the log only after it. */
+static void
+note_ending(ngx_mcp_zone_t *zone, ngx_mcp_log_item_t *item)
+{
+    ngx_mcp_entry_t *entry = ngx_mcp_entry_find(zone, &item->key);
+    ngx_mcp_ending_t ending = {item->key, ngx_time(), NGX_MCP_RECORD_DORMANT,
+                               item->reason};
+
+    if (item->type == NGX_MCP_LOG_ENDED) {
+        ending.state = NGX_MCP_RECORD_ENDED;
+
+        if (entry && ngx_mcp_record_has_end(&entry->header)) {
+            ending.time = entry->header.ended;
+        }
+    }
+
+    ngx_mcp_zone_note_ending(zone, ending);
+}
+
 ngx_flag_t
 ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items)
 {
@@ -160,11 +179,7 @@ ngx_mcp_follow_log(ngx_mcp_upstream_t *up, ngx_str_t items)
             && (item.type == NGX_MCP_LOG_ENDED
                 || item.type == NGX_MCP_LOG_DORMANT))
         {
-            ngx_mcp_zone_note_ending(zone, &item.key,
-                                     item.type == NGX_MCP_LOG_ENDED
-                                         ? NGX_MCP_RECORD_ENDED
-                                         : NGX_MCP_RECORD_DORMANT,
-                                     item.reason);
+            note_ending(zone, &item);
         }
 
         soon |= (item.type == NGX_MCP_LOG_CLAIMED && !zone->sync.resting)

@@ -153,8 +153,10 @@ write_entry(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
 
     if (entry && record->header.state == NGX_MCP_RECORD_ENDED
         && !up->conf->redis) {
-        ngx_mcp_zone_note_ending(up->zone, &record->key, NGX_MCP_RECORD_ENDED,
-                                 record->header.reason);
+        ngx_mcp_zone_note_ending(up->zone,
+                                 (ngx_mcp_ending_t){record->key, ngx_time(),
+                                                    NGX_MCP_RECORD_ENDED,
+                                                    record->header.reason});
     }
 
     return entry;

@@ -229,6 +229,10 @@ ngx_mcp_backend_answered(ngx_mcp_backend_t *backend, ngx_mcp_purpose_e purpose)
         health->heard = ngx_current_msec;
     }
 
+    if (health->answered != ngx_time()) {
+        health->answered = ngx_time();
+    }
+
     if (health->failed) {
         ngx_mcp_debug_log(ngx_cycle->log, "server \"%V\" answers again",
                           &backend->name);

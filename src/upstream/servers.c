@@ -220,6 +220,26 @@ ngx_mcp_handshake_room(ngx_mcp_upstream_t *up)
     return (ngx_int_t) (ngx_max(n, 1) * NGX_MCP_MAX_AT_ONCE - taken - unplaced);
 }
 
+static void
+describe_health(ngx_mcp_walk_t *walk, ngx_mcp_peer_t *info)
+{
+    ngx_msec_t failed = walk->backend ? walk->backend->health->failed : 0;
+
+    info->answered = walk->backend ? walk->backend->health->answered : 0;
+    info->failed = 0;
+
+    if (failed) {
+        info->failed = ngx_time() - ngx_mcp_since(failed) / 1000;
+
+    } else if ((walk->conditions & NGX_MCP_PEER_FAILING)
+               && walk->peer->accessed > info->answered)
+    {
+        /* nginx counts more failures, such as a status of proxy_next_upstream
+         */
+        info->failed = walk->peer->accessed;
+    }
+}
+
 ngx_array_t *
 ngx_mcp_servers_describe(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
 {
@@ -239,6 +259,8 @@ ngx_mcp_servers_describe(ngx_mcp_upstream_t *up, ngx_pool_t *pool)
 
         info->weight = ngx_max(walk.peer->weight, 1);
         info->conditions = walk.conditions;
+
+        describe_health(&walk, info);
 
 #if (NGX_MCP_RESOLVE)
         info->resolved = walk.peer->host != NULL;

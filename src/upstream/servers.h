@@ -165,6 +165,8 @@ typedef struct {
     ngx_uint_t weight;     /* weight= */
     ngx_uint_t conditions; /* all but AVOIDED and FULL */
     ngx_flag_t resolved;   /* it has come from DNS, through "resolve" */
+    time_t     answered;   /* when it last did, or 0 */
+    time_t     failed;     /* when it last did, or 0 if it has answered since */
 } ngx_mcp_peer_t;
 
 /* A pass over nginx's lists, which allocates nothing. Only "up" starts set. */

@@ -1,5 +1,5 @@
 // The status page while things change or fail, in Chromium.
-import { adminEdges, api, as, OWNER, serverStatus, stores } from '../lib/admin.js';
+import { adminEdges, api, as, serverStatus } from '../lib/admin.js';
 import { at, press, rows, visit } from '../lib/browser.js';
 import { sessionless } from '../lib/generations.js';
 import {
@@ -12,26 +12,9 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
-import { MEMORY, REDIS } from '../lib/stores.js';
+import { card, explain, listed, listOwner, site } from '../lib/status-page.js';
+import { REDIS } from '../lib/stores.js';
 
-async function site(lab, { count = 2, store = MEMORY, ...options } = {}) {
-  const servers = await times(count, () => lab.scripted());
-  const edges = await stores[store](lab, { servers, location: OWNER, ...options });
-  return { servers, edges, edge: edges[0], page: await visit(lab, at(edges[0], '/admin')) };
-}
-
-async function explain(page, text) {
-  await page.getByLabel('Session id or key').fill(text);
-  await press(page, 'Explain');
-}
-
-async function listOwner(page, owner) {
-  await page.getByLabel('Owner').fill(owner);
-  await press(page, 'List');
-}
-
-const card = (page, text) => page.locator('#found').getByText(text).first().waitFor();
-const listed = (page, count) => eventually(() => rows(page, 'sessions').count(), count);
 const refreshed = (page) => page.waitForResponse(/api=sessions/);
 const failing = (page, action) =>
   page.route(`**/*api=${action}`, (route) =>
@@ -184,7 +167,7 @@ test('"End all" names the owner whose rows are shown, and says how many ended', 
   await failing(page, 'sessions');
   await listOwner(page, 'bob');
   await page.getByText('That did not work').waitFor();
-  await page.getByText('2 shown for ann; not updated: It broke').waitFor();
+  await page.getByText('2 of 2 shown for ann; not updated: It broke').waitFor();
 
   await press(page, 'End all');
   await page.getByText('Ended 2 sessions of ann.').waitFor();

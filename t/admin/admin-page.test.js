@@ -79,7 +79,7 @@ test("it pages, ends an owner's sessions, and marks a server as moving", async (
   await listed(70);
   assert.ok(await page.getByText('Show more').isHidden());
 
-  await page.getByLabel('Owner').fill(MARKUP);
+  await page.getByLabel('Owner', { exact: true }).fill(MARKUP);
   await press(page, 'List');
   await listed(3);
   await press(page, 'End all');

@@ -175,7 +175,8 @@ test('an id with no record gets the outcome that its client gets', async (lab) =
 
   await edge.restart({ http: 'mcp_state_path off;' });
   const forgotten = await api(edge, 'lookup', { id: session.id, owner: 'ann' });
-  assert.deepEqual(pick(forgotten, 'state', 'outcome'), ['unknown', 'session_unknown']);
+  assert.deepEqual(pick(forgotten, 'state', 'outcome'), ['unknown', null]);
+  await session.whoami();
 });
 
 test('while Redis is down, nothing is changed and nothing is claimed', async (lab) => {

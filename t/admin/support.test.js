@@ -97,6 +97,9 @@ onBothStores(
       ['agent revoked', 'editor idle', 'shell deleted'],
     );
     assert.ok((await endings()).every(({ ended }) => Math.abs(ended - Date.now() / 1000) < 60));
+    for (const { key, ended } of await endings()) {
+      assert.ok(Math.abs((await api(edges[0], 'lookup', { key })).ended - ended) <= 1);
+    }
     for (const body of [{ state: 'ended' }, { state: 'live', owner: 'ann' }]) {
       assertError(await send(edges[0], 'sessions', body), 400, 'bad_request');
     }

@@ -41,7 +41,7 @@ FUZZ(input)
     CHECK(ngx_mcp_record_encode(pool, &copy, &value) == NGX_OK);
     CHECK(ngx_mcp_str_equal(&value, want));
 
-    ngx_mcp_record_end(&copy, NGX_MCP_REASON_IDLE);
+    ngx_mcp_record_end(&copy, NGX_MCP_REASON_IDLE, 0);
 
     CHECK(ngx_mcp_record_compare(&copy.header, &record.header)
           == (record.header.state != NGX_MCP_RECORD_ENDED));

@@ -129,8 +129,10 @@ TEST(record_ends_as_a_tombstone_with_nothing_private)
     record.backend_id = record.origin = record.sealed = record.restore =
         *S("x");
 
-    ngx_mcp_record_end(&record, NGX_MCP_REASON_EVICTED);
+    record.header.created = 1000;
+    ngx_mcp_record_end(&record, NGX_MCP_REASON_EVICTED, 2000);
 
+    CHECK(record.header.ended == 2000);
     CHECK(record.header.state == NGX_MCP_RECORD_ENDED);
     CHECK(record.header.reason == NGX_MCP_REASON_EVICTED);
     CHECK(ngx_mcp_hash_empty(&record.header.body));

@@ -1,5 +1,5 @@
 // Builds and updates the page's elements. It stands ahead of status.js, in one module.
-/* exported span, code, table */
+/* exported span, code, focus, show, table */
 
 const $ = (id) => document.getElementById(id);
 
@@ -32,6 +32,25 @@ function update(node, fresh) {
   updateChildren(node, [...fresh.childNodes]);
 }
 
+const holdsFocus = (node) => node.contains(document.activeElement);
+const focus = (element) => element?.focus({ preventScroll: true });
+
+/** Hides or shows an element. Its section takes over its focus. */
+function show(id, visible) {
+  if (!visible && holdsFocus($(id))) focus($(id).closest('section'));
+  $(id).hidden = !visible;
+}
+
+/** What takes over the focus from a child that goes: a neighbour, or else the section. */
+function heir(child, staying) {
+  const siblings = [...child.parentNode.children];
+  const place = siblings.indexOf(child);
+  const near = [...siblings.slice(place), ...siblings.slice(0, place).reverse()].find(
+    (node) => node.matches('tr, button') && staying.includes(node),
+  );
+  return near?.querySelector('button') ?? near ?? child.closest('section');
+}
+
 // An element that stays keeps its focus, its selection and a click that has begun on it.
 function updateChildren(parent, children) {
   const old = [...parent.childNodes];
@@ -41,10 +60,13 @@ function updateChildren(parent, children) {
     update(old[index], fresh);
     return old.splice(index, 1)[0];
   });
+  const leaving = old.find(holdsFocus);
+  const focused = leaving ? heir(leaving, wanted) : document.activeElement;
   old.forEach((node) => node.remove());
   wanted.forEach((node, i) => {
     if (parent.childNodes[i] !== node) parent.insertBefore(node, parent.childNodes[i] ?? null);
   });
+  if (focused !== document.activeElement) focus(focused);
 }
 
 const fill = (id, ...children) => updateChildren($(id), [...el('div', {}, ...children).childNodes]);

@@ -338,7 +338,8 @@ function lib.write(key, old, new, used)
     lib.index('ZADD', 'keys:' .. new.server, now + ttl, key)
   elseif new.state == ENDED and bit.band(new.flags, OWNED) ~= 0 then
     local name = prefix .. 'e:' .. lib.hex(new.client)
-    call('ZADD', name, now, key)
+    -- one that is written back ended earlier; "ttl" holds the second, unless it is from 0.1
+    call('ZADD', name, new.ttl > 1 and math.min(used, new.ttl * 1000 + 999) or used, key)
     call('PEXPIRE', name, TOMBSTONE)
     if call('ZCARD', name) > MAX_ENDINGS then
       call('ZREM', name, call('ZRANGE', name, 0, 0)[1])

@@ -95,7 +95,9 @@ local function retire(key, r, reason)
   if state == ENDED then
     local whole, origin = pcall(last_fields, r)
     origin = whole and origin or ''
-    rest = string.sub(r.value, REVISION_AT + 5, HEADER_LEN + 4 + #r.address)
+    local created = struct.unpack('>I4', r.value, REVISION_AT + 9)
+    rest = struct.pack('>I4', math.max(math.floor(now / 1000), created))
+      .. string.sub(r.value, REVISION_AT + 9, HEADER_LEN + 4 + #r.address)
       .. struct.pack('>I4I4c0I4I4', 0, #origin, origin, 0, 0)
   end
   if lib.on_backend(r) then
