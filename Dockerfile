@@ -4,11 +4,17 @@ ARG BASE=docker.io/library/nginx:1.30
 
 # Only this stage knows where nginx's source comes from.
 FROM ${BASE} AS source
+COPY docker/fetch-nginx.sh /
+# Those who sign nginx's releases, as https://nginx.org/en/pgp_keys.html lists them.
+ARG SIGNERS="arut:43387825DDB1BB97EC36BA5D007C8D7C15D87369 \
+    pluknet:D6786CE303D9A9022998DC6CC8464D549AF75C0A \
+    sb:7338973069ED3F443F4D37DFA64FD5B17ADB39A8 \
+    thresh:13C82A63B603576156E30A4EA0EA981B66B0D967"
 RUN if [ -d /usr/share/nginx/src ]; then \
         cp -a /usr/share/nginx/src /nginx; \
     else \
-        curl -fsSL -o nginx.tar.gz "https://nginx.org/download/nginx-$NGINX_VERSION.tar.gz" && \
-        tar -xzf nginx.tar.gz && mv "nginx-$NGINX_VERSION" /nginx; \
+        apt-get update && apt-get install -y --no-install-recommends gpg gpgv && \
+        /fetch-nginx.sh https://nginx.org "$NGINX_VERSION" /nginx $SIGNERS; \
     fi
 
 FROM source AS build
@@ -43,4 +49,6 @@ USER 101:101
 EXPOSE 8080 8081
 STOPSIGNAL SIGQUIT
 HEALTHCHECK --interval=10s --timeout=3s \
-    CMD curl -fsS "http://127.0.0.1:${MCP_PRIVATE_LISTEN##*:}/healthz"
+    CMD at=$(printf %s "$MCP_PRIVATE_LISTEN" | tr -d "\"'[:space:]"); \
+        case $at in *:*) ;; *) at=127.0.0.1:$at ;; esac; \
+        curl -gfsS --noproxy '*' "http://$at/healthz"

@@ -45,8 +45,10 @@ groups:
           description: Raise size= in mcp_affinity, or sessions will be evicted.
 
       - alert: McpNoServerAvailable
+        # Only an upstream of scale-to-zero/rules.yml has a figure for its demand.
         expr: |
           max without (server) (nginx_mcp_server_up * (nginx_mcp_server_drain == bool 0)) == 0
+            unless on (upstream) upstream:mcp_demand == 0
         for: 1m
         labels:
           severity: critical

@@ -9,7 +9,7 @@ BULK := admin-page-states admin-page-known admin-page-use \
         redis-outage reload-load recover-deploy matrix-python \
         recover-mass official-clients dormant-bound restart store-load \
         redis-servers conformance admin-page monitoring demo \
-        examples-python examples-browser examples-notice busy
+        examples-python examples-browser examples-notice examples-scaling busy
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.
@@ -133,7 +133,7 @@ own_files = $(sort $(shell find $(wildcard .ci examples scripts src t) \
                            -type f -name '$(1)'))
 
 C_FILES     = $(call own_files,*.[ch])
-SHELL_FILES = $(call own_files,*.sh) .ci/run docker/18-mcp.envsh
+SHELL_FILES = $(call own_files,*.sh) .ci/run $(wildcard docker/*sh)
 PY_FILES    = $(call own_files,*.py)
 RUFF        = build/python/bin/ruff
 TIDY_INCS   = $(patsubst -I/%,-isystem /%,$(NGX_INCS))

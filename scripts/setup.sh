@@ -96,7 +96,8 @@ setup_interop() {
 
 setup_containers() {
     setup_demo
-    need_packages buildah ca-certificates hostname musl-tools openssl python3-venv redis-server
+    need_packages buildah ca-certificates gpg gpg-agent gpgv hostname iproute2 musl-tools openssl \
+        python3-venv redis-server
     t/setup-python.sh
 
     [ ! -x build/kubernetes/bin/kubectl ] || return 0

@@ -188,6 +188,7 @@ postconfigure(ngx_conf_t *cf)
         ngx_http_phases     phase;
         ngx_http_handler_pt handler;
     } hooks[] = {{NGX_HTTP_POST_READ_PHASE, ngx_mcp_legacy_mask_handler},
+                 {NGX_HTTP_POST_READ_PHASE, ngx_mcp_invalid_headers_handler},
                  {NGX_HTTP_REWRITE_PHASE, rewrite_handler},
                  {NGX_HTTP_SERVER_REWRITE_PHASE, ngx_mcp_redirect_handler},
                  {NGX_HTTP_PRECONTENT_PHASE, precontent_handler}};

@@ -35,7 +35,14 @@ spec:
             periodSeconds: 2
           lifecycle:
             preStop:
-              sleep: { seconds: 40 } # DNS may name it for 30 s more, and then its sessions move
+              # DNS may name it for 30 s more, and then its sessions move. Many servers drop their
+              # calls at SIGTERM, so this waits until no connection to port 3001 (0BB9) is open (01).
+              # A client that only listens may keep it waiting until the grace period ends.
+              exec:
+                command:
+                  - sh
+                  - -c
+                  - 'sleep 40; while grep -qs ":0BB9 [0-9A-F:]* 01 " /proc/net/tcp /proc/net/tcp6; do sleep 1; done'
           resources:
             requests: { cpu: 100m, memory: 256Mi }
           securityContext:

@@ -67,6 +67,8 @@ ngx_mcp_create_main_conf(ngx_conf_t *cf)
         return NULL;
     }
 
+    mmcf->drop_invalid = NGX_CONF_UNSET;
+
     return mmcf;
 }
 

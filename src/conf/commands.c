@@ -39,6 +39,13 @@ ngx_command_t ngx_mcp_commands[] = {
       0,
       NULL },
 
+    { ngx_string("mcp_drop_invalid_headers"),
+      NGX_HTTP_MAIN_CONF|NGX_CONF_FLAG,
+      ngx_conf_set_flag_slot,
+      NGX_HTTP_MAIN_CONF_OFFSET,
+      offsetof(ngx_mcp_main_conf_t, drop_invalid),
+      NULL },
+
     { ngx_string("mcp_redis"),
       NGX_MCP_HTTP_OR_UPS|NGX_CONF_1MORE,
       ngx_mcp_set_redis,

@@ -64,6 +64,12 @@ get_server(ngx_mcp_ctx_t *ctx)
 }
 
 static ngx_str_t
+get_upstream(ngx_mcp_ctx_t *ctx)
+{
+    return ctx->up ? ctx->up->name : none;
+}
+
+static ngx_str_t
 get_queue_time(ngx_mcp_ctx_t *ctx)
 {
     ngx_msec_t ms = ctx->queue_time;
@@ -87,6 +93,18 @@ get_name(ngx_mcp_ctx_t *ctx)
     (void) get_method(ctx);
 
     return ngx_mcp_request_name(ctx);
+}
+
+static ngx_str_t
+get_call_id(ngx_mcp_ctx_t *ctx)
+{
+    ngx_str_t id, text;
+
+    if (ngx_mcp_rpc_id(ngx_mcp_request_body(ctx), &id) != NGX_OK) {
+        return none;
+    }
+
+    return ngx_mcp_json_string(ctx->r->pool, &id, &text) == NGX_OK ? text : id;
 }
 
 /* A string in the "_meta" of the sessionless protocol. */
@@ -187,10 +205,12 @@ static const struct {
     ngx_str_t (*get)(ngx_mcp_ctx_t *ctx); /* empty for "not found" */
 } variables[] = {{ngx_string("mcp_outcome"), get_outcome},
                  {ngx_string("mcp_session"), get_session},
+                 {ngx_string("mcp_upstream"), get_upstream},
                  {ngx_string("mcp_server"), get_server},
                  {ngx_string("mcp_queue_time"), get_queue_time},
                  {ngx_string("mcp_method"), get_method},
                  {ngx_string("mcp_name"), get_name},
+                 {ngx_string("mcp_call_id"), get_call_id},
                  {ngx_string("mcp_protocol_version"), get_protocol_version},
                  {ngx_string("mcp_client_name"), get_client_name},
                  {ngx_string("mcp_traceparent"), get_traceparent},

@@ -128,6 +128,8 @@ typedef struct {
     ngx_array_t copies; /* indexes of variables that hold what is rewritten */
     ngx_array_t ids;    /* and of those that may hold a backend's session id */
     ngx_str_t   state_path; /* mcp_state_path; empty for off */
+
+    ngx_flag_t drop_invalid; /* mcp_drop_invalid_headers; may be unset */
 } ngx_mcp_main_conf_t;
 
 typedef struct {

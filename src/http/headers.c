@@ -244,9 +244,18 @@ ngx_mcp_request_changed(ngx_http_request_t *r)
     }
 }
 
+static ngx_flag_t
+is_session_header(ngx_http_request_t *r, ngx_table_elt_t *h)
+{
+    return has_name(h, NGX_MCP_SESSION_HEADER,
+                    sizeof(NGX_MCP_SESSION_HEADER) - 1, 1);
+}
+
 /* nginx passes hidden request headers on, so the list is made anew. */
 static ngx_int_t
-remove_session_headers(ngx_http_request_t *r)
+remove_headers(ngx_http_request_t *r,
+               ngx_flag_t (*is_unwanted)(ngx_http_request_t *r,
+                                         ngx_table_elt_t    *h))
 {
     ngx_uint_t       i;
     ngx_list_t       old = r->headers_in.headers;
@@ -263,8 +272,7 @@ remove_session_headers(ngx_http_request_t *r)
     for (part = &old.part; part; part = part->next) {
         for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
 
-            if (has_name(h, NGX_MCP_SESSION_HEADER,
-                         sizeof(NGX_MCP_SESSION_HEADER) - 1, 1)) {
+            if (is_unwanted(r, h)) {
                 continue;
             }
 
@@ -278,6 +286,65 @@ remove_session_headers(ngx_http_request_t *r)
     }
 
     return NGX_OK;
+}
+
+/* A server may take "X_User" or "X.User" for the "X-User" that nginx sets. */
+static ngx_flag_t
+is_invalid(ngx_http_request_t *r, ngx_table_elt_t *h)
+{
+    static const char param[] = "Mcp-Param-";
+
+    size_t                    i;
+    u_char                    c;
+    ngx_flag_t                is_param;
+    ngx_http_core_srv_conf_t *cscf;
+
+    cscf = ngx_http_get_module_srv_conf(r, ngx_http_core_module);
+    is_param = h->key.len >= sizeof(param)
+               && spells(h->key.data, param, sizeof(param) - 1, 0);
+
+    for (i = 0; i < h->key.len; i++) {
+        c = ngx_tolower(h->key.data[i]);
+
+        if ((c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '-'
+            && !(c == '_' && cscf->underscores_in_headers)
+            && !(is_param && c && ngx_strchr("!#$%&'*+.^_`|~", c)))
+        {
+            return 1;
+        }
+    }
+
+    return 0;
+}
+
+ngx_int_t
+ngx_mcp_invalid_headers_handler(ngx_http_request_t *r)
+{
+    ngx_uint_t           i;
+    ngx_list_part_t     *part;
+    ngx_table_elt_t     *h;
+    ngx_mcp_main_conf_t *mcf;
+
+    mcf = ngx_http_get_module_main_conf(r, ngx_http_mcp_module);
+
+    if (mcf->drop_invalid != 1) {
+        return NGX_DECLINED;
+    }
+
+    for (part = &r->headers_in.headers.part; part; part = part->next) {
+        for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
+
+            if (is_invalid(r, h)) {
+                ngx_mcp_debug_log(r->connection->log,
+                                  "drops headers with invalid names");
+
+                return remove_headers(r, is_invalid) == NGX_OK ? NGX_DECLINED
+                                                               : NGX_ERROR;
+            }
+        }
+    }
+
+    return NGX_DECLINED;
 }
 
 ngx_int_t
@@ -301,7 +368,7 @@ ngx_mcp_request_set_id(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
 
     ctx->id_header = NULL;
 
-    if (h && remove_session_headers(ctx->r) != NGX_OK) {
+    if (h && remove_headers(ctx->r, is_session_header) != NGX_OK) {
         return NGX_ERROR;
     }
 

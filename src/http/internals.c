@@ -433,3 +433,56 @@ ngx_mcp_last_balancer(ngx_conf_t *cf, ngx_http_upstream_srv_conf_t *uscf,
 
     return kcf->original_init_upstream;
 }
+
+void
+ngx_mcp_log_access(ngx_mcp_ctx_t *ctx, ngx_msec_t duration)
+{
+    off_t                      sent = ctx->r->connection->sent;
+    size_t                     modules, values;
+    uint64_t                   began;
+    ngx_http_request_t         r = *ctx->r;
+    ngx_http_handler_pt       *handlers;
+    ngx_http_core_main_conf_t *cmcf;
+
+    cmcf = ngx_http_get_module_main_conf(ctx->r, ngx_http_core_module);
+    modules = ngx_http_max_module * sizeof(void *);
+    values = cmcf->variables.nelts * sizeof(ngx_http_variable_value_t);
+
+    /* variables keep what they find in the request, so they get a copy of it */
+
+    r.ctx = ngx_palloc(ctx->pool, modules);
+    r.variables = ngx_palloc(ctx->pool, values);
+
+    if (r.ctx == NULL || r.variables == NULL) {
+        return;
+    }
+
+    ngx_memcpy(r.ctx, ctx->r->ctx, modules);
+    ngx_memcpy(r.variables, ctx->r->variables, values);
+
+    r.ctx[ngx_http_mcp_module.ctx_index] = ctx;
+    r.main = &r;
+    r.pool = ctx->pool;
+#if (NGX_PCRE)
+    r.captures = NULL;
+    r.ncaptures = 0;
+#endif
+
+    began = (uint64_t) ngx_time() * 1000 + (ngx_timeofday())->msec - duration;
+    r.start_sec = (time_t) (began / 1000);
+    r.start_msec = began % 1000;
+
+    /* the bytes are those of the request's own line */
+    r.request_length = 0;
+    r.header_size = 0;
+    r.connection->sent = 0;
+
+    /* the first is nginx's own; the others may take the request for ended */
+
+    handlers = cmcf->phases[NGX_HTTP_LOG_PHASE].handlers.elts;
+    ctx->r = &r;
+    (void) handlers[0](&r);
+    ctx->r = NULL;
+
+    r.connection->sent = sent;
+}

@@ -43,6 +43,15 @@ ngx_int_t ngx_mcp_read_body_in_phase(ngx_http_request_t             *r,
 /* Has the handler that was last added to a phase run after the others. */
 void ngx_mcp_run_last(ngx_conf_t *cf, ngx_http_phases phase);
 
+/*
+ * Writes to the access logs of a request that goes on. "ctx" is a copy of its
+ * context with a pool of its own, and is spent afterwards.
+ */
+void ngx_mcp_log_access(ngx_mcp_ctx_t *ctx, ngx_msec_t duration);
+
+/* Drops what ignore_invalid_headers would have, apart from "Mcp-Param-*". */
+ngx_int_t ngx_mcp_invalid_headers_handler(ngx_http_request_t *r);
+
 /* What one of nginx's directives installs, or NULL. */
 typedef struct {
     ngx_http_handler_pt       handler;       /* as proxy_pass does */

@@ -232,6 +232,10 @@ meter_read(ngx_mcp_ctx_t *ctx, ngx_mcp_message_t *message)
         reset(ctx->up, &call, &scanner);
         ngx_mcp_result_scan(&scanner, &message->text);
         count(ctx->up, &call, &scanner);
+        ngx_mcp_audit_result(ctx, &call, message);
+
+    } else if (message->kind > NGX_MCP_RPC_METHOD) {
+        ngx_mcp_audit_result(ctx, NULL, message);
     }
 
     return NGX_OK;

@@ -201,6 +201,10 @@ void ngx_mcp_cancel_on_server(ngx_mcp_ctx_t *ctx, const char *reason);
 #define NGX_MCP_BY_CLIENT "The client cancelled the request"
 #define NGX_MCP_BY_TIMEOUT "The proxy has stopped waiting for the response"
 
+/* audit.c: logs a result on a stream. "call" is NULL if this edge lacks it. */
+void ngx_mcp_audit_result(ngx_mcp_ctx_t *stream, const ngx_mcp_call_t *call,
+                          ngx_mcp_message_t *message);
+
 /* meter.c */
 
 /* Its result is to come on a stream, which counts it. */

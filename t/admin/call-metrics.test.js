@@ -156,7 +156,9 @@ test('a response that comes on a stream is counted: HTTP+SSE, and a paused call'
     ),
   );
   await client.close();
-  assert.equal((await old.logged({ request_method: 'GET', mcp_client_name: name })).mcp_result, '');
+  const stream = { request_method: 'GET', mcp_client_name: name };
+  await old.logged({ ...stream, mcp_name: 'whoami', mcp_result: 'ok' });
+  await old.logged({ ...stream, mcp_name: '', mcp_result: '' });
   assert.equal(await counted(old, { result: 'none' }), undefined);
 
   const [server] = await real();

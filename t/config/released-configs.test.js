@@ -46,9 +46,13 @@ function imageConfiguration(read) {
     MCP_RECOVER: 'notify',
     MCP_LISTEN: '127.0.0.1:8080',
     MCP_PRIVATE_LISTEN: '127.0.0.1:8081',
+    MCP_LISTEN_DIRECTIVES: 'listen 127.0.0.1:8080;',
+    MCP_PRIVATE_LISTEN_DIRECTIVES: 'listen 127.0.0.1:8081;',
+    MCP_UPSTREAM_RESOLVER: '127.0.0.1:1 ipv6=off',
   };
   let site = read('docker/mcp.conf.template').replace(/\$\{(\w+)\}/g, (_, name) => values[name]);
-  if (!nginxAtLeast('1.27.4')) site = site.replace(/ resolve(?=;)|keepalive_min_timeout .*/g, '');
+  if (!nginxAtLeast('1.27.4'))
+    site = site.replace(/ resolve(?=;)| resolver .*|keepalive_min_timeout .*/g, '');
   return read('docker/nginx.conf').replace('include /tmp/conf.d/*.conf;', () => site);
 }
 

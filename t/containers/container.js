@@ -1,4 +1,5 @@
 // An edge that runs from the image of build.sh, with the image's own entry point, user and signal.
+import { execFileSync } from 'node:child_process';
 import fs from 'node:fs';
 import path from 'node:path';
 import { Edge } from '../lib/edge.js';
@@ -9,7 +10,10 @@ const built = process.env.MCP_IMAGE ?? repoPath('build/image');
 
 export const image = JSON.parse(fs.readFileSync(path.join(built, 'image.json'))).Docker.config;
 
-/** options: `env`, and `files` for its /tmp. Without `bare`, it gets its ports and a secret too. */
+/**
+ * options: `env`, and `files` for its /tmp. Without `bare`, it gets its ports and a secret too. With
+ * `isolated`, it has a network of its own, which is nothing but loopback.
+ */
 export class Container extends Edge {
   /** The private port, as a target for requests. */
   get private() {
@@ -18,6 +22,13 @@ export class Container extends Edge {
 
   ready() {
     return this.workers().length === 2;
+  }
+
+  /** Like "docker exec". */
+  exec(...command) {
+    const enter = ['--target', this.process.pid, '--net', '--mount', '--root', '--wd'];
+    const args = [...enter, '/usr/bin/env', '-i', ...this.env, ...command];
+    return execFileSync('nsenter', args, { encoding: 'utf8', stdio: 'pipe' });
   }
 
   spawn() {
@@ -36,15 +47,17 @@ export class Container extends Edge {
       MCP_SECRET_FILE: '/tmp/secret',
     };
     const given = Object.entries({ ...(!this.options.bare && own), ...this.options.env });
-    const env = [
+    this.env = [
       ...image.Env,
       ...given.filter(([, value]) => value !== undefined).map((pair) => pair.join('=')),
     ];
 
     // Each start has a host name of its own, as a pod has.
-    const named = ['sh', '-c', 'hostname "$0" && exec "$@"', path.basename(tmp)];
+    const { isolated } = this.options;
+    const prepare = `hostname "$0" && ${isolated ? 'ip link set lo up &&' : ''} exec "$@"`;
+    const named = [...(isolated ? ['--net'] : []), 'sh', '-c', prepare, path.basename(tmp)];
     const run = [repoPath('t/containers/run.sh'), path.join(built, 'root'), tmp, image.User];
-    const command = ['env', '-i', ...env, ...image.Entrypoint, ...image.Cmd];
+    const command = ['env', '-i', ...this.env, ...image.Entrypoint, ...image.Cmd];
     return new Process('unshare', ['--mount', '--uts', ...named, ...run, ...command], {
       log: this.log,
     });

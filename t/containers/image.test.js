@@ -1,12 +1,23 @@
 // The image that the Dockerfile builds.
-import { api } from '../lib/admin.js';
+import { api, upstreamStatus } from '../lib/admin.js';
 import { nameServer } from '../lib/dns.js';
-import { assert, freePort, initialize, request, test, times, waitFor } from '../lib/harness.js';
+import {
+  assert,
+  eventually,
+  freePort,
+  initialize,
+  request,
+  test,
+  times,
+  waitFor,
+} from '../lib/harness.js';
 import { officialUsers, survive } from '../lib/notice.js';
 import { scrape } from '../lib/prometheus.js';
 import { parseJson } from '../lib/client.js';
 import { readText } from '../lib/util.js';
 import { Container, image, variables } from './container.js';
+
+const healthCheck = (edge) => edge.exec('sh', '-c', image.Healthcheck.Test[1]);
 
 async function site(lab, redisOptions) {
   const port = await freePort();
@@ -62,7 +73,7 @@ test('it is not root, has its private port, and finishes a call when it is stopp
   assert.match(readText(`/proc/${edge.process.pid}/status`), /^Uid:\s+101\s/m);
   assert.match(readText(`/proc/${edge.process.pid}/mounts`), /^\S+ \/ \S+ ro,/m);
   assert.equal((await request(edge.private, { path: '/healthz' })).status, 200);
-  assert.match(image.Healthcheck.Test.join(' '), /healthz/);
+  assert.equal(healthCheck(edge), 'ok\n');
   assert.ok((await scrape(edge.private)).value('zone_capacity_bytes') > 0);
   assert.equal((await api(edge.private, 'status')).write, true);
   assert.equal(
@@ -80,6 +91,57 @@ test('it is not root, has its private port, and finishes a call when it is stopp
   assert.deepEqual(edge.errorLog(/\[(warn|crit)\](?!.* store "workers" is up$)/), []);
 });
 
+test('it forwards the header of any parameter, and no other with such a name', async (lab) => {
+  const { servers, env } = await site(lab);
+  const edge = await lab.start(Container, 'edge', { env });
+  const headers = { 'mcp-param-tenant_id': '1', 'mcp-param-a.b': '2', x_forwarded_for: '3' };
+  await (await initialize(edge)).call('whoami', {}, { headers });
+
+  const [seen] = servers.flatMap(({ ledger }) => ledger.requests({ rpc: 'tools/call' }));
+  assert.deepEqual(
+    Object.keys(headers).map((name) => seen.headers[name]),
+    ['1', '2', undefined],
+  );
+});
+
+test('its ports, its admin and its health check work over IPv6', async (lab) => {
+  const good = variables({ address: '[::1]:53' }, 9001, { address: '[::1]:6379' });
+  for (const [before, hosts] of [
+    ['', ['127.0.0.1', '[::1]']],
+    ['[::]:', ['[::1]']],
+  ]) {
+    const env = { ...good, MCP_LISTEN: `${before}8080`, MCP_PRIVATE_LISTEN: `"${before}8081"\r` };
+    const edge = await lab.start(Container, 'edge', { env, isolated: true });
+    const curl = (...args) => edge.exec('curl', '-gsS', ...args);
+
+    assert.equal(healthCheck(edge), 'ok\n');
+    for (const host of hosts) {
+      assert.equal(JSON.parse(curl(`http://${host}:8081/admin?api=status`)).write, true);
+      assert.match(curl('-H', 'Mcp-Session-Id: x', `http://${host}:8080/mcp`), /id_malformed/);
+    }
+  }
+});
+
+test('a server with an address of each family counts once', async (lab) => {
+  const port = await freePort();
+  await Promise.all(['127.0.0.2', '::1'].map((host) => lab.typescript({ host, port })));
+  const dns = await nameServer(lab, ['127.0.0.2', '0:0:0:0:0:0:0:1']);
+  const good = variables(dns, port, await lab.redis());
+
+  for (const [family, host] of [
+    ['', '127.0.0.2'],
+    ['ipv6=off', '127.0.0.2'],
+    ['ipv4=off', '[::1]'],
+  ]) {
+    const env = { ...good, MCP_RESOLVER: `${dns.address} ${family}` };
+    const edge = await lab.start(Container, 'edge', { env });
+    const listed = async () =>
+      (await upstreamStatus(edge.private)).servers.map(({ server }) => server);
+    await eventually(listed, [`${host}:${port}`]);
+    await edge.stop();
+  }
+});
+
 test('a missing or wrong variable stops it, with a message that names it', async (lab) => {
   const good = variables({ address: '127.0.0.1:1' }, 9001, { address: '127.0.0.1:1' });
   const wrong = {
@@ -88,7 +150,7 @@ test('a missing or wrong variable stops it, with a message that names it', async
     MCP_REDIS_URL: [undefined, 'redis:6379', 'redis://:sesame@redis'],
     MCP_SECRET_FILE: [undefined, '/tmp/absent', '/tmp', '/tmp/short'],
     MCP_REDIS_PASSWORD_FILE: ['/tmp/absent'],
-    MCP_RESOLVER: ['a;b'],
+    MCP_RESOLVER: ['a;b', '127.0.0.1 ipv4=off ipv6=off'],
     MCP_LISTEN: ['http'],
     MCP_RECOVER: ['yes', 'on;'],
   };

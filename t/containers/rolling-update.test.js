@@ -1,5 +1,7 @@
 // A rolling update as Kubernetes makes it, with the timings of examples/kubernetes. The pauses here
 // are those timings.
+import { exec } from 'node:child_process';
+import { promisify } from 'node:util';
 import { upstreamStatus } from '../lib/admin.js';
 import { balancer } from '../lib/balancer.js';
 import { nameServer } from '../lib/dns.js';
@@ -7,6 +9,7 @@ import {
   assert,
   eventually,
   freePort,
+  initialize,
   repoPath,
   sleep,
   test,
@@ -23,19 +26,32 @@ const DNS_LAGS = [0, 30_000];
 /** How late the nodes do: a guess. */
 const NODE_LAG = 3000;
 
+/** It outlasts the sleep of a worker's hook. A listening client keeps that waiting for the whole grace period. */
+const LONGEST_CALL = 50_000;
+
+const hex = (number, digits) => Number(number).toString(16).toUpperCase().padStart(digits, '0');
+
+/** The pods here share one network, so the hook looks for the pod's own address and port. */
+function runHook(script, { host, port }) {
+  const address = host.split('.').reduce((text, byte) => hex(byte, 2) + text, '');
+  assert.ok(script.includes(`:${hex(3001, 4)} `));
+  return promisify(exec)(script.replace(`:${hex(3001, 4)}`, `${address}:${hex(port, 4)}`));
+}
+
 function timings(name) {
   const text = readText(repoPath(`examples/kubernetes/${name}.yaml`));
   const read = (pattern) => 1000 * pattern.exec(text)[1];
   assert.match(text, /maxSurge: 1, maxUnavailable: 0/);
+  const script = /- -c\n *- '(.*)'/.exec(text)?.[1];
   return {
-    preStop: read(/sleep: \{ seconds: (\d+)/),
+    preStop: (pod) => (script ? runHook(script, pod) : sleep(read(/sleep: \{ seconds: (\d+)/))),
     grace: read(/terminationGracePeriodSeconds: (\d+)/),
     probe: read(/readinessProbe:[^]*?periodSeconds: (\d+)/),
   };
 }
 
 /** Replaces each pod in turn. A pod that is ending does not hold the next one up. Resolves to the new ones. */
-async function roll(pods, { preStop, grace, probe }, { start, publish, signal }) {
+async function roll(pods, { preStop, grace, probe }, { start, publish, signal, status }) {
   let ready = pods;
   const endings = [];
   for (const old of pods) {
@@ -44,9 +60,9 @@ async function roll(pods, { preStop, grace, probe }, { start, publish, signal })
     ready = [...ready.filter((pod) => pod !== old), fresh];
     const end = async () => {
       const killer = setTimeout(() => old.kill(), grace);
-      await sleep(preStop);
+      await preStop(old);
       old.process.signal(signal);
-      assert.equal(await old.process.exited, 0);
+      assert.equal(await old.process.exited, status);
       clearTimeout(killer);
     };
     endings.push(publish(ready), end());
@@ -80,6 +96,10 @@ test(
     const oldEdges = await times(2, startEdge);
     const service = await balancer(lab, oldEdges);
 
+    // One on each worker.
+    const patient = await times(3, () => initialize(oldEdges[0]), 1);
+    const longCalls = patient.map((session) => session.call('sleep', { ms: LONGEST_CALL }));
+
     const plan = { sessions: 4, hold: 'calling', tool: 'sleep', args: { ms: 300 } };
     const loads = [
       lab.load(service, { ...plan, sdk: 'typescript' }),
@@ -89,16 +109,26 @@ test(
     ];
     await Promise.all(loads.map((load) => load.ready()));
 
-    const workers = await roll(oldWorkers, timings('workers'), {
-      start: startWorker,
-      publish: (ready) =>
-        times(2, (i) => sleep(DNS_LAGS[i]).then(() => (names[i].ip = addresses(ready)))),
-      signal: 'SIGTERM',
-    });
+    const workers = await roll(
+      oldWorkers,
+      { ...timings('workers'), grace: LONGEST_CALL },
+      {
+        start: startWorker,
+        publish: (ready) =>
+          times(2, (i) => sleep(DNS_LAGS[i]).then(() => (names[i].ip = addresses(ready)))),
+        signal: 'SIGKILL', // the example's server is no more graceful at SIGTERM
+        status: 'SIGKILL',
+      },
+    );
+    for (const [i, answer] of (await Promise.all(longCalls)).entries()) {
+      assert.ok(answer.message.result, answer.text);
+      await patient[i].delete();
+    }
     const edges = await roll(oldEdges, timings('edge'), {
       start: startEdge,
       publish: (ready) => sleep(NODE_LAG).then(() => service.sendTo(ready)),
       signal: image.StopSignal,
+      status: 0,
     });
 
     // Edges that have stopped cleanly are forgotten at once, so the reaper waits for none of them.

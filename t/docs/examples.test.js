@@ -111,10 +111,34 @@ test('shared-daemon: clients work together and in turn', async (lab) => {
   assert.match(direct.text, /Server already initialized/);
 });
 
+/** `servers` are those of "tools". */
+async function twoServices(lab, servers, changes) {
+  const search = await lab.scripted();
+  const edge = await startExample(lab, 'two-services', [...servers, search], changes);
+  return Object.assign(edge, { search });
+}
+
+test('two-services: each has its own servers and sessions, and the common settings', async (lab) => {
+  const edge = await twoServices(lab, await workers());
+  const [tools, search] = await times(2, (i) =>
+    initialize(edge, { path: ['/tools/mcp', '/search/mcp/'][i] }),
+  );
+  const text = 'x'.repeat(2 << 20);
+
+  assert.ok((await tools.call('echo', { text })).value.text === text);
+  assert.equal((await search.call('echo', { text })).status, 200);
+  assert.deepEqual(
+    edge.search.requests.map(({ url, headers }) => `${headers.host}${url}`),
+    Array(3).fill(`${edge.address}/mcp`),
+  );
+  assert.equal((await tools.call('whoami', {}, { path: '/search/mcp' })).status, 404);
+  assert.equal((await search.call('whoami', {}, { path: '/tools/mcp' })).status, 404);
+});
+
 for (const path of ['/tools/mcp', '/tools/mcp/']) {
-  test(`path-prefix: a client of ${path} reaches /mcp`, async (lab) => {
+  test(`two-services: a client of ${path} reaches /mcp`, async (lab) => {
     const servers = await workers();
-    const edge = await startExample(lab, 'path-prefix', servers);
+    const edge = await twoServices(lab, servers);
     const client = await connect(edge, { path });
     const seen = () => servers.flatMap(({ ledger }) => ledger.requests());
 
@@ -127,9 +151,9 @@ for (const path of ['/tools/mcp', '/tools/mcp/']) {
     );
   });
 
-  test(`path-prefix: an idle session of ${path} is deleted at /mcp`, async (lab) => {
+  test(`two-services: an idle session of ${path} is deleted at /mcp`, async (lab) => {
     const servers = await workers();
-    const edge = await startExample(lab, 'path-prefix', servers, { 'timeout 30m': 'timeout 1s' });
+    const edge = await twoServices(lab, servers, { 'timeout 30m': 'timeout 1s' });
     const { sessionId } = await request(edge, { path, body: initializeRequest() });
     const { ledger } = servers.find((server) => server.ledger.opened().length);
 
@@ -139,14 +163,15 @@ for (const path of ['/tools/mcp', '/tools/mcp/']) {
       ['/mcp'],
     );
     const headers = { 'mcp-session-id': sessionId };
-    assert.equal((await request(edge, { path, headers, body: toolCall() })).reason, 'session_idle');
+    assert.ok((await request(edge, { path, headers, body: toolCall() })).value.server);
+    await edge.accessLine(/ 200 recovered [0-9a-f]{12} tools /);
   });
 }
 
-test('path-prefix: a legacy SSE client is given an endpoint under the prefix', async (lab) => {
+test('two-services: a legacy SSE client is given an endpoint under the prefix', async (lab) => {
   const paths = { stream: '/sse', endpoint: '/messages' };
   const servers = await times(2, () => nodeServer(lab, 'legacy', paths));
-  const edge = await startExample(lab, 'path-prefix', servers);
+  const edge = await twoServices(lab, servers);
   const plan = { path: '/tools/sse', legacySse: true, terminate: false, sessions: 4 };
 
   assertCleanRun(await lab.load(edge, plan).finish(), 4);

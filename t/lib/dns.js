@@ -4,23 +4,18 @@ import { once } from 'node:events';
 
 const LOOPBACK = '127.0.0.1';
 
+/** An IPv6 address must have all of its eight groups. */
+const bytesOf = (ip) =>
+  ip.includes(':')
+    ? ip.split(':').flatMap((group) => [parseInt(group, 16) >> 8, parseInt(group, 16) & 255])
+    : ip.split('.');
+
 function dnsAnswer(query, ips) {
-  const isA = query.readUInt16BE(query.length - 4) === 1;
-  const records = (isA ? ips : []).map((ip) => [
-    0xc0,
-    12,
-    0,
-    1,
-    0,
-    1,
-    0,
-    0,
-    0,
-    1,
-    0,
-    4,
-    ...ip.split('.'),
-  ]);
+  const type = query.readUInt16BE(query.length - 4);
+  const records = ips
+    .map(bytesOf)
+    .filter(({ length }) => length === { 1: 4, 28: 16 }[type])
+    .map((bytes) => [0xc0, 12, 0, type, 0, 1, 0, 0, 0, 1, 0, bytes.length, ...bytes]);
   const answer = Buffer.concat([query, Buffer.from(records.flat().map(Number))]);
   answer.writeUInt16BE(ips.length ? 0x8180 : 0x8183, 2); // recursive: no error, or no such name
   answer.writeUInt16BE(records.length, 6);

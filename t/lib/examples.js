@@ -49,6 +49,7 @@ class ExampleEdge extends Edge {
       ...Object.fromEntries(servers.map(({ address }, i) => [`127.0.0.1:${9001 + i}`, address])),
       ...changes,
     });
+    fs.cpSync(repoPath(`examples/${example}`), this.dir, { recursive: true });
     fs.writeFileSync(path.join(this.dir, 'nginx.conf'), text);
     fs.copyFileSync(repoPath('conf/mcp_params'), path.join(this.dir, 'mcp_params'));
     fs.copyFileSync(this.lab.secret(), path.join(this.dir, 'mcp.secret'));

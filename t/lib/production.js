@@ -5,9 +5,9 @@ import { deploy } from './outages.js';
 
 const USERS = { 'Bearer token-a': 'ann', 'Bearer token-b': 'bob' };
 
-/** `more` maps other text of the example to its replacement. */
-export async function startProduction(lab, more) {
-  const servers = await times(3, () => lab.typescript({ tokens: ['token-a', 'token-b'] }));
+/** `more` maps other text of the example to its replacement. `servers` replace the usual three. */
+export async function startProduction(lab, more, servers) {
+  servers ??= await times(3, () => lab.typescript({ tokens: ['token-a', 'token-b'] }));
   const auth = await lab.scripted((x) => {
     const user = USERS[x.headers.authorization];
     x.reply(user ? 200 : 401, '', user && { 'X-User': user });

@@ -44,7 +44,10 @@ export function promtool(args, input) {
   return { ok: status === 0, output: `${stdout}${stderr}` };
 }
 
-/** A real Prometheus that scrapes `edges` each second. The example alerts fire with no wait. */
+/**
+ * A real Prometheus that scrapes `edges` each second. The example alerts fire with no wait.
+ * `ruleFiles` are loaded too.
+ */
 export class Prometheus extends Service {
   spawn() {
     const [config, rules] = ['config.json', 'alerts.yml'].map((name) => path.join(this.dir, name));
@@ -57,7 +60,7 @@ export class Prometheus extends Service {
       config,
       JSON.stringify({
         global: { scrape_interval: '1s', evaluation_interval: '1s' },
-        rule_files: [rules],
+        rule_files: [rules, ...(this.options.ruleFiles ?? [])],
         scrape_configs: [{ job_name: 'edges', static_configs: [{ targets }] }],
       }),
     );

@@ -16,11 +16,16 @@ import { deleted, PREFIX, setUp, untilKeys } from '../lib/store-faults.js';
 
 const HOUR = 3600;
 
-for (const step of [HOUR, -HOUR]) {
-  test(`after Redis's clock steps by ${step} s, only idle sessions are reaped`, async (lab) => {
+// Some rented services allow neither command in a script.
+const RENTED = 'rename-command TIME ""\nrename-command INFO ""';
+
+for (const [step, config] of [[HOUR], [-HOUR], [HOUR, RENTED], [-HOUR, RENTED]]) {
+  const how = `${step} s${config ? ', without TIME and INFO' : ''}`;
+
+  test(`after Redis's clock steps by ${how}, only idle sessions are reaped`, async (lab) => {
     const clock = fakeClock(lab);
     const upstream = 'mcp_idle_timeout 3s;';
-    const { server, edges } = await setUp(lab, { store: clock.options, upstream });
+    const { server, edges } = await setUp(lab, { store: { ...clock.options, config }, upstream });
     const listeners = await times(6, (i) => initialize(edges[i % 2]));
     const streams = await times(6, (i) => listeners[i].listen());
     const idle = await (await initialize(edges[0])).whoami();

@@ -40,9 +40,9 @@ async function keepFailing(redis, edge, count = errors) {
   );
 }
 
-for (const command of ['TIME', 'SADD']) {
+for (const [command, ...also] of [['PEXPIREAT', '-TIME'], ['SADD']]) {
   test(`an ACL without ${command} is named once, and the store stays down`, async (lab) => {
-    const { redis, edge } = await denying(lab, [`-${command}`]);
+    const { redis, edge } = await denying(lab, [`-${command}`, ...also]);
     await keepFailing(redis, edge);
 
     assert.match(await problems(edge), new RegExp(`in its user's ACL: ${command}$`));

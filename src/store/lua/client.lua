@@ -31,8 +31,12 @@ local function sweep(size)
   return size
 end
 
+-- Those of one millisecond keep their order.
+local at = (now - ARGV[7]) * 1000
+local rivals = call('ZRANGEBYSCORE', prefix .. name, at, at + 999, 'WITHSCORES')
+
 lib.index('ZADD', 'workers', now + LEASE, string.sub(token, 17))
-lib.index('ZADD', name, 'NX', (now - ARGV[7]) * 1000 + clock[2] % 1000, token)
+lib.index('ZADD', name, 'NX', #rivals > 0 and rivals[#rivals] + 1 or at, token)
 
 if ARGV[3] == 'r' then
   limit = math.max(limit - call('SCARD', prefix .. 'c:' .. ARGV[4]), 0)

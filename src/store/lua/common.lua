@@ -32,12 +32,32 @@ local MAX_LOG = 4096
 local STEP = 2000 -- clocks that differ by less are taken to agree
 local RESTING = 9999999999999 -- the place in the log of an edge that has no session
 
+-- Redis's clock. Where scripts may not ask for it, a key's deadline less its TTL is the same.
+local function read_clock()
+  local time = redis.pcall('TIME')
+  if not time.err then
+    return time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  local key = prefix .. 'clock'
+  local left = call('PTTL', key)
+  if left > 0 then
+    return call('GET', key) - left
+  end
+  call('PEXPIREAT', key, 0) -- if it is refused, nothing is left behind
+  call('SET', key, 0)
+  call('PEXPIREAT', key, '9999999999999')
+  local ms = 9999999999999 - call('PTTL', key)
+  local deadline = string.format('%d', ms + DAY)
+  call('SET', key, deadline)
+  call('PEXPIREAT', key, deadline)
+  return ms
+end
+
 -- The field "birth" names the data set. Since "epoch", no write was lost. The
 -- store's time is Redis's less "skew", and "clock" is Redis's at the last sync.
 local meta = call('HMGET', KEYS[1], 'birth', 'epoch', 'seq', 'clock', 'skew', 'home')
 local data_set, epoch, seq = tonumber(meta[1]), tonumber(meta[2]), tonumber(meta[3])
-local clock, skew = call('TIME'), tonumber(meta[5]) or 0
-local real = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local real, skew = read_clock(), tonumber(meta[5]) or 0
 local gap = real - (tonumber(meta[4]) or real)
 local now = real - skew
 
