@@ -13,7 +13,8 @@ BULK := admin-page-states admin-page-known admin-page-use \
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.
-SLOW  := chaos recover-crash matrix-typescript examples-production events $(BULK)
+SLOW  := chaos recover-crash matrix-typescript examples-production events \
+         cancellation tools $(BULK)
 
 SLOW_TESTS  = $(filter-out $(UNMET),$(wildcard $(SLOW:%=t/*/%.test.js)))
 QUICK_TESTS = $(filter-out $(SLOW_TESTS) $(UNMET) t/interop/% t/containers/%, \

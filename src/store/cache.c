@@ -1,4 +1,3 @@
-#include "store/leaving.h"
 #include "store/private.h"
 
 /* How far another worker's clock may be ahead of this one's. */
@@ -69,8 +68,10 @@ hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
         return;
     }
 
-    if (entry->header.reason == NGX_MCP_REASON_DRAINED && entry->origin
-        && ngx_mcp_leaving_is_due(up, &entry->origin->bytes))
+    /* it is to leave; only a lone edge knows that it has no call elsewhere */
+
+    if (entry->header.reason == NGX_MCP_REASON_DRAINED
+        && (up->conf->redis == NULL || zone->sync.edges == 1))
     {
         use->moving = 1;
     }

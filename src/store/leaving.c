@@ -2,9 +2,8 @@
 #include "format/kvlist.h"
 #include "store/private.h"
 
-/* Its value is the store's time, in so many digits, and a server. */
+/* Its value is a server. */
 #define FIELD "to"
-#define TIME_LEN 16
 
 static const ngx_str_t field = ngx_string(FIELD);
 
@@ -17,27 +16,17 @@ ngx_mcp_leaving_forget(ngx_pool_t *pool, ngx_mcp_record_t *record)
 ngx_int_t
 ngx_mcp_edit_leave(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 {
-    u_char              text[TIME_LEN + NGX_MCP_MAX_SERVER_NAME];
-    ngx_str_t           value = {0, text};
-    ngx_mcp_upstream_t *up = update->query.up;
-
     if (record->header.state != NGX_MCP_RECORD_LIVE
         || record->header.generation != update->values.header.generation)
     {
         return NGX_DECLINED;
     }
 
-    value.len =
-        ngx_snprintf(text, sizeof(text), "%016uL%V",
-                     up->conf->redis ? (uint64_t) ngx_mcp_store_time(up) : 0,
-                     &update->values.server)
-        - text;
-
     record->header.reason = NGX_MCP_REASON_DRAINED;
 
     return ngx_mcp_leaving_forget(update->query.pool, record) == NGX_OK
                ? ngx_mcp_kvlist_add(update->query.pool, &record->origin, &field,
-                                    &value)
+                                    &update->values.server)
                : NGX_ERROR;
 }
 
@@ -58,25 +47,11 @@ ngx_mcp_edit_stay(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 ngx_str_t
 ngx_mcp_leaving_for(const ngx_mcp_record_t *record)
 {
-    ngx_str_t value = ngx_mcp_kvlist_get(&record->origin, FIELD);
-
-    if (record->header.reason != NGX_MCP_REASON_DRAINED
-        || value.len <= TIME_LEN) {
+    if (record->header.reason != NGX_MCP_REASON_DRAINED) {
         return (ngx_str_t) ngx_null_string;
     }
 
-    return (ngx_str_t){value.len - TIME_LEN, value.data + TIME_LEN};
-}
-
-ngx_flag_t
-ngx_mcp_leaving_is_due(ngx_mcp_upstream_t *up, const ngx_str_t *origin)
-{
-    ngx_str_t value = ngx_mcp_kvlist_get(origin, FIELD);
-
-    return value.len > TIME_LEN
-           && ngx_mcp_store_has_spread(up,
-                                       (int64_t) ngx_mcp_store_time(up)
-                                           - ngx_atoof(value.data, TIME_LEN));
+    return ngx_mcp_kvlist_get(&record->origin, FIELD);
 }
 
 void

@@ -1,7 +1,7 @@
 /*
- * One session leaves its server, as all do under a drain with "move": at its
- * next call, or else by going dormant. Its record has the reason DRAINED from
- * the start, and its origin names the server that it is to go to.
+ * One session leaves its server: by going dormant or, on a lone edge, at its
+ * next call. Its record has the reason DRAINED from the start, and its origin
+ * names the server that it is to go to.
  */
 
 #ifndef NGX_MCP_STORE_LEAVING_H
@@ -21,10 +21,6 @@ ngx_int_t ngx_mcp_leaving_forget(ngx_pool_t *pool, ngx_mcp_record_t *record);
 
 /* Where it is to go, or an empty string. */
 ngx_str_t ngx_mcp_leaving_for(const ngx_mcp_record_t *record);
-
-/* Whether every edge knows by now that it is to go. */
-ngx_flag_t ngx_mcp_leaving_is_due(ngx_mcp_upstream_t *up,
-                                  const ngx_str_t    *origin);
 
 /* Has it go dormant unless it has a call, or without "wanted" no longer. */
 void ngx_mcp_leaving_release(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,

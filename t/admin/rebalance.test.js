@@ -162,14 +162,23 @@ onBothStores('a busy session stays if none can take its place', async (lab, star
 
   assert.deepEqual(await api(edges[0], 'rebalance', {}), { moving: 1 });
   assertError(await send(edges.at(-1), 'rebalance', {}), 409, 'try_later');
-  await ended(edges[0]);
+  await waitFor(
+    async () => {
+      const { value } = await sessions[0].call('whoami', {}, { via: edges[0] });
+      assert.equal(value.server, a.name);
+      return edges[0].errorLog(/mcp rebalance of "workers" has ended/).length;
+    },
+    'its end',
+    60_000,
+  );
 
   await release();
   assert.deepEqual(await homes(sessions), [a.name, a.name]);
 });
 
-onBothStores('sessions that never rest move between two calls', async (lab, start) => {
+test('on a lone edge, sessions that never rest move between two calls', async (lab) => {
   const servers = await scripted(lab, 2);
+  const start = (options) => stores[MEMORY](lab, options);
   const { edges, sessions } = await scale(start, 2, { servers: [servers[0]] }, servers);
   const moved = eventually(async () => spread(servers, await homes(sessions)), [1, 1]);
   await Promise.all([moved, api(edges[0], 'rebalance', {})]);
