@@ -19,20 +19,21 @@ RUN if [ -d /usr/share/nginx/src ]; then \
 
 FROM source AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
-        gcc libc6-dev make libhiredis-dev libjansson-dev libpcre2-dev libssl-dev zlib1g-dev
+        gcc libc6-dev make libcjose-dev libhiredis-dev libjansson-dev libpcre2-dev libssl-dev zlib1g-dev
 WORKDIR /module
 COPY Makefile config config.make ./
 COPY scripts scripts
 COPY src src
-RUN make -j"$(nproc)" NGINX_SRC=/nginx && strip build/ngx_http_mcp_module.so && \
-    dpkg -S $(realpath /usr/lib/*/libhiredis.so /usr/lib/*/libjansson.so) | cut -d : -f 1 > libraries
+RUN make -j"$(nproc)" NGINX_SRC=/nginx MCP_AUTH=yes && strip build/*.so && \
+    dpkg -S $(realpath /usr/lib/*/libcjose.so /usr/lib/*/libhiredis.so /usr/lib/*/libjansson.so) | \
+        cut -d : -f 1 > libraries
 
 FROM ${BASE}
 COPY --from=build /module/libraries /usr/share/nginx/mcp-libraries
 RUN apt-get update && \
-    xargs apt-get install -y --no-install-recommends < /usr/share/nginx/mcp-libraries && \
+    xargs apt-get install -y --no-install-recommends ca-certificates < /usr/share/nginx/mcp-libraries && \
     rm -rf /var/lib/apt/lists/*
-COPY --from=build /module/build/ngx_http_mcp_module.so /usr/lib/nginx/modules/
+COPY --from=build /module/build/*.so /usr/lib/nginx/modules/
 COPY conf/mcp_params docker/nginx.conf /etc/nginx/
 COPY docker/mcp.conf.template /etc/nginx/templates/
 COPY docker/18-mcp.envsh /docker-entrypoint.d/

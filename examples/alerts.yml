@@ -105,6 +105,15 @@ groups:
           summary: 'Ended sessions are left behind on the servers of {{ $labels.upstream }}'
           description: If the servers answer 401 or 403, set mcp_remember_headers.
 
+      - alert: McpAuthKeysMissing
+        expr: nginx_mcp_auth_keys == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: '{{ $labels.instance }} has no keys of {{ $labels.issuer }}'
+          description: Every token gets 503. The error log says why the keys cannot be fetched.
+
       # These two need mcp_call_metrics.
       - alert: McpToolFailing
         expr: |

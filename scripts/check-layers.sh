@@ -4,8 +4,8 @@
 # files call each other; or if a file above the store goes round it.
 set -euo pipefail
 
-# Lowest first. The files at the top of SOURCES come last.
-layers="core protocol format redis shm upstream store http session proxy stream admin conf ."
+# Lowest first. The files at the top of SOURCES end the router, and the second module follows.
+layers="core protocol format redis shm upstream store http session proxy stream admin conf . auth"
 
 sources=$1
 objects=$2
@@ -55,7 +55,7 @@ facts | awk -v layers="$layers" '
     $2 == "uses" { user[NR] = $1; symbol[NR] = $3 }
 
     # Every layer finds its settings and its context through the module object.
-    $2 == "defines" && $3 != "ngx_http_mcp_module" { home[$3] = $1 }
+    $2 == "defines" && $3 !~ /^ngx_http_mcp_(auth_)?module$/ { home[$3] = $1 }
 
     END {
         for (i in user) {

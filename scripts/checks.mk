@@ -9,7 +9,7 @@ BULK := admin-page-states admin-page-known admin-page-use \
         redis-outage reload-load recover-deploy matrix-python \
         recover-mass official-clients dormant-bound restart store-load \
         redis-servers conformance admin-page monitoring demo \
-        examples-python examples-browser examples-notice examples-scaling busy
+        examples-python examples-browser examples-notice examples-scaling busy login
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.

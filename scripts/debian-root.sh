@@ -14,11 +14,13 @@ shift
 PATH=$PATH:/usr/sbin
 cache=${MATRIX_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ngx-http-mcp}
 root=$cache/$suite
-packages=("$@")
+
+# A root that is already in the cache may lack the first.
+packages=(libcjose-dev "$@")
 
 # debootstrap installs these itself, so a root needs no apt unless more is asked
 # for. It cannot find the provider of nginx-dev's "debhelper-compat".
-base=nginx,nginx-dev,debhelper,gcc,make,libjansson-dev,libhiredis-dev,libssl-dev
+base=nginx,nginx-dev,debhelper,gcc,make,libjansson-dev,libhiredis-dev,libcjose-dev,libssl-dev
 
 bootstrap() {
     local mirror

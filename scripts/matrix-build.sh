@@ -18,10 +18,10 @@ as_root mkdir -p "$root$work"
 as_root rm -rf "$root$work/src"
 as_root cp -a Makefile config config.make scripts src "$root$work"
 as_root chroot "$root" env -i PATH=/usr/bin:/usr/sbin \
-    make -s -C "$work" -j "$(nproc)" CFLAGS='-O2 -g -Werror'
+    make -s -C "$work" -j "$(nproc)" CFLAGS='-O2 -g -Werror' MCP_AUTH=yes
 
 mkdir -p "$dir"
-install -m 644 "$root$work/build/ngx_http_mcp_module.so" "$dir"
+install -m 644 "$root$work"/build/ngx_http_mcp{,_auth}_module.so "$dir"
 scripts/root-wrapper.sh "$root" /usr/sbin/nginx > "$dir/nginx"
 chmod +x "$dir/nginx"
 "$dir/nginx" -v

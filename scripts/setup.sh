@@ -41,7 +41,7 @@ prometheus_programs() {
 
 setup_build() {
     need_packages gcc libc6-dev make nginx nginx-dev libjansson-dev \
-        libhiredis-dev libssl-dev
+        libhiredis-dev libcjose-dev libssl-dev
 }
 
 setup_deb() {

@@ -4,6 +4,7 @@
  */
 
 #include "admin/admin.h"
+#include "http/auth.h"
 #include "http/request.h"
 
 /* Bounds what one call of print() writes, which is never a label's value. */
@@ -437,7 +438,7 @@ ngx_mcp_metrics_handler(ngx_http_request_t *r)
         }
     }
 
-    if (scrape.failed) {
+    if (scrape.failed || ngx_mcp_auth_metrics(r, &scrape.text) != NGX_OK) {
         return NGX_HTTP_INTERNAL_SERVER_ERROR;
     }
 

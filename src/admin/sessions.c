@@ -403,6 +403,9 @@ void
 ngx_mcp_api_end_owner(ngx_mcp_api_t *api)
 {
     if (read_owner(api)) {
+        /* for the streams that have no session */
+        ngx_mcp_store_notify(api->query.up, &api->client);
+
         api->revoke = 1;
         api->limit = NGX_MCP_UNLIMITED;
         next_page(api);

@@ -1,6 +1,7 @@
 /* Directives of the http, server and location contexts. */
 
 #include "conf/directives.h"
+#include "http/auth.h"
 
 #include "protocol/protocol.h"
 
@@ -83,6 +84,10 @@ ngx_mcp_merge_loc_conf(ngx_conf_t *cf, void *parent, void *child)
     ngx_conf_merge_ptr_value(conf->key, prev->key, NULL);
     ngx_conf_merge_ptr_value(conf->remember, prev->remember, &default_remember);
     ngx_mcp_params_merge(ngx_mcp_loc_params, conf, prev);
+
+    if (conf->file && ngx_mcp_auth_default_owner(cf, &conf->owner) != NGX_OK) {
+        return NGX_CONF_ERROR;
+    }
 
     return ngx_mcp_bind_location(cf, conf, prev) == NGX_OK
                    && ngx_mcp_merge_tool_rules(cf, conf, prev) == NGX_OK

@@ -101,6 +101,7 @@
     X(CANCELLED, "cancelled", NGX_MCP_IN_BAND + 202, -32800,                   \
       "The request was cancelled")                                             \
     X(NGINX_REFUSED, "nginx_refused", 0, 0, "")                                \
+    X(TOKEN_EXPIRED, "token_expired", 0, 0, "")                                \
     X(NGINX_FAILED, "nginx_failed", 0, 0, "")                                  \
     NGX_MCP_FAILURE(X, NOTIFIED, "notified", 503,                              \
                     "The server was restarted, and whatever earlier tool "     \

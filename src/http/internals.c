@@ -20,7 +20,9 @@ static ngx_fd_t nowhere = NGX_INVALID_FILE;
 ngx_int_t
 ngx_mcp_fake_init_worker(ngx_cycle_t *cycle)
 {
-    nowhere = ngx_open_file("/dev/null", NGX_FILE_RDWR, NGX_FILE_OPEN, 0);
+    if (nowhere == NGX_INVALID_FILE) {
+        nowhere = ngx_open_file("/dev/null", NGX_FILE_RDWR, NGX_FILE_OPEN, 0);
+    }
 
     if (nowhere == NGX_INVALID_FILE) {
         ngx_log_error(NGX_LOG_EMERG, cycle->log, ngx_errno,

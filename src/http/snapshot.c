@@ -13,9 +13,10 @@ static const char *const unfit_for_other[] = {
     UNFIT_HEADERS, "accept",   "content-*",   "mcp-protocol-version",
     "mcp-method",  "mcp-name", "mcp-param-*", NULL};
 
-/* A detached request's own connection would give other values for these. */
+/* A detached request has no client or token, and so other values for these. */
 static const char *const connection_variables[] = {
-    "scheme", "https", "ssl_*", "proxy_protocol_*", "realip_*", NULL};
+    "scheme",   "https",      "ssl_*", "proxy_protocol_*",
+    "realip_*", "mcp_auth_*", NULL};
 
 static ngx_flag_t
 is_among(const u_char *name, size_t len, const char *const *patterns)
@@ -125,7 +126,7 @@ copy_variables(ngx_mcp_snapshot_t *t, ngx_http_request_t *r)
         vv = &r->variables[i];
 
         if (is_among(v->name.data, v->name.len, connection_variables)) {
-            vv = ngx_http_get_indexed_variable(r, i);
+            vv = ngx_http_get_flushed_variable(r, i);
 
         } else if (!(v->flags & NGX_HTTP_VAR_CHANGEABLE) || vv->no_cacheable) {
             continue;

@@ -143,6 +143,7 @@ ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_unwatch(ctx->up, &stream->session.watch);
     ngx_mcp_unwatch(ctx->up, &stream->revoked);
+    ngx_mcp_unwatch(ctx->up, &stream->owner);
     ngx_mcp_store_leave(ctx->up, &stream->lease);
     ngx_mcp_use_end(ctx->up, &ctx->use);
     ngx_mcp_event_cancel(&stream->event);

@@ -162,6 +162,7 @@ on_stream_event(ngx_event_t *ev)
     static void (*const duties[])(ngx_mcp_stream_t *) = {
         flush,
         ngx_mcp_stream_check_exit,
+        ngx_mcp_stream_check_user,
         ngx_mcp_stream_check_session,
         ngx_mcp_stream_refuse_events,
         take_step,
@@ -294,5 +295,6 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
                        r->connection->log);
     ngx_add_timer(&stream->event, TICK);
 
+    ngx_mcp_stream_watch_user(stream);
     ngx_mcp_stream_route(stream);
 }

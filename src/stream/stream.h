@@ -126,6 +126,8 @@ struct ngx_mcp_stream_s {
     size_t              skip_from; /* and where the writer's bytes ended */
 
     ngx_mcp_session_watch_t session; /* its view of its session */
+    ngx_mcp_watch_t         owner;   /* without a session: fires at end_owner */
+    time_t                  expires; /* when its token does, or 0 */
     ngx_mcp_gap_t           gap;     /* see above */
 
     unsigned opened:1;   /* the client has its 200 */
@@ -260,6 +262,11 @@ ngx_flag_t ngx_mcp_stream_is_stranded(ngx_mcp_stream_t *stream);
 
 /* Ends it as a reload does. */
 void ngx_mcp_stream_send_away(ngx_mcp_stream_t *stream);
+
+/* user.c: a stream whose user may no longer listen. */
+
+void ngx_mcp_stream_watch_user(ngx_mcp_stream_t *stream);
+void ngx_mcp_stream_check_user(ngx_mcp_stream_t *stream);
 
 /* session_watch.c: a stream's session. */
 

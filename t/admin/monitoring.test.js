@@ -1,6 +1,7 @@
 // The example dashboard, the example alerts and docs/metrics.md, against a real scrape.
 import fs from 'node:fs';
 import { adminEdges } from '../lib/admin.js';
+import { AUTH, Key, jwks, keyRequest } from '../lib/auth.js';
 import {
   assert,
   eventually,
@@ -33,11 +34,15 @@ const site = shared(async (lab) => {
     mute: (x) => x.reply(500),
   };
   const server = await lab.scripted((x) => (tools[x.message?.params?.name] ?? tools.good)(x));
+  const issuer = await lab.scripted((x) => x.reply(200, jwks(new Key('ec'))));
   const [edge] = await adminEdges(lab, 1, {
+    auth: true,
+    server: `${keyRequest(issuer)} location /guarded { ${AUTH}; }`,
     servers: [server],
     redis: (await lab.redis()).patient,
     upstream,
   });
+  await edge.waitForLog('has 1 usable keys');
   const load = async () => {
     const session = await initialize(edge);
     for (const name of Object.keys(tools)) await session.call(name);
@@ -144,6 +149,7 @@ test('a healthy edge raises no alert, and each fault raises its own', async (lab
     McpSessionsRefused: { '"servers_full"': rising },
     McpRecoveriesFailing: { 'recoveries_total{upstream="workers",result="failed"': rising },
     McpReapsFailing: { 'reaps_total{upstream="workers",result="failed"': rising },
+    McpAuthKeysMissing: { 'auth_keys{': '0x40' },
     McpToolFailing: { 'count{upstream="workers",method="tools/call",name="bad"': rising },
     McpToolSlow: { 'name="good",result="ok",le="+Inf"': rising },
   };

@@ -7,7 +7,7 @@ PEERS      := $(abspath $(BUILD))/peers
 run_bench = $(call with_nginx,$(NGINX),$(BUILD)) \
             $(if $(MCP_MODULE),MCP_MODULE="$(MCP_MODULE)") node t/bench/$(1).js $(CASES)
 
-.PHONY: bench bench-overload bench-peers deps-bench $(BENCHMARKS:%=bench-%)
+.PHONY: bench bench-auth bench-overload bench-peers deps-bench $(BENCHMARKS:%=bench-%)
 
 deps-bench:
 	@scripts/setup.sh bench
@@ -18,7 +18,7 @@ bench: bench-calls bench-peers
 $(BENCHMARKS:%=bench-%): bench-%: deps-bench
 	@$(call run_bench,$*)
 
-bench-overload bench-peers: bench-%: deps-bench
+bench-auth bench-overload bench-peers: bench-%: deps-bench
 	@set -e; mkdir -p $(PEERS); \
 	root=$$(scripts/debian-root.sh $(PEER_SUITE) haproxy libnginx-mod-http-lua \
 	    lua-nginx-redis); \

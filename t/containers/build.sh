@@ -24,7 +24,7 @@ files=$(run mount "$container")
 tar -C "$root" -c --exclude=./usr/src --exclude=./usr/share/{doc,locale,man} --exclude=./var/cache/apt/archives/'*.deb' . |
     tar -C "$files" -x
 run run "$container" sh -c 'export PATH=/usr/sbin:/usr/bin DEBIAN_FRONTEND=noninteractive && cp -a /usr/share/nginx/src /tmp &&
-    apt-get -qq -y purge "libhiredis*" "libjansson*" nginx-dev && rm /tmp/src/conf_flags && mv /tmp/src /usr/share/nginx' > /dev/null
+    apt-get -qq -y purge "libcjose*" "libhiredis*" "libjansson*" nginx-dev && rm /tmp/src/conf_flags && mv /tmp/src /usr/share/nginx' > /dev/null
 run commit --quiet --rm --disable-compression "$container" debian-root > /dev/null
 
 run build --quiet --pull-never --tag base t/containers/base > /dev/null

@@ -13,7 +13,7 @@ cd "$3"
 ln -s "$1/auto" "$1/src" .
 
 # The other libraries' headers, and none of glibc's.
-ln -s /usr/include/{linux,asm-generic,hiredis,jansson.h,jansson_config.h,pcre2.h} "$multiarch/asm" \
+ln -s /usr/include/{linux,asm-generic,cjose,hiredis,jansson.h,jansson_config.h,pcre2.h} "$multiarch/asm" \
     "$generated"/ngx_mcp_*.h include
 ln -s /usr/include/openssl/* "$multiarch"/openssl/* include/openssl
 

@@ -1,5 +1,6 @@
 // The image that the Dockerfile builds.
 import { api, upstreamStatus } from '../lib/admin.js';
+import { ISSUER, jwks, Key, RESOURCE } from '../lib/auth.js';
 import { nameServer } from '../lib/dns.js';
 import {
   assert,
@@ -89,6 +90,41 @@ test('it is not root, has its private port, and finishes a call when it is stopp
   assert.ok((await running).value.server);
   assert.equal(await edge.process.exited, 0);
   assert.deepEqual(edge.errorLog(/\[(warn|crit)\](?!.* store "workers" is up$)/), []);
+});
+
+test('with MCP_AUTH_*, it requires tokens and names their user', async (lab) => {
+  const { servers, env: own } = await site(lab);
+  const key = new Key('ec');
+  const issuer = await lab.scripted((exchange) => exchange.reply(200, jwks(key)));
+  const env = {
+    ...own,
+    MCP_AUTH_ISSUER: `"${ISSUER}"\r`,
+    MCP_AUTH_RESOURCE: RESOURCE,
+    MCP_AUTH_JWKS_URL: `http://${issuer.address}/keys?p=1`,
+    MCP_AUTH_AUDIENCE: 'api://app',
+    MCP_AUTH_SCOPE: 'read write',
+  };
+  const edge = await lab.start(Container, 'edge', { env });
+  await edge.waitForLog('mcp auth has 1 usable keys');
+  assert.equal(issuer.requests[0].url, '/keys?p=1');
+
+  const token = (claims) => key.token({ aud: 'api://app', scope: 'read write', ...claims });
+  const session = await initialize(edge, { token: token(), headers: { 'x-user': 'root' } });
+  const status = async (token) => (await session.call('whoami', {}, { token })).status;
+  assert.equal(await status(undefined), 401);
+  assert.equal(await status(token({ scope: 'read' })), 403);
+  assert.equal(await status(token({ sub: 'bob' })), 404);
+
+  const seen = servers.flatMap(({ ledger }) => ledger.requests({ rpc: 'initialize' }));
+  assert.ok(seen.some(({ headers }) => headers['x-user'] === 'ann'));
+  assert.ok(!seen.some(({ headers }) => headers['x-user'] === 'root'));
+  const metadata = await request(edge, { path: '/.well-known/oauth-protected-resource/mcp' });
+  assert.deepEqual(JSON.parse(metadata.text).authorization_servers, [ISSUER]);
+
+  await assert.rejects(
+    lab.start(Container, 'edge', { env: { ...env, MCP_AUTH_ISSUER: undefined } }),
+    /MCP_AUTH_ISSUER is not set/,
+  );
 });
 
 test('it forwards the header of any parameter, and no other with such a name', async (lab) => {

@@ -25,16 +25,17 @@ const CONTEXTS = {
   NGX_MCP_ANY_LEVEL: 'http, server, location',
 };
 
-const commands = matches(
-  read('src/conf/commands.c'),
-  /\{ ngx_string\("(mcp\w*)"\),\s+(\w+)\|(.*),/g,
-).map(([name, context, args]) => ({ name, context: CONTEXTS[context], args }));
+const tables = read('src/conf/commands.c') + read('src/auth/ngx_http_mcp_auth_module.c');
+
+const commands = matches(tables, /\{ ngx_string\("(mcp\w*)"\),\s+(\w+)\|(.*),/g).map(
+  ([name, context, args]) => ({ name, context: CONTEXTS[context], args }),
+);
 
 const syntaxOf = (name) => entries.find((entry) => entry.name === name).syntax;
 
 test('every directive is described once, with its contexts', () => {
   const describe = (list) => list.map(({ name, context }) => `${name}: ${context}`).sort();
-  assert.equal(commands.length, read('src/conf/commands.c').split('ngx_string("mcp').length - 1);
+  assert.equal(commands.length, tables.split('ngx_string("mcp').length - 1);
   assert.deepEqual(describe(entries), describe(commands));
 });
 
@@ -82,6 +83,19 @@ test('every variable is described', () => {
   const described = matches(section('Variables'), /^\| `\$(\w+)`/gm).flat();
   assert.ok(defined.includes('mcp_outcome'));
   assert.deepEqual(described.sort(), sorted(defined));
+});
+
+test('every variable and refusal of mcp_auth is described', () => {
+  const page = read('docs/auth.md');
+  const variables = matches(read('src/auth/variables.c'), /"(mcp_\w+)"/g).flat();
+  assert.deepEqual(sorted(matches(page, /^\| `\$([a-z_]+)/gm).flat()), sorted(variables));
+
+  const causes = matches(read('src/auth/token.h'), /X\(\w+, "(\w+)", (\d+)/g);
+  const described = matches(page, /^\| (`.*`) \| (\d+) \|/gm).flatMap(([names, status]) =>
+    matches(names, /`(\w+)`/g).map(([name]) => [name, status]),
+  );
+  assert.ok(causes.length > 0);
+  assert.deepEqual(described, causes);
 });
 
 test('every outcome is described, with its status', () => {

@@ -4,10 +4,10 @@ import path from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { legacySession, nodeServer } from '../lib/generations.js';
 import { assert, initialize, request, test, times, toolCall, waitFor } from '../lib/harness.js';
-import { startProduction } from '../lib/production.js';
+import { ownerOf, startProduction, TOKENS } from '../lib/production.js';
 import { readLines } from '../lib/util.js';
 
-const token = 'token-a';
+const token = TOKENS.ann;
 
 const lines = ({ dir }) => readLines(path.join(dir, 'access.log')).map((line) => JSON.parse(line));
 
@@ -30,7 +30,7 @@ test('each refusal is logged with its rule, and reaches no server', async (lab) 
     [{ headers: { origin: 'https://page.example' } }, { status: 403, rule: 'origin' }],
     [{ headers: { origin: 'null' } }, { status: 403, rule: 'origin' }],
     [{ token: 'stale' }, { status: 401, rule: 'login', upstream: 'workers', tool: 'wipe' }],
-    [{ token: 'token-b' }, { outcome: 'id_forged_or_foreign', owner: 'bob', rule: '' }],
+    [{ token: TOKENS.bob }, { outcome: 'id_forged_or_foreign', owner: ownerOf('bob'), rule: '' }],
     [{ body: [call] }, unclassifiable],
     [{ body: twice }, unclassifiable],
     [{ body: gzipSync(twice), headers: { 'content-encoding': 'gzip' } }, unclassifiable],
@@ -60,26 +60,19 @@ test("a server gets every parameter's header, and no user or session of the clie
   const forged = { x_user: 'root', 'x.user': 'root', mcp_session_id: 'x', 'mcp.session.id': 'x' };
   const headers = { ...params, ...forged, 'x-user': 'root' };
 
-  for (const [url, user, send] of [
-    ['/mcp', 'ann', () => session.call('whoami', {}, { headers })],
-    ['/.well-known/x', undefined, () => request(edges[0], { path: '/.well-known/x', headers })],
-  ]) {
-    await send();
-    const seen = servers
-      .flatMap(({ ledger }) => ledger.requests({ url }))
-      .find((entry) => entry.headers['mcp-param-a.b']);
-    assert.deepEqual(
-      Object.keys(headers).map((name) => seen.headers[name]),
-      ['1', '2', ...Object.keys(forged).map(() => undefined), user],
-    );
-  }
+  await session.call('whoami', {}, { headers });
+  const [seen] = servers.flatMap(({ ledger }) => ledger.requests({ rpc: 'tools/call' }));
+  assert.deepEqual(
+    Object.keys(headers).map((name) => seen.headers[name]),
+    ['1', '2', ...Object.keys(forged).map(() => undefined), 'ann'],
+  );
 });
 
 test('a result that comes on a stream of HTTP+SSE has a line of its own', async (lab) => {
   const legacy = await times(3, () => nodeServer(lab, 'legacy'));
   const { edges } = await startProduction(lab, {}, legacy);
   const session = await legacySession(edges[0], { token });
-  const call = { owner: 'ann', method: 'tools/call', tool: 'whoami' };
+  const call = { owner: ownerOf('ann'), method: 'tools/call', tool: 'whoami' };
 
   await session.call({ via: edges[0], body: toolCall('whoami', {}, 'here') });
   await logged(edges[0], { ...call, id: 'here', result: 'ok', status: 200 });
@@ -87,7 +80,7 @@ test('a result that comes on a stream of HTTP+SSE has a line of its own', async 
   // The edge of the stream has not seen this call, so the id joins the two lines.
   await session.call({ via: edges[1], body: toolCall('whoami', {}, 7) });
   const sent = await logged(edges[1], { ...call, id: '7', result: '' });
-  await logged(edges[0], { owner: 'ann', session: sent.session, id: '7', result: 'ok' });
+  await logged(edges[0], { owner: ownerOf('ann'), session: sent.session, id: '7', result: 'ok' });
 
   session.stream.close();
   await logged(edges[0], { session: sent.session, id: '', method: '', result: '' });
@@ -103,5 +96,5 @@ test('so has that of a call which is resumed', async (lab) => {
 
   await session.listen({ headers: { 'last-event-id': paused.events.at(-1).id } });
   servers.forEach((server) => server.release('logged'));
-  await logged(edges[0], { owner: 'ann', tool: 'pause', result: 'ok' });
+  await logged(edges[0], { owner: ownerOf('ann'), tool: 'pause', result: 'ok' });
 });

@@ -6,13 +6,15 @@ import { assert, repoPath, test } from '../lib/harness.js';
 import { readText } from '../lib/util.js';
 
 const PARAMS = readText(repoPath('conf/mcp_params'));
+const MODULES = ['ngx_http_mcp_auth_module.so', 'ngx_http_mcp_module.so'];
 
-/** Installs a stand-in for the module, for an nginx that was configured with these arguments. */
+/** Installs stand-ins for the modules, for an nginx that was configured with these arguments. */
 function install(lab, configured, ...settings) {
   const nginx = lab.file('nginx', `#!/bin/sh\necho "configure arguments: ${configured}" >&2\n`);
   fs.chmodSync(nginx, 0o700);
-  const module = lab.file('ngx_http_mcp_module.so', '');
-  const args = [`NGINX=${nginx}`, `DESTDIR=${lab.dir}`, `MODULE=${module}`, `--old-file=${module}`];
+  const [auth, module] = MODULES.map((name) => lab.file(name, ''));
+  const args = [`NGINX=${nginx}`, `DESTDIR=${lab.dir}`, `MODULE=${module}`, `AUTH_MODULE=${auth}`];
+  args.push(`--old-file=${module}`, `--old-file=${auth}`);
   const env = { PATH: process.env.PATH };
   const result = spawnSync('make', ['-C', repoPath('.'), 'install', ...args, ...settings], { env });
   assert.equal(result.status, 0, String(result.stderr));
@@ -26,7 +28,7 @@ test('make install puts mcp_params beside nginx.conf', (lab) => {
     ['--with-compat', 'usr/local/nginx/modules', 'usr/local/nginx/conf'],
   ]) {
     install(lab, configured);
-    assert.deepEqual(fs.readdirSync(path.join(lab.dir, modules)), ['ngx_http_mcp_module.so']);
+    assert.deepEqual(fs.readdirSync(path.join(lab.dir, modules)), MODULES);
     assert.equal(readText(path.join(lab.dir, conf, 'mcp_params')), PARAMS);
   }
 });
@@ -44,7 +46,12 @@ test('make install keeps an edited mcp_params', (lab) => {
 
 test('with MODULES_DIR, make install needs no nginx', (lab) => {
   assert.match(install(lab, '', 'NGINX=false', 'MODULES_DIR=/d'), /copy conf\/mcp_params/);
-  assert.deepEqual(fs.readdirSync(path.join(lab.dir, 'd')), ['ngx_http_mcp_module.so']);
+  assert.deepEqual(fs.readdirSync(path.join(lab.dir, 'd')), MODULES);
+});
+
+test('without cjose, make install has only the router', (lab) => {
+  assert.match(install(lab, '', 'MODULES_DIR=/e', 'AUTH_MODULE='), /needs cjose, was left out/);
+  assert.deepEqual(fs.readdirSync(path.join(lab.dir, 'e')), ['ngx_http_mcp_module.so']);
 });
 
 test('only a purge of the package removes the state, and nothing beside it', (lab) => {

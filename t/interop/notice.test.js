@@ -10,11 +10,10 @@ const CALL_TIMEOUT = 90_000;
 /** The production example, less TLS and tokens, for which the peer has no setting. */
 async function start(lab, more) {
   const servers = await times(3, () => lab.typescript());
-  const auth = await lab.scripted((x) => x.reply(200, '', { 'X-User': 'ann' }));
   const { cert, key } = lab.certificate();
   const edge = await startExample(lab, 'production', servers, {
     'redis://127.0.0.1:6379': (await lab.redis()).patient,
-    '127.0.0.1:9100': auth.address,
+    'mcp_auth issuer=': 'mcp_owner ann; #',
     ' ssl;': ';',
     'tls.crt': cert,
     'tls.key': key,

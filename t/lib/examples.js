@@ -3,11 +3,13 @@ import assert from 'node:assert/strict';
 import fs from 'node:fs';
 import path from 'node:path';
 import { Edge } from './edge.js';
-import { loadModule, nginxBinary, nginxEnv } from './nginx-conf.js';
+import { loadAuthModule, loadModule, nginxBinary, nginxEnv } from './nginx-conf.js';
 import { Process } from './process.js';
 import { readLines, readText, repoPath, waitFor } from './util.js';
 
 const TEMPORARY = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
+
+const LOAD_AUTH = 'load_module /usr/lib/nginx/modules/ngx_http_mcp_auth_module.so;';
 
 const escapeRegExp = (text) => text.replace(/[^\w\s]/g, '\\$&');
 
@@ -42,6 +44,7 @@ class ExampleEdge extends Edge {
     const original = readText(repoPath(`examples/${example}/nginx.conf`));
     const text = replaceEach(original, {
       'load_module /usr/lib/nginx/modules/ngx_http_mcp_module.so;': loadModule,
+      ...(original.includes(LOAD_AUTH) && { [LOAD_AUTH]: loadAuthModule }),
       'http {': `http { ${OWN_FILES}`,
       '/etc/nginx/mcp_params': 'mcp_params',
       '127.0.0.1:8080': this.address,

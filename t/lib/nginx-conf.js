@@ -15,6 +15,8 @@ const modulePath = env.MCP_MODULE ?? repoPath('build/ngx_http_mcp_module.so');
 /** Empty for a static build. */
 export const loadModule = modulePath && `load_module "${path.resolve(modulePath)}";`;
 
+export const loadAuthModule = loadModule.replace(/_module\.so";$/, '_auth$&');
+
 /** The commits that t/setup-released.sh builds. `released: true` means the last. */
 export const FIRST_RELEASE = '31fd7ee';
 export const LAST_RELEASE = 'ea0e841';
@@ -124,7 +126,7 @@ export function nginxConf(edge) {
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'];
   const { released } = edge.options;
   const load = released ? `load_module "${releasedModule(released)}";` : loadModule;
-  return `${plain ? '' : load}
+  return `${plain ? '' : load} ${edge.options.auth ? loadAuthModule : ''}
 ${process.getuid() === 0 ? 'user root;' : ''}
 daemon off;
 pid nginx.pid;

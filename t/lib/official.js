@@ -11,14 +11,15 @@ function createPool(tls) {
   );
 }
 
-/** A fetch that sends each request to the next target, and lists what failed in `.failures`. */
+/** A fetch that sends each request for a target to the next, and lists what failed in `.failures`. */
 function alternatingFetch(targets, start = 0) {
   const next = rotate(targets, start);
+  const { origin } = new URL([targets].flat()[0].url);
   const dispatcher = createPool([targets].flat()[0].options?.tls);
   const alternating = async (input, init = {}) => {
     const url = new URL(input);
     const method = init.method ?? 'GET';
-    url.port = next().port;
+    if (url.origin === origin) url.port = next().port;
     try {
       const response = await fetch(url, { ...init, dispatcher });
       const { status } = response;
@@ -55,7 +56,8 @@ export async function connect(targets, options = {}) {
   const [Client, Transport] = await loadSdk(sdk, legacySse);
   const fetch = alternatingFetch(targets, start);
   const requestInit = { headers: { ...bearer(token), ...headers } };
-  const transport = new Transport(new URL(path, url), { fetch, requestInit });
+  const { authProvider, authorize } = options;
+  const transport = new Transport(new URL(path, url), { fetch, requestInit, authProvider });
   const client = new Client({ name: `typescript${sdk}`, version: '1' }, clientOptions);
   const errors = [];
   const notifications = [];
@@ -72,6 +74,11 @@ export async function connect(targets, options = {}) {
   try {
     await client.connect(transport);
   } catch (error) {
+    // The SDK has sent its user to the issuer, and connects anew with the code.
+    if (authorize && error.constructor.name === 'UnauthorizedError') {
+      await authorize(transport).finally(close);
+      return connect(targets, { ...options, authorize: undefined });
+    }
     await close();
     throw error;
   }

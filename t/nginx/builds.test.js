@@ -1,4 +1,5 @@
 // What depends on nginx's configure arguments. "make test-builds" runs it on each kind of build.
+import { AUTH, Key, jwks, keyRequest } from '../lib/auth.js';
 import { assert, initialize, needsBuild, proxyPass, request, test } from '../lib/harness.js';
 import { eventually, times, waitFor } from '../lib/harness.js';
 
@@ -45,4 +46,23 @@ test('stub_status counts clients only', needsBuild('stub_status'), async (lab) =
   streams.forEach((stream) => stream.close());
   await waitFor(() => server.requests.every(({ closed }) => closed), 'the streams to close');
   await eventually(status, withClients(1));
+});
+
+test('tokens are checked before limit_req, and name the owner', async (lab) => {
+  const key = new Key('ec');
+  const issuer = await lab.scripted((exchange) => exchange.reply(200, jwks(key)));
+  const edge = await lab.edge({
+    auth: true,
+    servers: [await lab.scripted()],
+    http: 'limit_req_zone $user zone=users:1m rate=1r/m; limit_req_status 429;',
+    server: keyRequest(issuer),
+    location: `${AUTH}; set $user $mcp_auth_subject; limit_req zone=users burst=1 nodelay;`,
+  });
+  await edge.waitForLog('has 1 usable keys');
+
+  const session = await initialize(edge, { token: key.token() });
+  const status = async (token) => (await session.call('whoami', {}, { token })).status;
+  assert.equal(await status(key.token()), 429);
+  assert.equal(await status(key.token({ sub: 'bob' })), 404);
+  assert.equal(await status('opaque'), 401);
 });

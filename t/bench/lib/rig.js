@@ -181,13 +181,14 @@ export async function startRedis(lab, core = MEASURED_CORE) {
   return redis;
 }
 
-/** The module. options: those of startProxy, module, redis, its timeout, size and directives (upstream). */
+/** The module. options: those of startProxy, module, auth, redis, its timeout, size and directives (upstream). */
 export async function startModule(lab, backend, options = {}) {
   const { module = modulePath, redis, timeout, size = '16m', directives = '' } = options;
+  const files = [module, ...(options.auth ? [module.replace(/_module\.so$/, '_auth$&')] : [])];
   const patience = timeout ? ` timeout=${timeout}` : '';
   const edge = await startProxy(lab, backend, {
     ...options,
-    main: `load_module ${path.resolve(module)};`,
+    main: files.map((file) => `load_module ${path.resolve(file)};`).join(' '),
     top: redis ? `mcp_redis ${redis.url}${patience}; mcp_secret_file ${lab.secret()};` : '',
     upstream: `mcp_affinity size=${size}; ${directives}`,
     location: `mcp workers; ${options.location ?? ''}`,

@@ -1,6 +1,7 @@
 -- wrk script. Arguments: a mode, a file of session ids, and the mode's own.
 --   open  COUNT        opens that many sessions and writes their ids to the file
 --   call  BYTES PAUSE  calls a tool in a random session, PAUSE ms apart
+--   users              the same, where each line of the file also has its user's token
 --   whole              initialize, initialized, 10 calls and DELETE, over and over
 --   sessionless        calls a tool under revision 2026-07-28, in one of 10,000 conversations
 --   ping               a GET every millisecond
@@ -72,6 +73,20 @@ function modes.call(file, bytes, pause)
       return math.random(0, 2 * tonumber(pause))
     end
   end
+end
+
+function modes.users(file)
+  local calls = {}
+  for line in io.lines(file) do
+    local id, token = string.match(line, '(%S+) (%S+)')
+    authorization = 'Authorization: Bearer ' .. token .. '\r\n'
+    calls[#calls + 1] = message('POST', string.format(CALL, 'hello'))(id)
+  end
+  math.randomseed(os.time())
+  request = function()
+    return calls[math.random(#calls)]
+  end
+  response = nil
 end
 
 -- wrk does not say whose answer it has, so the backend echoes the session.
