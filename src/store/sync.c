@@ -38,6 +38,8 @@ enum {
 
 #define MAX_TOUCHES 500
 #define TOUCH_LEN (NGX_MCP_HEX_LEN + 5)
+#define TOUCH_RENEW 1 /* its keys in Redis are to last longer */
+#define TOUCH_CALL 2  /* it has a call in flight */
 #define RENEW_HOURS 6
 #define POLICY_PERIOD 10000
 
@@ -151,7 +153,9 @@ take_touches(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_str_t *touches)
         p = ngx_hex_dump(p, entry->node.key.bytes, NGX_MCP_HASH_LEN);
         p = ngx_mcp_number_append(p,
                                   (uint32_t) ngx_mcp_entry_offset(up, entry));
-        *p++ = renew || entry->header.state == NGX_MCP_RECORD_PIN;
+        *p++ = (renew || entry->header.state == NGX_MCP_RECORD_PIN ? TOUCH_RENEW
+                                                                   : 0)
+               | (ngx_mcp_entry_busy(zone, entry, 1) ? TOUCH_CALL : 0);
     }
 
     touches->len = p - touches->data;

@@ -1,7 +1,7 @@
 // What a deploy script reads, and examples/deploy. t/interop/restarts.test.js adds the SDKs' clients.
 import { api, serverStatus } from '../lib/admin.js';
 import { sessionless } from '../lib/generations.js';
-import { assert, initialize, request, test, times, waitFor } from '../lib/harness.js';
+import { assert, initialize, request, sleep, test, times, waitFor } from '../lib/harness.js';
 import { deploy, observed, onBothStores, untilStatus } from '../lib/outages.js';
 
 const upstream = 'mcp_recover on;';
@@ -41,6 +41,27 @@ test('a server is not stoppable before every edge knows of the drain', async (la
   });
   frozen.thaw();
   await untilStatus(edge, server, { stoppable: true });
+});
+
+// With evict, Redis hears every second that a stream is open, as often as a drain claims it.
+test('the script moves sessions that only listen, under a cap with evict', async (lab) => {
+  const servers = await times(2, () => lab.scripted());
+  const options = {
+    servers,
+    redis: (await lab.redis()).patient,
+    upstream: `${upstream} mcp_max_sessions per_client=50 evict;`,
+    location: 'mcp_health_check interval=1s;',
+  };
+  const edges = await lab.edges(2, observed(options));
+  const listen = async (i) => {
+    await sleep(i * 25); // spreads the streams' renewals over a second
+    return (await initialize(edges[i % 2])).listen();
+  };
+  const streams = await times(40, listen);
+
+  const { code, output } = await deploy(lab, adminUrl(edges[0]), async () => {}, { TIMEOUT: '30' });
+  assert.equal(code, 0, output);
+  assert.ok(streams.every(({ state }) => state === 'open'));
 });
 
 test('the script stops at a restart that fails, and leaves that server drained', async (lab) => {

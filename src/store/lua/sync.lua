@@ -21,6 +21,7 @@ local IDLE, DRAINED, MOVING = NGX_MCP_REASON_IDLE, NGX_MCP_REASON_DRAINED, '2'
 local EVICTED = NGX_MCP_REASON_EVICTED
 local MAX_CLAIMS, MAX_OUTSTANDING, MAX_RETIRED, MAX_ITEM_BYTES = 200, 5000, 20, 42000
 local MAX_GIVEN_UP = 1000
+local TOUCH_RENEW, TOUCH_CALL = 1, 2
 local REST, REPLACED = NGX_MCP_REST_PERIOD, 5000
 local news, lost, unlisted_left, refused_left = {}, 0, 0, 0
 
@@ -39,19 +40,25 @@ local function renew(key, used)
   end
 end
 
+-- Any use withdraws a claim, but a drain's yields only to a call in flight.
 local function touch(touches)
-  local scores, keys = {}, {}
+  local scores, withdrawn = {}, {}
+  local has_claims = call('ZCARD', prefix .. 'claims') > 0
   for at = 1, #touches, 37 do
-    local key, offset, old = struct.unpack('>c32i4B', touches, at)
-    keys[#keys + 1] = key
-    scores[#keys * 2 - 1], scores[#keys * 2] = string.format('%d', now + offset), key
-    if old == 1 then
+    local key, offset, marks = struct.unpack('>c32i4B', touches, at)
+    local claim = has_claims and call('ZSCORE', prefix .. 'claims', key)
+    local n = #scores
+    scores[n + 1], scores[n + 2] = string.format('%d', now + offset), key
+    if bit.band(marks, TOUCH_RENEW) > 0 then
       renew(key, now + offset)
+    end
+    if claim and (claim % 8 ~= DRAINED or bit.band(marks, TOUCH_CALL) > 0) then
+      withdrawn[#withdrawn + 1] = key
     end
   end
   lib.raise('seen', true, scores)
-  if call('ZCARD', prefix .. 'claims') > 0 then
-    call('ZREM', prefix .. 'claims', unpack(keys))
+  if #withdrawn > 0 then
+    call('ZREM', prefix .. 'claims', unpack(withdrawn))
   end
 end
 
