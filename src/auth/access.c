@@ -73,32 +73,40 @@ ngx_mcp_refusal_of(ngx_http_request_t *r)
     return ctx && ctx->refused ? &ngx_mcp_causes[ctx->refused] : NULL;
 }
 
-/* With a body, it could be a call to a script that ignores the method. */
+/*
+ * A browser's has no credential and no session. With a body, it could be a call
+ * to a script that ignores the method.
+ */
 static ngx_flag_t
 is_preflight(ngx_http_request_t *r)
 {
-    static const ngx_str_t name = ngx_string("access-control-request-method");
-
+    ngx_str_t        name;
     ngx_uint_t       i;
+    ngx_flag_t       asks = 0;
     ngx_list_part_t *part;
     ngx_table_elt_t *h;
 
     if (r->method != NGX_HTTP_OPTIONS || r->headers_in.content_length_n > 0
-        || r->headers_in.chunked)
+        || r->headers_in.chunked || r->headers_in.authorization)
     {
         return 0;
     }
 
     for (part = &r->headers_in.headers.part; part; part = part->next) {
         for (i = 0, h = part->elts; i < part->nelts; i++, h++) {
-            if (ngx_mcp_str_equal(&(ngx_str_t){h->key.len, h->lowcase_key},
-                                  &name)) {
-                return 1;
+            name = (ngx_str_t){h->key.len, h->lowcase_key};
+
+            if (ngx_mcp_str_is(&name, "mcp-session-id")) {
+                return 0;
+            }
+
+            if (ngx_mcp_str_is(&name, "access-control-request-method")) {
+                asks = 1;
             }
         }
     }
 
-    return 0;
+    return asks;
 }
 
 static ngx_str_t
@@ -377,8 +385,8 @@ report(ngx_http_request_t *r, auth_ctx_t *ctx)
     (void) ngx_atomic_fetch_add(&ctx->source->state->refusals[ctx->cause], 1);
 }
 
-ngx_int_t
-ngx_mcp_auth_access_handler(ngx_http_request_t *r)
+static ngx_int_t
+give_verdict(ngx_http_request_t *r)
 {
     auth_ctx_t              *ctx;
     ngx_mcp_auth_loc_conf_t *conf;
@@ -418,4 +426,48 @@ ngx_mcp_auth_access_handler(ngx_http_request_t *r)
     }
 
     return (ngx_int_t) ngx_mcp_causes[ctx->cause].status;
+}
+
+static ngx_flag_t
+any_satisfies(ngx_http_request_t *r)
+{
+    ngx_http_core_loc_conf_t *clcf;
+
+    clcf = ngx_http_get_module_loc_conf(r, ngx_http_core_module);
+
+    return clcf->satisfy == NGX_HTTP_SATISFY_ANY;
+}
+
+/* Under "satisfy any", a refusal waits until no other module has admitted. */
+ngx_int_t
+ngx_mcp_auth_access_handler(ngx_http_request_t *r)
+{
+    auth_ctx_t *ctx = ngx_http_get_module_ctx(r, ngx_http_mcp_auth_module);
+
+    return ctx && ctx->cause && any_satisfies(r) ? NGX_DECLINED
+                                                 : give_verdict(r);
+}
+
+ngx_int_t
+ngx_mcp_auth_last_access_handler(ngx_http_request_t *r)
+{
+    return any_satisfies(r) ? give_verdict(r) : NGX_DECLINED;
+}
+
+ngx_int_t
+ngx_mcp_auth_check_early(ngx_http_request_t *r)
+{
+    ngx_int_t rc;
+
+    if (any_satisfies(r)) {
+        return NGX_DECLINED;
+    }
+
+    rc = ngx_mcp_auth_check_handler(r);
+
+    if (rc == NGX_DECLINED) {
+        rc = give_verdict(r);
+    }
+
+    return rc == NGX_OK ? NGX_DECLINED : rc;
 }

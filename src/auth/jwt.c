@@ -152,7 +152,9 @@ is_subject(const json_t *claim)
         }
     }
 
-    return text.len != 0;
+    /* a header loses spaces at its ends, and would then name another user */
+
+    return text.len && text.data[0] != ' ' && text.data[text.len - 1] != ' ';
 }
 
 ngx_mcp_cause_e

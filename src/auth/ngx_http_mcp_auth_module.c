@@ -167,7 +167,7 @@ find_key_locations(ngx_http_conf_ctx_t *server)
 }
 
 static ngx_int_t
-postconfigure(ngx_conf_t *cf)
+add_handlers(ngx_http_core_main_conf_t *cmcf)
 {
     static const struct {
         ngx_http_phases     phase;
@@ -176,7 +176,35 @@ postconfigure(ngx_conf_t *cf)
                  {NGX_HTTP_REWRITE_PHASE, ngx_mcp_auth_check_handler},
                  {NGX_HTTP_ACCESS_PHASE, ngx_mcp_auth_access_handler}};
 
-    ngx_uint_t                 i;
+    ngx_uint_t           i;
+    ngx_array_t         *access = &cmcf->phases[NGX_HTTP_ACCESS_PHASE].handlers;
+    ngx_http_handler_pt *handlers;
+
+    for (i = 0; i < sizeof(hooks) / sizeof(hooks[0]); i++) {
+        if (ngx_mcp_array_add(&cmcf->phases[hooks[i].phase].handlers,
+                              &hooks[i].handler)
+            != NGX_OK)
+        {
+            return NGX_ERROR;
+        }
+    }
+
+    if (ngx_array_push(access) == NULL) {
+        return NGX_ERROR;
+    }
+
+    /* a phase runs its handlers backwards */
+
+    handlers = access->elts;
+    ngx_memmove(handlers + 1, handlers, (access->nelts - 1) * access->size);
+    handlers[0] = ngx_mcp_auth_last_access_handler;
+
+    return NGX_OK;
+}
+
+static ngx_int_t
+postconfigure(ngx_conf_t *cf)
+{
     ngx_mcp_source_t         **source;
     ngx_mcp_auth_main_conf_t  *mcf;
     ngx_http_core_srv_conf_t **cscf;
@@ -199,17 +227,7 @@ postconfigure(ngx_conf_t *cf)
         }
     }
 
-    for (i = 0; mcf->sources.nelts && i < sizeof(hooks) / sizeof(hooks[0]); i++)
-    {
-        if (ngx_mcp_array_add(&cmcf->phases[hooks[i].phase].handlers,
-                              &hooks[i].handler)
-            != NGX_OK)
-        {
-            return NGX_ERROR;
-        }
-    }
-
-    return NGX_OK;
+    return mcf->sources.nelts ? add_handlers(cmcf) : NGX_OK;
 }
 
 static ngx_int_t
@@ -262,6 +280,7 @@ static ngx_mcp_auth_t module_ctx = {
              .create_loc_conf = create_loc_conf,
              .merge_loc_conf = merge_loc_conf},
     .guards = guards,
+    .check = ngx_mcp_auth_check_early,
     .expiry = expiry,
     .metrics = ngx_mcp_auth_write_metrics};
 

@@ -79,7 +79,9 @@ read_scope(ngx_conf_t *cf, ngx_str_t *scope)
         name = ngx_mcp_str_take(&rest, strcspn((char *) rest.data, ", "));
         (void) ngx_mcp_str_take(&rest, strspn((char *) rest.data, ", "));
 
-        if (!is_quotable(&name)) {
+        /* the latter asks for a refresh token, and is no resource's need */
+
+        if (!is_quotable(&name) || ngx_mcp_str_is(&name, "offline_access")) {
             ngx_conf_log_error(NGX_LOG_EMERG, cf, 0,
                                "invalid name \"%V\" in \"scope=\" of "
                                "\"mcp_auth\"",

@@ -122,6 +122,8 @@ ngx_uint_t ngx_mcp_fetch_ask(ngx_mcp_source_t *source);
 
 ngx_int_t ngx_mcp_auth_check_handler(ngx_http_request_t *r);
 ngx_int_t ngx_mcp_auth_access_handler(ngx_http_request_t *r);
+ngx_int_t ngx_mcp_auth_last_access_handler(ngx_http_request_t *r);
+ngx_int_t ngx_mcp_auth_check_early(ngx_http_request_t *r);
 
 /* NULL unless it has a valid one. */
 const ngx_mcp_token_t *ngx_mcp_token_of(ngx_http_request_t *r);

@@ -35,6 +35,14 @@ ngx_mcp_auth_default_owner(ngx_conf_t *cf, ngx_http_complex_value_t **owner)
     return *owner ? ngx_http_compile_complex_value(&compiler) : NGX_ERROR;
 }
 
+ngx_int_t
+ngx_mcp_auth_check(ngx_http_request_t *r)
+{
+    ngx_mcp_auth_t *auth = find_module(ngx_cycle);
+
+    return auth ? auth->check(r) : NGX_DECLINED;
+}
+
 time_t
 ngx_mcp_auth_expiry(ngx_http_request_t *r)
 {

@@ -14,6 +14,13 @@ typedef struct {
     /* whether mcp_auth is on in the block that is being merged */
     ngx_flag_t (*guards)(ngx_conf_t *cf);
 
+    /*
+     * For a request that is about to fail in the rewrite phase: the status that
+     * its token earns instead, or NGX_DECLINED. After NGX_DONE it waits for
+     * keys, and then the phase's current handler runs again.
+     */
+    ngx_int_t (*check)(ngx_http_request_t *r);
+
     /* when the request's token expires, or 0 */
     time_t (*expiry)(ngx_http_request_t *r);
 
@@ -25,6 +32,7 @@ typedef struct {
 ngx_int_t ngx_mcp_auth_default_owner(ngx_conf_t                *cf,
                                      ngx_http_complex_value_t **owner);
 
+ngx_int_t ngx_mcp_auth_check(ngx_http_request_t *r);
 time_t    ngx_mcp_auth_expiry(ngx_http_request_t *r);
 ngx_int_t ngx_mcp_auth_metrics(ngx_http_request_t *r, ngx_array_t *text);
 

@@ -1,4 +1,5 @@
 #include "proxy/private.h"
+#include "http/auth.h"
 #include "protocol/protocol.h"
 #include "protocol/revision.h"
 
@@ -503,6 +504,25 @@ ngx_mcp_classify(ngx_mcp_ctx_t *ctx)
     return refusal;
 }
 
+/* A client learns where to log in from a 401, whatever its body was. */
+static void
+refuse_inspected(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e refusal)
+{
+    ngx_int_t rc = ngx_mcp_auth_check(ctx->r);
+
+    if (rc == NGX_DECLINED) {
+        ngx_mcp_finalize_error(ctx, refusal);
+        return;
+    }
+
+    ngx_mcp_debug(ctx, "leaves a refused body to the check of its token");
+    ctx->refusal = NULL;
+
+    if (rc != NGX_DONE) {
+        ngx_http_finalize_request(ctx->r, rc);
+    }
+}
+
 static void
 on_inspected_body(ngx_http_request_t *r)
 {
@@ -514,7 +534,7 @@ on_inspected_body(ngx_http_request_t *r)
     refusal = check_strictly(ctx, &reading);
 
     if (refusal) {
-        ngx_mcp_finalize_error(ctx, refusal);
+        refuse_inspected(ctx, refusal);
         return;
     }
 

@@ -14,7 +14,7 @@
 #define PING "{\"jsonrpc\":\"2.0\",\"method\":\"ping\",\"id\":0}"
 #define REQUEST "{\"method\":\"\",\"id\":%V}"
 
-#define CHALLENGE "Bearer error=\"insufficient_scope\", scope=\"%V%s%V\""
+#define CHALLENGE "Bearer error=\"insufficient_scope\", scope=\"%V%V\""
 #define METADATA ", resource_metadata=\"%V\""
 
 /* A location's rules, as they stand for one request. */
@@ -153,14 +153,26 @@ check_scope(ngx_mcp_ctx_t *ctx, const ngx_str_t *scope)
     static const ngx_str_t name = ngx_string("WWW-Authenticate");
 
     ngx_http_request_t *r = ctx->r;
-    ngx_str_t           granted = read_variable(r, ctx->conf->tools->granted);
-    ngx_str_t           word, url, challenge, rest = granted;
+    ngx_str_t           rest = read_variable(r, ctx->conf->tools->granted);
+    ngx_str_t           word, url, challenge;
+    ngx_str_t           kept = {0, ngx_pnalloc(r->pool, rest.len + 1)};
+
+    if (kept.data == NULL) {
+        return NGX_MCP_EDGE_FAILED;
+    }
 
     while (rest.len) {
         word = ngx_mcp_str_until(&rest, " ");
 
         if (ngx_mcp_str_equal(&word, scope)) {
             return 0;
+        }
+
+        /* MCP keeps the request for a refresh token out of a challenge */
+
+        if (word.len && !ngx_mcp_str_is(&word, "offline_access")) {
+            kept.len =
+                ngx_sprintf(kept.data + kept.len, "%V ", &word) - kept.data;
         }
 
         (void) ngx_mcp_str_cut(&rest, " ");
@@ -171,8 +183,8 @@ check_scope(ngx_mcp_ctx_t *ctx, const ngx_str_t *scope)
     /* a client may ask for just these, and must not lose what it has */
 
     if (ngx_mcp_str_print(r->pool, &challenge,
-                          url.len ? CHALLENGE METADATA : CHALLENGE, &granted,
-                          granted.len ? " " : "", scope, &url)
+                          url.len ? CHALLENGE METADATA : CHALLENGE, &kept,
+                          scope, &url)
             != NGX_OK
         || !ngx_mcp_header_add(&r->headers_out.headers, &name, &challenge))
     {

@@ -8,14 +8,11 @@ ngx_mcp_stream_watch_user(ngx_mcp_stream_t *stream)
 {
     ngx_mcp_ctx_t *ctx = stream->ctx;
 
-    /* a legacy session would end with its stream */
-
-    if (!ctx->legacy) {
-        stream->expires = ngx_mcp_auth_expiry(ctx->r);
-    }
+    stream->expires = ngx_mcp_auth_expiry(ctx->r);
 
     if (ctx->owner.len
         && (ctx->kind == NGX_MCP_KIND_LISTEN
+            || ctx->kind == NGX_MCP_KIND_LEGACY_GET
             || ctx->kind == NGX_MCP_KIND_SESSIONLESS_GET))
     {
         ngx_mcp_watch(ctx->up, &stream->owner, &ctx->owner_hash,
@@ -26,6 +23,12 @@ ngx_mcp_stream_watch_user(ngx_mcp_stream_t *stream)
 void
 ngx_mcp_stream_check_user(ngx_mcp_stream_t *stream)
 {
+    /* a legacy session would end with its stream; until then, it is a guess */
+
+    if (stream->ctx->legacy && stream->ctx->has_key) {
+        return;
+    }
+
     if (stream->owner.fired) {
         ngx_mcp_debug(stream->ctx, "stream's owner has been ended");
         ngx_mcp_stream_send_error(stream, NGX_MCP_SESSION_REVOKED);

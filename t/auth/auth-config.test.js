@@ -71,6 +71,7 @@ test('a mistake in the configuration is named', async (lab) => {
     [`${AUTH} off; ${keys}`, /invalid parameter "off"/],
     [`${AUTH} issuer=${ISSUER}; ${keys}`, /duplicate parameter/],
     [`${AUTH} 'scope=a"b'; ${keys}`, /invalid name/],
+    [`${AUTH} scope=a,offline_access; ${keys}`, /invalid name "offline_access"/],
     [`${AUTH}; mcp_auth off; ${keys}`, /is duplicate/],
     [`${AUTH};`, /needs "mcp_auth_key_request" or "mcp_auth_key_file" in .*:\d+/],
     [`${AUTH}; ${keys} mcp_auth_key_request /jwks;`, /one file or one request/],

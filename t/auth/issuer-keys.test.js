@@ -45,6 +45,17 @@ describe('keys from the issuer', { concurrency: true }, () => {
     assert.deepEqual(await everywhere(old), [401]);
   });
 
+  test('a body that is refused waits for the verdict on its token', async (lab) => {
+    const location = `${AUTH}; mcp_inspect on;`;
+    const { issuer, status, accepted } = await start(lab, serve(first), { location });
+    await accepted(first.token());
+
+    issuer.handler = serve(second);
+    const tokens = [second.token(), second.token({}, { kid: 'none' })];
+    const statuses = await Promise.all(tokens.map((token) => status(token, { body: '[]' })));
+    assert.deepEqual(statuses, [400, 401]);
+  });
+
   test('unknown keys cause few fetches, which have nothing of the client', async (lab) => {
     const padding = { kty: 'RSA', x5c: ['x'.repeat(100_000)] };
     const { issuer, status, accepted } = await start(lab, serve(padding, first), {

@@ -93,7 +93,9 @@ function badTokens() {
     no_expiry: [undefined, null, `${now() + 600}`].map((exp) => key.token({ exp })),
     expired: [now(), 0, -1e300].map((exp) => key.token({ exp })),
     early: [now() + 3000, 'now'].map((nbf) => key.token({ nbf })),
-    subject: [undefined, '', 7, 'ann\r\nX-Admin: 1'].map((sub) => key.token({ sub })),
+    subject: [undefined, '', 7, 'ann\r\nX-Admin: 1', ' ann', 'ann '].map((sub) =>
+      key.token({ sub }),
+    ),
     unknown_key: [
       key.token({}, { kid: '../other' }),
       key.token({}, { kid: 'rsa' }),
@@ -334,6 +336,8 @@ test('a preflight passes, and no other OPTIONS', async (lab) => {
     assert.equal(await ask({ http2, headers }), 204);
     assert.equal(await ask({ http2 }), 401);
     assert.equal(await ask({ http2, headers, method: 'GET' }), 401);
+    assert.equal(await ask({ http2, headers, token: stranger.token() }), 401);
+    assert.equal(await ask({ http2, headers: { ...headers, 'mcp-session-id': 'x' } }), 401);
     assert.equal(
       await ask({ http2, body, headers: { ...headers, 'content-length': body.length } }),
       401,
@@ -344,6 +348,29 @@ test('a preflight passes, and no other OPTIONS', async (lab) => {
   assert.equal(server.requests.length, 2);
 });
 
+test('a bad token is refused before a bad body', async (lab) => {
+  const server = await lab.scripted();
+  const edge = await authEdge(lab, [key], {
+    servers: [server],
+    location: 'mcp_deny_tool wipe;',
+    server: `location /near { ${AUTH}; satisfy any; allow all; mcp_inspect on; empty_gif; }`,
+    log: ['mcp_auth_refusal'],
+  });
+
+  for (const body of ['', '{}', '[]', 'x'.repeat(100_000)]) {
+    for (const http2 of [false, true]) {
+      const answer = await send(edge, undefined, { body, http2 });
+      assert.deepEqual([answer.status, challenge(answer).resource_metadata], [401, METADATA]);
+      const entry = await answer.logged();
+      assert.deepEqual([entry.mcp_outcome, entry.mcp_auth_refusal], ['nginx_refused', 'missing']);
+      assert.equal(await status(edge, stranger.token(), { body, http2 }), 401);
+      assert.equal(await status(edge, key.token(), { body, http2 }), 400);
+    }
+  }
+  assert.equal(await status(edge, undefined, { body: '[]', path: '/near' }), 400);
+  assert.equal(server.requests.length, 0);
+});
+
 test('it is inherited, and works with "off", "satisfy" and error_page', async (lab) => {
   const edge = await lab.edge({
     auth: true,
@@ -351,19 +378,21 @@ test('it is inherited, and works with "off", "satisfy" and error_page', async (l
     http: `${AUTH}; ${keyFile(lab, key)}`,
     server: `location /metrics { mcp_auth off; mcp_metrics; }
       location /near { satisfy any; allow 127.0.0.1; deny all; empty_gif; }
+      location /far { satisfy any; deny all; empty_gif; }
       location /page { error_page 401 /mcp; }
       location /files { try_files /none /mcp; }
       location /limited { limit_except GET { allow all; } proxy_pass http://workers; }`,
   });
 
-  for (const path of ['/mcp', '/page', '/files', '/limited', '/nowhere']) {
+  for (const path of ['/mcp', '/page', '/files', '/limited', '/far', '/nowhere']) {
     const answer = await send(edge, undefined, { path });
     assert.equal(answer.status, 401, path);
     assert.equal(answer.headers['www-authenticate'], `Bearer resource_metadata="${METADATA}"`);
   }
-  assert.equal((await scrape(edge)).value('auth_refusals_total'), 5);
   assert.equal(await status(edge, key.token(), { path: '/files' }), 200);
 
   const near = await request(edge, { path: '/near' });
   assert.deepEqual([near.status, near.headers['www-authenticate']], [200, undefined]);
+  assert.equal((await request(edge, { path: '/far', token: key.token() })).status, 200);
+  assert.equal((await scrape(edge)).value('auth_refusals_total'), 6);
 });

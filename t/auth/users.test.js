@@ -61,12 +61,12 @@ describe('users', { concurrency: true }, () => {
     const servers = [await lab.scripted()];
     const location = 'mcp_allow_tool wipe scope=write;';
     const edge = await authEdge(lab, [key], { servers, location });
-    const session = await initialize(edge, { token: key.token({ scope: 'read' }) });
+    const session = await initialize(edge, { token: key.token({ scope: 'offline_access read' }) });
 
     const answer = await session.call('wipe');
     const { error, scope, resource_metadata: url } = challenge(answer);
     assert.deepEqual([answer.status, error, url], [403, 'insufficient_scope', METADATA]);
-    assert.match(scope, /\bwrite\b/);
+    assert.equal(scope, 'read write');
     assert.ok((await session.call('wipe', {}, { token: key.token({ scp: 'read write' }) })).value);
   });
 
@@ -126,6 +126,23 @@ describe('users', { concurrency: true }, () => {
     );
   });
 
+  test('a GET that only looks like a legacy one ends with its token or owner', async (lab) => {
+    const server = await lab.scripted(({ res }) =>
+      res
+        .writeHead(200, { 'content-type': 'text/event-stream' })
+        .write('data: {"jsonrpc":"2.0","method":"notifications/tools/list_changed"}\n\n'),
+    );
+    const edge = await authEdge(lab, [key], withAdmin({ servers: [server] }));
+    const get = (token) => open(edge, { token, headers: { accept: 'text/event-stream' } });
+    const streams = [await get(brief()), await get(key.token({ sub: 'bob' }))];
+
+    await api(edge, 'end_owner', { owner: `${ISSUER}#bob` });
+    for (const [i, outcome] of ['token_expired', 'session_revoked'].entries()) {
+      await ended(streams[i]);
+      assert.equal((await streams[i].logged()).mcp_outcome, outcome);
+    }
+  });
+
   test('a legacy stream outlives its token, and each POST needs a valid one', async (lab) => {
     const edge = await authEdge(lab, [key], {
       servers: [await nodeServer(lab, 'legacy')],
@@ -134,6 +151,8 @@ describe('users', { concurrency: true }, () => {
     });
     const token = brief();
     const session = await legacySession(edge, { token });
+    const headers = { 'mcp-protocol-version': '2025-06-18' };
+    const unexpected = await legacySession(edge, { token, headers });
 
     // The end of a later stream shows that the time has been noticed.
     const path = '/later';
@@ -142,7 +161,7 @@ describe('users', { concurrency: true }, () => {
     );
     assert.equal((await session.post()).status, 401);
 
-    assert.ok(await session.call({ token: key.token() }));
+    for (const each of [session, unexpected]) assert.ok(await each.call({ token: key.token() }));
     assert.equal((await session.post({ token: key.token({ sub: 'bob' }) })).status, 404);
   });
 
