@@ -1,5 +1,17 @@
 import assert from 'node:assert/strict';
-import { waitFor } from './util.js';
+import { readText, repoPath, waitFor } from './util.js';
+
+const OUTCOMES = readText(repoPath('docs/directives.md')).split('\n## Outcomes\n')[1];
+
+/** The response has a status that the manual's table gives for its outcome. */
+function assertDocumentedStatus({ status, rpcMethod }, outcome) {
+  const [, cell] = new RegExp(`^\\| \`${outcome}\` \\| (.*?) \\|`, 'm').exec(OUTCOMES) ?? [];
+  assert.ok(cell, `docs/directives.md has no outcome ${outcome}`);
+  const listed = cell.split(' or ').map(Number);
+  // The text above the table of failed calls makes this exception.
+  const allowed = listed.includes(200) && rpcMethod === 'server/discover' ? [503] : listed;
+  assert.ok(allowed.includes(status), `${outcome} has status ${status}; documented: ${allowed}`);
+}
 
 export async function assertOutcome(answer, outcome) {
   const entry = await answer.logged();
@@ -12,6 +24,7 @@ export function assertRefusal(answer, status, outcome) {
   const seen = { status: answer.status, reason: answer.reason, state: answer.state };
   assert.deepEqual(seen, { status, reason: outcome, state: 'ended' });
   assert.equal(answer.message.jsonrpc, '2.0');
+  assertDocumentedStatus(answer, outcome);
   return assertOutcome(answer, outcome);
 }
 

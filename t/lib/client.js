@@ -61,8 +61,8 @@ export class Answer {
   /** 'open', then 'ended' (cleanly), 'reset' (by the other side) or 'closed' (by the test). */
   state = 'open';
 
-  constructor({ target, tag, status, headers, source, close }) {
-    Object.assign(this, { target, tag, status, headers, source });
+  constructor({ target, tag, rpcMethod, status, headers, source, close }) {
+    Object.assign(this, { target, tag, rpcMethod, status, headers, source });
     const settle = (state) => {
       if (this.state === 'open') this.state = state;
     };
@@ -179,7 +179,7 @@ export async function open(target, options = {}) {
     headers: Object.fromEntries(headers),
     ca: tls && fs.readFileSync(tls.ca),
   });
-  return new Answer({ target, tag, ...sent });
+  return new Answer({ target, tag, rpcMethod: options.body?.method, ...sent });
 }
 
 /** Like open(), but waits for the whole body. */
