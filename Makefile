@@ -1,4 +1,4 @@
-# docs/install.md describes the targets and these settings.
+# docs/install.md describes these settings, and docs/internals/testing.md the targets for tests.
 BUILD       ?= build
 NGINX_SRC   ?= /usr/share/nginx/src
 NGINX_FLAGS ?=

@@ -1,4 +1,4 @@
-# docs/performance.md describes these targets and their method.
+# docs/internals/benchmarks.md describes these targets and their method.
 
 BENCHMARKS := calls instructions scale latency reap restart soak streams tools
 PEER_SUITE ?= trixie
