@@ -1,7 +1,7 @@
 /*
  * What the store knows of a session, a task or a shared backend session.
- * The numbers below are stored in Redis: see docs/storage.md. The build puts
- * them into the Lua scripts, wherever those have their names.
+ * The numbers below are stored in Redis: see docs/internals/formats.md. The
+ * build puts them into the Lua scripts, wherever those have their names.
  */
 
 #ifndef NGX_MCP_FORMAT_RECORD_H

@@ -1,4 +1,4 @@
-/* The items of the files in mcp_state_path: see docs/storage.md. */
+/* The items of the files in mcp_state_path: see docs/internals/formats.md. */
 
 #ifndef NGX_MCP_FORMAT_STATE_H
 #define NGX_MCP_FORMAT_STATE_H

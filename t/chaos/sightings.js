@@ -5,7 +5,7 @@ import { sleep } from '../lib/util.js';
 
 const PERIOD = 50;
 
-// See docs/storage.md.
+// See docs/internals/storage.md.
 const [LIVE, DORMANT] = [1, 2];
 const [STATE, REVISION, BODY, STRINGS] = [1, 9, 45, 93];
 const FIRST_REVISION = 65536;

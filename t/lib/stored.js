@@ -3,7 +3,7 @@
 import { Redis } from './redis.js';
 import { waitFor } from './util.js';
 
-// A record's second byte is its state; see docs/storage.md.
+// A record's second byte is its state; see docs/internals/formats.md.
 const isEnded = (record) => record.charCodeAt(1) === 3;
 
 async function untilRecords(lab, condition, what) {

@@ -81,7 +81,7 @@ async function startVersion1(lab, server, { owner = '', ...options }) {
 
 const sessionOf = (edge, { id }) => new Session(edge, { id });
 
-/** A fixture's id as it would be for another server, by the format in docs/storage.md. */
+/** A fixture's id as it would be for another server, by the format in docs/internals/formats.md. */
 function readdressed({ id, namespace, owner }, address) {
   const secret = fs.readFileSync(SECRET, 'utf8').trimEnd();
   const keys = Buffer.from(hkdfSync('sha256', secret, namespace, 'ngx_http_mcp_module keys 1', 99));
