@@ -9,12 +9,16 @@ BULK := admin-page-states admin-page-known admin-page-use \
         redis-outage reload-load recover-deploy matrix-python \
         recover-mass official-clients dormant-bound restart store-load \
         redis-servers conformance admin-page monitoring demo \
-        examples-python examples-browser examples-notice examples-scaling busy login
+        examples-python examples-browser examples-notice examples-scaling busy login \
+        guide
 
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.
 SLOW  := chaos recover-crash matrix-typescript examples-production events \
          cancellation tools $(BULK)
+
+# Its checks allow an edge a second or two, which a busy machine can use up.
+export ALONE := chaos
 
 SLOW_TESTS  = $(filter-out $(UNMET),$(wildcard $(SLOW:%=t/*/%.test.js)))
 QUICK_TESTS = $(filter-out $(SLOW_TESTS) $(UNMET) t/interop/% t/containers/%, \

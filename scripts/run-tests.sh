@@ -3,7 +3,8 @@
 # Runs each test file once, in the order given and $TEST_JOBS at a time, and
 # leaves its TAP report in the directory RESULTS.
 # A TEST is a file, a folder of t/, or a file's own name.
-# $SKIP has the own names of files to leave out.
+# $SKIP has the own names of files to leave out, and $ALONE of those that run
+# first, with no other beside them.
 set -euo pipefail
 
 # shellcheck source=scripts/common.sh
@@ -54,8 +55,20 @@ unset NODE_EXTRA_CA_CERTS
 export results
 export -f run_file
 
+together=()
+
+for file in "${files[@]}"; do
+    name=${file##*/}
+
+    if [[ " ${ALONE-} " = *" ${name%.test.js} "* ]]; then
+        run_file "$file"
+    else
+        together+=("$file")
+    fi
+done
+
 # shellcheck disable=SC2016 # the inner shell expands it
-printf '%s\0' "${files[@]}" |
+[ ${#together[@]} = 0 ] || printf '%s\0' "${together[@]}" |
     xargs -0 -n 1 -P "${TEST_JOBS:-$((2 * $(nproc)))}" bash -c 'run_file "$1"' run-tests
 
 # Again, so that the end of a long log has them.

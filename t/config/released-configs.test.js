@@ -4,7 +4,13 @@ import fs from 'node:fs';
 import path from 'node:path';
 import { OWN_FILES, readmeConfiguration } from '../lib/examples.js';
 import { assert, freePort, needsReleased, nginxAtLeast, repoPath, test } from '../lib/harness.js';
-import { LAST_RELEASE, loadModule, nginxBinary, nginxEnv } from '../lib/nginx-conf.js';
+import {
+  LAST_RELEASE,
+  loadAuthModule,
+  loadModule,
+  nginxBinary,
+  nginxEnv,
+} from '../lib/nginx-conf.js';
 import { readText } from '../lib/util.js';
 
 const git = (...args) => execFileSync('git', args, { cwd: repoPath('.'), encoding: 'utf8' });
@@ -14,7 +20,8 @@ async function assertPasses(lab, name, original) {
   const dir = lab.directory(lab.uniqueName('nginx'));
   const { cert, key } = lab.certificate();
   const text = original
-    .replace(/^load_module .*/m, loadModule)
+    .replace(/^load_module .*_mcp_module.*/m, loadModule)
+    .replace(/^load_module .*_mcp_auth_module.*/m, loadAuthModule)
     .replace(/^ *(pid|access_log|\w+_temp_path) .*;/gm, '')
     .replace('http {', `http { ${OWN_FILES} access_log off;`)
     .replaceAll('127.0.0.1:8080', `127.0.0.1:${await freePort()}`)
@@ -44,6 +51,8 @@ function imageConfiguration(read) {
     MCP_REDIS_PASSWORD_PARAMETER: '',
     MCP_SECRET_FILE: 'mcp.secret',
     MCP_RECOVER: 'notify',
+    MCP_AUTH_DIRECTIVES: '',
+    MCP_AUTH_HEADER_DIRECTIVE: '',
     MCP_LISTEN: '127.0.0.1:8080',
     MCP_PRIVATE_LISTEN: '127.0.0.1:8081',
     MCP_LISTEN_DIRECTIVES: 'listen 127.0.0.1:8080;',

@@ -212,11 +212,16 @@ for (const [name, change] of Object.entries(DAMAGE)) {
   test(`a record ${name} is a logged miss, and the id routes itself`, async (lab) => {
     const servers = await times(2, () => lab.scripted());
     const redis = await lab.redis();
-    const [first, second] = await lab.edges(2, { servers, redis: `${redis.url} timeout=5s` });
+    const options = { servers, redis: `${redis.url} timeout=5s` };
+    const [first] = await lab.edges(1, options);
     const session = await initialize(first);
     const home = await session.whoami();
-    await damage(redis, keyOf(session.id), change);
+    await waitFor(() => redis.command('EXISTS', keyOf(session.id)), 'a record');
 
+    // An edge that runs meanwhile might write the sound record back, or preload it.
+    await first.kill();
+    await damage(redis, keyOf(session.id), change);
+    const [second] = await lab.edges(1, options);
     const answer = await session.call('whoami', {}, { via: second });
     assert.deepEqual(answer.value, home);
     await second.waitForLog(`${UNREADABLE}, session: ${(await answer.logged()).mcp_session}`);
