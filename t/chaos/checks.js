@@ -165,7 +165,14 @@ async function leakedSlots({ servers, edges }, patience = 10_000) {
 }
 
 /** Of what has happened. */
-export const HISTORY = { wrongServer, ranTwice, ranCancelled, reapedInUse, failedCalls, lastingBacklog };
+export const HISTORY = {
+  wrongServer,
+  ranTwice,
+  ranCancelled,
+  reapedInUse,
+  failedCalls,
+  lastingBacklog,
+};
 
 /** Of what is left, which takes a while to go. */
 export const REMAINS = { leakedSessions, leakedMemory };
