@@ -45,9 +45,11 @@ static ngx_uint_t
 grant(wait_queue_t *wq, ngx_queue_t *waiting, ngx_uint_t n)
 {
     ngx_mcp_slot_t *slot;
+    ngx_queue_t    *q = ngx_queue_head(waiting);
 
-    for (/* void */; n && !ngx_queue_empty(waiting); n--) {
-        slot = slot_of(ngx_queue_head(waiting));
+    for (/* void */; n && q != ngx_queue_sentinel(waiting); n--) {
+        slot = slot_of(q);
+        q = ngx_queue_next(q);
         leave_queue(slot);
 
         slot->state = NGX_MCP_SLOT_HELD;

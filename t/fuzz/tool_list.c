@@ -42,8 +42,7 @@ compare(json_t *before, json_t *after)
     json_t *kept = json_object_get(is, "tools");
 
     if (json_is_array(all)) {
-        json_array_foreach(all, i, tool)
-        {
+        json_array_foreach(all, i, tool) {
             if (!must_go(tool) && json_equal(tool, json_array_get(kept, j))) {
                 j++;
             }

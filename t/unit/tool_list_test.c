@@ -77,7 +77,7 @@ TEST(tool_list_declines_what_could_hide_a_list)
     static const char *const cases[] = {
         "",
         "[" LIST("[" X "]") "]",
-        LIST("[]") LIST("[" X "]"),
+        (LIST("[]") LIST("[" X "]")),
         LIST("{\"x\":" X "}"),
         LIST("[],\"tools\":[" X "]"),
         LIST("[],\"Tools\":[" X "]"),
