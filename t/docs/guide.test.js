@@ -90,6 +90,7 @@ const tokenFor = (service, claims) =>
   key.token({
     iss: 'https://login.example.com',
     aud: `http://127.0.0.1:8080/${service}/mcp`,
+    scope: 'mcp',
     ...claims,
   });
 
