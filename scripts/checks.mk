@@ -15,7 +15,7 @@ BULK := admin-page-states admin-page-known admin-page-use \
 # The longest come first, so that none is left to run alone at the end. Among
 # the quick ones, that is the largest.
 SLOW  := chaos recover-crash matrix-typescript examples-production events \
-         cancellation tools $(BULK)
+         session-eviction rebalance zone-full idle-tokens cancellation tools $(BULK)
 
 # Its checks allow an edge a second or two, which a busy machine can use up.
 export ALONE := chaos

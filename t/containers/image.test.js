@@ -13,9 +13,10 @@ import {
   waitFor,
 } from '../lib/harness.js';
 import { officialUsers, survive } from '../lib/notice.js';
+import { losses } from '../lib/production.js';
 import { scrape } from '../lib/prometheus.js';
 import { parseJson } from '../lib/client.js';
-import { readText } from '../lib/util.js';
+import { readText, repoPath } from '../lib/util.js';
 import { Container, image, variables } from './container.js';
 
 const healthCheck = (edge) => edge.exec('sh', '-c', image.Healthcheck.Test[1]);
@@ -52,13 +53,27 @@ test('from its variables alone, it routes and recovers the sessions of real clie
   assert.ok(entries().some(({ tool, result }) => tool === 'whoami' && result === 'ok'));
 });
 
-test('by default, no call runs on state that a server has lost', async (lab) => {
+async function startUsers(lab, files) {
   const { servers, env } = await site(lab);
-  const edges = await times(2, () => lab.start(Container, 'edge', { env }));
+  const edges = await times(2, () => lab.start(Container, 'edge', { env, files }));
   await Promise.all(edges.map((edge) => edge.waitForLog('mcp store "workers" is up')));
+  edges[0].admin = edges[0].private;
+  await eventually(async () => (await upstreamStatus(edges[0].admin)).servers.length, 2);
+  return { servers, edges, users: await officialUsers(lab, edges) };
+}
 
-  const users = await officialUsers(lab, edges);
-  await survive(users, servers, () => Promise.all(servers.map((server) => server.restart())));
+test('by default, no call runs on state that a deploy or a kill has lost', async (lab) => {
+  const site = await startUsers(lab);
+  await survive(site.users, site.servers, () => losses.deploy(site));
+  await survive(site.users, site.servers, () => losses.kill(site));
+});
+
+test('nor on state that an idle timeout has lost', async (lab) => {
+  const conf = readText(repoPath('docker/nginx.conf'));
+  const site = await startUsers(lab, {
+    'nginx.conf': conf.replace('http {', 'http { mcp_idle_timeout 5s ignore_streams;'),
+  });
+  await survive(site.users, site.servers, () => losses.idle(site));
 });
 
 test('it is not root, has its private port, and finishes a call when it is stopped', async (lab) => {
