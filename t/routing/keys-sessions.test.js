@@ -124,7 +124,10 @@ if (nginxAtLeast('1.31.0')) {
     // Both are measured as equally slow.
     servers[1].handler = slowly;
     await times(2, () => place(''), 1);
-    const names = await times(30, (i) => place(`key ${i}`));
-    assert.ok(Math.abs(names.filter((name) => name === servers[0].name).length - 15) <= 5);
+
+    // One at a time, or the connections in use would even them out.
+    const names = await times(20, (i) => place(`key ${i}`), 1);
+    const first = names.filter((name) => name === servers[0].name).length;
+    assert.ok(Math.abs(first - 10) <= 5, `${first} of 20`);
   });
 }
