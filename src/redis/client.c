@@ -14,7 +14,8 @@
 
 /* One allocation: this, then "args", then their bytes. */
 typedef struct {
-    ngx_queue_t              queue;   /* in one of the client's three queues */
+    ngx_queue_t              queue;   /* in one of its carrier's three queues */
+    ngx_mcp_redis_t         *owner;   /* whose keys it has */
     ngx_mcp_redis_script_t  *script;  /* what to run */
     ngx_mcp_redis_handler_pt handler; /* who hears of the result */
     void                    *data;    /* the handler's argument */
@@ -47,7 +48,9 @@ hold_expired(ngx_event_t *ev)
 static void
 client_hold(ngx_mcp_redis_t *redis)
 {
-    if (redis->commands == 0) {
+    if (ngx_queue_empty(&redis->sent) && ngx_queue_empty(&redis->returned)
+        && ngx_queue_empty(&redis->waiting))
+    {
         ngx_mcp_event_cancel(&redis->hold);
         redis->held = 0;
 
@@ -58,12 +61,11 @@ client_hold(ngx_mcp_redis_t *redis)
 }
 
 static void
-finish(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command,
-       ngx_mcp_redis_reply_t *result)
+finish(ngx_mcp_redis_command_t *command, ngx_mcp_redis_reply_t *result)
 {
     ngx_queue_remove(&command->queue);
-    redis->commands--;
-    redis->bytes -= command->size;
+    command->owner->commands--;
+    command->owner->bytes -= command->size;
 
     command->handler(command->data, result);
     ngx_free(command);
@@ -74,7 +76,7 @@ fail_all(ngx_mcp_redis_t *redis, ngx_queue_t *queue, ngx_str_t *error)
 {
     while (!ngx_queue_empty(queue)) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): finish() unlinks it */
-        finish(redis, ngx_mcp_redis_first(queue),
+        finish(ngx_mcp_redis_first(queue),
                &(ngx_mcp_redis_reply_t){.error = *error});
     }
 
@@ -299,7 +301,7 @@ replied(ngx_mcp_redis_t *redis, redisReply *reply)
         result.refused = 1;
     }
 
-    finish(redis, command, &result);
+    finish(command, &result);
     ngx_free(result.values);
 
     client_hold(redis);
@@ -323,7 +325,9 @@ lost(ngx_mcp_redis_t *redis)
 void
 ngx_mcp_redis_client_up(ngx_mcp_redis_t *redis)
 {
-    redis->connects++;
+    static ngx_uint_t connects; /* of all clients, whose carrier may change */
+
+    redis->connects = ++connects;
     redis->data.on_reply = replied;
     redis->data.on_failure = lost;
 
@@ -352,6 +356,39 @@ ngx_mcp_redis_client_stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state,
     fail_all(redis, &redis->waiting, &redis->error);
 }
 
+static void
+enqueue(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command)
+{
+    ngx_queue_insert_tail(&redis->waiting, &command->queue);
+    client_hold(redis);
+
+    if (redis->state == NGX_MCP_REDIS_UP) {
+        send_waiting(redis);
+
+    } else if (redis->state == NGX_MCP_REDIS_UNUSED) {
+        enter(redis, NGX_MCP_REDIS_DISCOVERING);
+        ngx_mcp_redis_discover_start(redis);
+    }
+}
+
+void
+ngx_mcp_redis_client_part(ngx_mcp_redis_t *redis)
+{
+    ngx_mcp_redis_command_t *command;
+
+    ngx_mcp_debug_log(ngx_cycle->log, "redis connection is for one namespace");
+    redis->alone = 1;
+
+    ngx_mcp_each_of(command, &redis->waiting, queue) {
+        if (command->owner != redis) {
+            ngx_queue_remove(&command->queue);
+            enqueue(command->owner, command);
+        }
+    }
+
+    client_hold(redis);
+}
+
 ngx_str_t *
 ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
                   ngx_str_t *args, ngx_uint_t nargs,
@@ -361,10 +398,12 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     u_char    *p, *last = redis->error_text + sizeof(redis->error_text);
     ngx_uint_t i;
     ngx_mcp_redis_command_t *command = NULL;
+    ngx_mcp_redis_t *carrier = redis->first->alone ? redis : redis->first;
 
-    if (redis->state == NGX_MCP_REDIS_DOWN
-        || redis->state == NGX_MCP_REDIS_CLOSED) {
-        return &redis->error;
+    if (carrier->state == NGX_MCP_REDIS_DOWN
+        || carrier->state == NGX_MCP_REDIS_CLOSED)
+    {
+        return &carrier->error;
     }
 
     size = sizeof(*command) + (redis->neval + nargs) * sizeof(ngx_str_t);
@@ -380,8 +419,9 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     }
 
     if (command == NULL) {
-        p = ngx_mcp_redis_node_name(redis->connects ? &redis->discover.primary
-                                                    : redis->discover.nodes,
+        p = ngx_mcp_redis_node_name(carrier->connects
+                                        ? &carrier->discover.primary
+                                        : carrier->discover.nodes,
                                     redis->error_text, last);
         p = ngx_slprintf(p, last,
                          ": the queue is full (%ui commands, %uz bytes)",
@@ -391,6 +431,7 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
         return &redis->error;
     }
 
+    command->owner = redis;
     command->script = script;
     command->handler = handler;
     command->data = data;
@@ -409,24 +450,19 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     redis->commands++;
     redis->bytes += size;
 
-    ngx_queue_insert_tail(&redis->waiting, &command->queue);
-    client_hold(redis);
-
-    if (redis->state == NGX_MCP_REDIS_UP) {
-        send_waiting(redis);
-
-    } else if (redis->state == NGX_MCP_REDIS_UNUSED) {
-        enter(redis, NGX_MCP_REDIS_DISCOVERING);
-        ngx_mcp_redis_discover_start(redis);
-    }
+    enqueue(carrier, command);
 
     return NULL;
 }
 
-void
-ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
+static void
+release(ngx_mcp_redis_t *redis)
 {
     ngx_str_t error = ngx_string("the worker is exiting");
+
+    if (--redis->refs) {
+        return;
+    }
 
     /* the last commands get their chance, though nobody hears the result */
     (void) ngx_mcp_redis_conn_write(&redis->data);
@@ -436,6 +472,23 @@ ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
     ngx_mcp_event_cancel(&redis->discover.timer);
 
     ngx_mcp_redis_client_stop(redis, NGX_MCP_REDIS_CLOSED, &error);
+}
+
+void
+ngx_mcp_redis_close(ngx_mcp_redis_t *redis)
+{
+    release(redis);
+
+    if (redis->first != redis) {
+        release(redis->first);
+    }
+}
+
+void
+ngx_mcp_redis_share(ngx_mcp_redis_t *redis, ngx_mcp_redis_t *other)
+{
+    redis->first = other->first;
+    redis->first->refs++;
 }
 
 ngx_mcp_redis_t *
@@ -488,6 +541,8 @@ ngx_mcp_redis_create(ngx_conf_t *cf, ngx_mcp_redis_conf_t *conf,
     ngx_memcpy(&eval[NGX_MCP_REDIS_EVAL_ARGS], keys, nkeys * sizeof(*keys));
 
     redis->conf = conf;
+    redis->first = redis;
+    redis->refs = 1;
     redis->eval = eval;
     redis->neval = NGX_MCP_REDIS_EVAL_ARGS + nkeys;
     redis->discover.nodes = nodes;

@@ -111,6 +111,13 @@ greeted(ngx_mcp_redis_t *redis, redisReply *reply)
         return;
     }
 
+    /* another namespace may be on another shard, or allowed where this is not
+     */
+
+    if (discover->cluster || ngx_mcp_redis_is_error(reply, "NOPERM")) {
+        ngx_mcp_redis_client_part(redis);
+    }
+
     if (discover->hops < NGX_MCP_REDIS_MAX_HOPS
         && ngx_mcp_redis_cluster_moved(redis, reply) == NGX_OK)
     {

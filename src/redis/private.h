@@ -229,12 +229,16 @@ struct ngx_mcp_redis_s {
     ngx_mcp_redis_discover_t discover; /* where the primary is */
     ngx_mcp_redis_conn_t     data;     /* to the primary */
     ngx_mcp_redis_conn_t control;  /* to a sentinel, or for a cluster's map */
-    ngx_uint_t           connects; /* primaries reached so far */
+    ngx_uint_t           connects; /* names the last connection to a primary */
+
+    ngx_mcp_redis_t *first; /* carries its commands, unless that is "alone" */
+    ngx_flag_t       alone; /* its connection cannot serve other namespaces */
+    ngx_uint_t       refs;  /* open clients that it may serve, itself too */
 
     ngx_queue_t sent;     /* commands that await their reply */
     ngx_queue_t returned; /* those turned away before they ran */
     ngx_queue_t waiting;  /* those not sent yet */
-    ngx_uint_t  commands; /* how many there are in the three queues */
+    ngx_uint_t  commands; /* its own, in whichever client's queues */
     size_t      bytes;    /* and their size */
 
     ngx_event_t           resume; /* ends a pause */
@@ -263,6 +267,9 @@ ngx_mcp_redis_connected(ngx_mcp_redis_t *redis)
 void ngx_mcp_redis_client_up(ngx_mcp_redis_t *redis);
 void ngx_mcp_redis_client_stop(ngx_mcp_redis_t      *redis,
                                ngx_mcp_redis_state_e state, ngx_str_t *error);
+
+/* During a greeting: leaves the other clients to connect for themselves. */
+void ngx_mcp_redis_client_part(ngx_mcp_redis_t *redis);
 
 /* Goes over to "discover.primary" once the replies in flight are in. */
 void ngx_mcp_redis_client_move(ngx_mcp_redis_t *redis);

@@ -75,6 +75,12 @@ ngx_mcp_redis_t *ngx_mcp_redis_create(ngx_conf_t               *cf,
                                       ngx_str_t *keys, ngx_uint_t nkeys);
 
 /*
+ * Has a client use the connection of another that has the same settings, for as
+ * long as one connection can serve both.
+ */
+void ngx_mcp_redis_share(ngx_mcp_redis_t *redis, ngx_mcp_redis_t *other);
+
+/*
  * Copies "args" and returns NULL: the handler then runs exactly once, from a
  * later event, with an error if Redis is silent for the timeout. Returns why
  * not, without calling it, while the client is known to be down or its queue is
@@ -85,7 +91,7 @@ ngx_str_t *ngx_mcp_redis_run(ngx_mcp_redis_t        *redis,
                              ngx_uint_t nargs, ngx_mcp_redis_handler_pt handler,
                              void *data);
 
-/* At worker exit: fails what is pending and releases everything. */
+/* At worker exit. A connection's last client fails what is pending on it. */
 void ngx_mcp_redis_close(ngx_mcp_redis_t *redis);
 
 #endif

@@ -15,6 +15,27 @@
 /* Uses that are renewed before other events get their turn. */
 #define MAX_RENEWED 2000
 
+/* Upstreams that inherit one mcp_redis need only one connection. */
+static void
+share_connection(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_upstream_t **other;
+    ngx_mcp_main_conf_t *mcf =
+        ngx_http_conf_get_module_main_conf(cf, ngx_http_mcp_module);
+
+    ngx_mcp_each_in(other, &mcf->upstreams) {
+        if (*other != up && (*other)->store
+            && (*other)->conf->redis == up->conf->redis
+            && ngx_memcmp(&(*other)->conf->redis_ssl, &up->conf->redis_ssl,
+                          sizeof(ngx_mcp_redis_ssl_conf_t))
+                   == 0)
+        {
+            ngx_mcp_redis_share(up->store->redis, (*other)->store->redis);
+            return;
+        }
+    }
+}
+
 ngx_int_t
 ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
 {
@@ -53,7 +74,13 @@ ngx_mcp_store_configure(ngx_conf_t *cf, ngx_mcp_upstream_t *up)
                                                 &up->conf->redis_ssl, keys, 2);
     }
 
-    return up->store->redis ? NGX_OK : NGX_ERROR;
+    if (up->store->redis == NULL) {
+        return NGX_ERROR;
+    }
+
+    share_connection(cf, up);
+
+    return NGX_OK;
 }
 
 void

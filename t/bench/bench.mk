@@ -1,6 +1,6 @@
 # docs/internals/benchmarks.md describes these targets and their method.
 
-BENCHMARKS := calls instructions scale latency reap restart soak streams tools
+BENCHMARKS := calls instructions scale latency reap restart soak streams tools upstreams
 PEER_SUITE ?= trixie
 PEERS      := $(abspath $(BUILD))/peers
 
