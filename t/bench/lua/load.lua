@@ -11,7 +11,24 @@ local INITIALIZE = '{"method":"initialize","params":{"protocolVersion":"2025-06-
   .. '"capabilities":{},"clientInfo":{"name":"bench","version":"1.0.0"}},"jsonrpc":"2.0","id":0}'
 local INITIALIZED = '{"method":"notifications/initialized","jsonrpc":"2.0"}'
 local CALL = '{"method":"tools/call","params":{"name":"echo","arguments":{"text":"%s"}},'
-  .. '"jsonrpc":"2.0","id":1}'
+  .. '"jsonrpc":"2.0","id":100}'
+
+-- LuaJIT hashes a string by its last bytes and a few others. Were those the same in all
+-- requests, wrk would spend its time comparing them, and more so for longer session ids.
+local number = 0
+
+local function numbered(body)
+  if not string.find(body, '100}$') then
+    return function(before, middle)
+      return before .. middle .. '\r\n\r\n' .. body
+    end
+  end
+  local after = '\r\n\r\n' .. string.sub(body, 1, -5)
+  return function(before, middle)
+    number = (number + 1) % 900
+    return before .. middle .. after .. (100 + number) .. '}'
+  end
+end
 
 -- TOKEN, in the environment, is the length of a bearer token to send.
 local length = tonumber(os.getenv('TOKEN')) or 0
@@ -27,9 +44,9 @@ end
 -- A function from a session id to a request.
 local function message(method, body)
   local before = head(method, body) .. 'MCP-Protocol-Version: 2025-06-18\r\nMcp-Session-Id: '
-  local after = '\r\n\r\n' .. body
+  local join = numbered(body)
   return function(id)
-    return before .. id .. after
+    return join(before, id)
   end
 end
 
@@ -117,11 +134,12 @@ end
 function modes.sessionless()
   local body = '{"method":"tools/call","params":{"name":"echo","arguments":{"text":"hello"},'
     .. '"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28",'
-    .. '"io.modelcontextprotocol/clientCapabilities":{}}},"jsonrpc":"2.0","id":1}'
+    .. '"io.modelcontextprotocol/clientCapabilities":{}}},"jsonrpc":"2.0","id":100}'
+  local join = numbered(body)
   local before = head('POST', body) .. 'MCP-Protocol-Version: 2026-07-28\r\n'
     .. 'Mcp-Method: tools/call\r\nMcp-Name: echo\r\nX-Conversation: '
   request = function()
-    return before .. math.random(10000) .. '\r\n\r\n' .. body
+    return join(before, math.random(10000))
   end
   response = nil
 end
