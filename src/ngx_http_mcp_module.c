@@ -5,7 +5,8 @@
 #include "proxy/tools.h"
 #include "stream/stream.h"
 
-#define TICK 100
+/* A worker looks at each upstream at least once in this many ticks. */
+#define MOST_TURNS 10
 
 static void
 route_request(ngx_mcp_ctx_t *ctx)
@@ -242,7 +243,7 @@ served_upstream(ngx_cycle_t *cycle, ngx_uint_t i)
 }
 
 static void
-on_timer(ngx_event_t *ev)
+on_tick(ngx_event_t *ev)
 {
     ngx_mcp_upstream_t *up = ev->data;
     ngx_flag_t          more = ngx_mcp_store_tick(up);
@@ -263,9 +264,49 @@ on_timer(ngx_event_t *ev)
     ngx_mcp_slots_tick(up);
     ngx_mcp_reaper_tick(up);
     ngx_mcp_replay_tick(up);
-    ngx_mcp_call_tick(up);
 
-    ngx_mcp_set_timer(ev, more ? 1 : TICK);
+    if (more) {
+        ngx_mcp_set_timer(ev, 1);
+    }
+}
+
+/* What is only the zone's work, the workers take in turns. */
+static ngx_flag_t
+has_turn(void)
+{
+    ngx_uint_t turns =
+        ngx_min(ngx_mcp_core_conf()->worker_processes, MOST_TURNS);
+
+    return ngx_exiting || ngx_process == NGX_PROCESS_SINGLE
+           || ngx_current_msec / NGX_MCP_TICK % turns == ngx_worker % turns;
+}
+
+static void
+on_timer(ngx_event_t *ev)
+{
+    ngx_uint_t          i;
+    ngx_flag_t          turn = has_turn();
+    ngx_mcp_upstream_t *up;
+
+    ev->cancelable = 1;
+
+    for (i = 0; (up = served_upstream((ngx_cycle_t *) ngx_cycle, i)); i++) {
+        if (turn || ngx_mcp_worker_is_busy(up) || ngx_mcp_store_is_busy(up)) {
+            on_tick(&up->worker->tick);
+
+        } else {
+            ngx_mcp_worker_deliver(up);
+        }
+
+        ngx_mcp_call_tick(up);
+        ngx_mcp_stream_tick(up);
+
+        if (up->worker->lingers) {
+            ev->cancelable = 0;
+        }
+    }
+
+    ngx_add_timer(ev, NGX_MCP_TICK - ngx_current_msec % NGX_MCP_TICK);
 }
 
 static void
@@ -291,11 +332,13 @@ init_module(ngx_cycle_t *cycle)
 static ngx_int_t
 init_worker(ngx_cycle_t *cycle)
 {
+    static ngx_event_t timer;
+
     ngx_uint_t          i;
     ngx_mcp_upstream_t *up;
 
     for (i = 0; (up = served_upstream(cycle, i)) != NULL; i++) {
-        if (ngx_mcp_worker_start(cycle, up, on_timer, ngx_mcp_queue_serve)
+        if (ngx_mcp_worker_start(cycle, up, on_tick, ngx_mcp_queue_serve)
                 != NGX_OK
             || ngx_mcp_reaper_start(cycle, up) != NGX_OK)
         {
@@ -308,6 +351,10 @@ init_worker(ngx_cycle_t *cycle)
     if (i == 0) {
         return NGX_OK;
     }
+
+    ngx_mcp_event_init(&timer, on_timer, NULL, cycle->log);
+    timer.cancelable = 1;
+    ngx_add_timer(&timer, 1);
 
     return ngx_mcp_wake_start(cycle, on_woken) == NGX_OK
                ? ngx_mcp_fake_init_worker(cycle)

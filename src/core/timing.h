@@ -6,15 +6,18 @@
 #ifndef NGX_MCP_CORE_TIMING_H
 #define NGX_MCP_CORE_TIMING_H
 
+/* Each worker's timer runs at the multiples of this. */
+#define NGX_MCP_TICK 100
+
 /* An edge reads the change log this often. */
-#define NGX_MCP_SYNC_PERIOD 200
+#define NGX_MCP_SYNC_PERIOD (2 * NGX_MCP_TICK)
 
 /* It asks about the servers this often, and syncs this often while it rests. */
 #define NGX_MCP_SURVEY_PERIOD (5 * NGX_MCP_SYNC_PERIOD)
 #define NGX_MCP_REST_PERIOD (10 * NGX_MCP_SYNC_PERIOD)
 
 /* For an item of the change log to reach every edge. */
-#define NGX_MCP_SPREAD_TIME (2 * NGX_MCP_SYNC_PERIOD + 100)
+#define NGX_MCP_SPREAD_TIME (2 * NGX_MCP_SYNC_PERIOD + NGX_MCP_TICK)
 
 /* And for such an edge to act on it. */
 #define NGX_MCP_YIELD_TIME (NGX_MCP_SPREAD_TIME + NGX_MCP_SYNC_PERIOD)

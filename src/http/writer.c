@@ -13,6 +13,9 @@
     "{\"jsonrpc\":\"2.0\",\"method\":\"notifications/cancelled\","             \
     "\"params\":{\"requestId\":\"ngx-mcp-none\"}}"
 
+/* The moments in each period at which heartbeats are sent. */
+#define HEARTBEAT_SLOTS 64
+
 ngx_http_output_body_filter_pt ngx_mcp_next_body_filter;
 
 static ngx_int_t
@@ -113,6 +116,17 @@ ngx_mcp_writer_lists(ngx_mcp_writer_t *writer, ngx_uint_t lists)
     }
 }
 
+/* Heartbeats come a little early, so that one wake-up serves many streams. */
+static void
+time_heartbeat(ngx_mcp_writer_t *writer)
+{
+    ngx_msec_t due = ngx_current_msec + writer->period;
+
+    ngx_add_timer(&writer->heartbeat,
+                  writer->period
+                      - due % (writer->period / HEARTBEAT_SLOTS + 1));
+}
+
 static void
 on_heartbeat(ngx_event_t *ev)
 {
@@ -120,7 +134,7 @@ on_heartbeat(ngx_event_t *ev)
     ngx_http_request_t *r = writer->r;
     ngx_connection_t   *c = r->connection;
 
-    ngx_add_timer(ev, writer->period);
+    time_heartbeat(writer);
 
     if (writer->mid_event || writer->filling.bytes.len
         || ngx_mcp_writer_blocked(writer))
@@ -204,7 +218,7 @@ ngx_mcp_writer_flush(ngx_mcp_writer_t *writer)
         }
 
         if (writer->period) {
-            ngx_add_timer(&writer->heartbeat, writer->period);
+            time_heartbeat(writer);
         }
     }
 

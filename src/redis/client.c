@@ -28,6 +28,8 @@ typedef struct {
 #define ngx_mcp_redis_first(q)                                                 \
     (ngx_queue_data(ngx_queue_head(q), ngx_mcp_redis_command_t, queue))
 
+#define carrier_of(redis) ((redis)->first->alone ? (redis) : (redis)->first)
+
 /* Errors that every other command would get too. */
 static const char *outages[] = {
     "READONLY", "LOADING", "MASTERDOWN", "CLUSTERDOWN", "BUSY",
@@ -359,6 +361,8 @@ ngx_mcp_redis_client_stop(ngx_mcp_redis_t *redis, ngx_mcp_redis_state_e state,
 static void
 enqueue(ngx_mcp_redis_t *redis, ngx_mcp_redis_command_t *command)
 {
+    redis->used = ngx_current_msec;
+
     ngx_queue_insert_tail(&redis->waiting, &command->queue);
     client_hold(redis);
 
@@ -398,7 +402,7 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     u_char    *p, *last = redis->error_text + sizeof(redis->error_text);
     ngx_uint_t i;
     ngx_mcp_redis_command_t *command = NULL;
-    ngx_mcp_redis_t *carrier = redis->first->alone ? redis : redis->first;
+    ngx_mcp_redis_t         *carrier = carrier_of(redis);
 
     if (carrier->state == NGX_MCP_REDIS_DOWN
         || carrier->state == NGX_MCP_REDIS_CLOSED)
@@ -453,6 +457,16 @@ ngx_mcp_redis_run(ngx_mcp_redis_t *redis, ngx_mcp_redis_script_t *script,
     enqueue(carrier, command);
 
     return NULL;
+}
+
+ngx_flag_t
+ngx_mcp_redis_is_used(ngx_mcp_redis_t *redis, ngx_uint_t connects,
+                      ngx_msec_t time)
+{
+    ngx_mcp_redis_t *carrier = carrier_of(redis);
+
+    return carrier->state == NGX_MCP_REDIS_UP && carrier->connects == connects
+           && ngx_current_msec - carrier->used < time;
 }
 
 static void

@@ -239,7 +239,8 @@ struct ngx_mcp_redis_s {
     ngx_queue_t returned; /* those turned away before they ran */
     ngx_queue_t waiting;  /* those not sent yet */
     ngx_uint_t  commands; /* its own, in whichever client's queues */
-    size_t      bytes;    /* and their size */
+    ngx_msec_t  used;     /* when one was last queued here */
+    size_t      bytes;    /* the size of its own */
 
     ngx_event_t           resume; /* ends a pause */
     ngx_mcp_redis_pause_e pause;  /* what it does then */

@@ -91,6 +91,13 @@ ngx_str_t *ngx_mcp_redis_run(ngx_mcp_redis_t        *redis,
                              ngx_uint_t nargs, ngx_mcp_redis_handler_pt handler,
                              void *data);
 
+/*
+ * Whether its connection is still the one that a reply's "connects" named, and
+ * has been given a script within this time.
+ */
+ngx_flag_t ngx_mcp_redis_is_used(ngx_mcp_redis_t *redis, ngx_uint_t connects,
+                                 ngx_msec_t time);
+
 /* At worker exit. A connection's last client fails what is pending on it. */
 void ngx_mcp_redis_close(ngx_mcp_redis_t *redis);
 

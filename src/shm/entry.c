@@ -246,6 +246,12 @@ hand_over(ngx_mcp_entry_t *entry)
 void
 ngx_mcp_entry_forget(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
+    /* its streams have it read again, since only a cached record is followed */
+
+    if (entry->header.state <= NGX_MCP_RECORD_DORMANT) {
+        ngx_mcp_zone_notify(zone, &entry->node.key);
+    }
+
     hand_over(entry);
     ngx_mcp_entry_delete(zone, entry);
 }

@@ -57,11 +57,12 @@ fire(ngx_rbtree_t *tree, ngx_rbtree_key_t key)
     }
 }
 
-/* Notices that the ring has lost are made up for by the watchers' timers. */
+/* Notices that the ring has lost are made up for by the watchers' next look. */
 static void
 deliver_notices(ngx_mcp_worker_t *worker, ngx_mcp_zone_t *zone)
 {
     if (zone->noticed - worker->noticed > NGX_MCP_NOTICES) {
+        worker->missed = 1;
         worker->noticed = zone->noticed - NGX_MCP_NOTICES;
     }
 
@@ -175,14 +176,26 @@ ngx_mcp_holder_stays(ngx_mcp_zone_t *zone)
 }
 
 ngx_flag_t
+ngx_mcp_worker_is_busy(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_worker_t *worker = up->worker;
+
+    return !ngx_queue_empty(&worker->uses) || worker->turns
+           || worker->watches.root != worker->watches.sentinel
+           || !ngx_queue_empty(&worker->replays)
+           || !ngx_queue_empty(&worker->stream_replays);
+}
+
+ngx_flag_t
 ngx_mcp_worker_tick(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t more;
 
     ngx_mcp_zone_lock(up->zone);
 
-    if (ngx_mcp_since(up->worker->swept) >= SWEEP_PERIOD) {
-        up->worker->swept = ngx_current_msec;
+    if (up->zone->swept == 0 || ngx_mcp_since(up->zone->swept) >= SWEEP_PERIOD)
+    {
+        up->zone->swept = ngx_mcp_tick_before(ngx_current_msec);
         sweep_holders(up->zone, 0);
         ngx_mcp_server_sweep(up->zone);
     }
@@ -249,6 +262,7 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
 
     worker->holder = holder;
     worker->noticed = zone->noticed;
+    zone->swept = 0;          /* it may replace one that has died */
     zone->sync.next_sync = 0; /* its servers may be others */
 
     ngx_mcp_zone_unlock(zone);
@@ -265,6 +279,7 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
 
     ngx_queue_init(&worker->uses);
     ngx_queue_init(&worker->fresh);
+    ngx_queue_init(&worker->resting);
     ngx_queue_init(&worker->replays);
     ngx_queue_init(&worker->stream_replays);
     ngx_queue_init(&worker->backends);

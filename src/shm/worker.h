@@ -110,15 +110,19 @@ typedef struct ngx_mcp_worker_s ngx_mcp_worker_t;
 typedef struct ngx_mcp_reaper_s ngx_mcp_reaper_t;
 
 struct ngx_mcp_worker_s {
-    ngx_mcp_holder_t *holder; /* this worker, in the zone */
-    uint64_t          tokens; /* tokens made so far */
-    ngx_event_t       tick;   /* the module's timer */
-    ngx_msec_t        swept;  /* when the zone was last tidied */
-    ngx_queue_t       uses;   /* ngx_mcp_use_t, least recently renewed first */
+    ngx_mcp_holder_t *holder;  /* this worker, in the zone */
+    uint64_t          tokens;  /* tokens made so far */
+    ngx_event_t       tick;    /* does the timer's work ahead of its time */
+    ngx_flag_t        lingers; /* the process must not exit yet */
+    ngx_queue_t       uses;    /* ngx_mcp_use_t, least recently renewed first */
     ngx_queue_t  fresh; /* ngx_mcp_ctx_t: calls that came since the last tick */
     ngx_rbtree_t watches;       /* ngx_mcp_watch_t */
     ngx_rbtree_node_t sentinel; /* of that tree */
     ngx_uint_t        noticed;  /* the zone's notices seen so far */
+    ngx_flag_t        missed;   /* the ring has lost some of them */
+    ngx_queue_t       resting;  /* streams that wait for an event alone */
+    ngx_uint_t        losses;   /* the store's, when those were last woken */
+    ngx_msec_t        served;   /* when it was last seen not to be exiting */
     ngx_mcp_reaper_t *reaper;   /* DELETEs under way */
     ngx_queue_t       replays;  /* calls' recoveries that wait for their turn */
     ngx_queue_t  stream_replays; /* those of streams, which come after them */
@@ -153,6 +157,12 @@ ngx_int_t ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
                                ngx_event_handler_pt tick,
                                ngx_event_handler_pt on_room);
 void      ngx_mcp_worker_stop(ngx_mcp_upstream_t *up);
+
+/* A period that is counted from here ends at a tick, and not just after one. */
+#define ngx_mcp_tick_before(time) ((time) - (time) % NGX_MCP_TICK)
+
+/* Whether this worker has requests that need its ticks. */
+ngx_flag_t ngx_mcp_worker_is_busy(ngx_mcp_upstream_t *up);
 
 /* Tidies the zone and delivers its notices. Returns whether there is more. */
 ngx_flag_t ngx_mcp_worker_tick(ngx_mcp_upstream_t *up);

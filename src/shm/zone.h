@@ -266,6 +266,7 @@ typedef struct ngx_mcp_zone_s {
     ngx_queue_t  sealed[2]; /* sessions with headers; of heavy clients in [1] */
     ngx_queue_t  servers;   /* ngx_mcp_server_t */
     ngx_queue_t  holders;   /* ngx_mcp_holder_t */
+    ngx_msec_t   swept;     /* when those were last searched for the dead */
     ngx_queue_t  locks;     /* recoveries under way */
     ngx_uint_t   waiting;   /* requests in the queue of mcp_queue */
     ngx_uint_t   lines;   /* workers that have one in the line for any server */

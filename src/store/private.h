@@ -89,6 +89,7 @@ struct ngx_mcp_store_s {
     ngx_msec_t        beaten;      /* when this worker last said it is alive */
     ngx_flag_t        beating;     /* that is under way */
     ngx_flag_t        deletes_due; /* Redis has DELETEs to hand out */
+    ngx_flag_t        inherits;    /* it awaits an earlier zone's records */
     ngx_flag_t        closed;      /* the worker is exiting */
     ngx_msec_t        stopping;    /* when it was told to, or 0 */
     ngx_mcp_op_t      batch;  /* has "arg" records that are yet to be sent */

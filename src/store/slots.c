@@ -32,9 +32,31 @@ note_change(wait_queue_t *wq)
     ngx_post_event(&wq->event, &ngx_posted_events);
 }
 
+#define queue_of(slot)                                                         \
+    ((slot)->urgent ? &(slot)->wq->urgent : &(slot)->wq->ordinary)
+
+/* The first stream that may move looks for another server, for them all. */
+static void
+wake_next_movable(ngx_mcp_slot_t *slot)
+{
+    ngx_queue_t *q = ngx_queue_next(&slot->queue);
+
+    while (q != queue_of(slot) && !slot_of(q)->movable) {
+        q = ngx_queue_next(q);
+    }
+
+    if (q != queue_of(slot)) {
+        ngx_post_event(slot_of(q)->event, &ngx_posted_events);
+    }
+}
+
 static void
 leave_queue(ngx_mcp_slot_t *slot)
 {
+    if (slot->movable && ngx_mcp_slot_first_movable(slot)) {
+        wake_next_movable(slot);
+    }
+
     ngx_queue_remove(&slot->queue);
 
     slot->wq->demand.waiting--;
@@ -402,7 +424,7 @@ ngx_mcp_slot_ask(ngx_mcp_upstream_t *up, ngx_mcp_slot_t *slot,
     wq->demand.waiting++;
     wq->demand.urgent += slot->urgent;
 
-    ngx_queue_insert_tail((urgent ? &wq->urgent : &wq->ordinary), &slot->queue);
+    ngx_queue_insert_tail(queue_of(slot), &slot->queue);
     note_change(wq);
 
     return NGX_OK;
@@ -439,7 +461,7 @@ ngx_flag_t
 ngx_mcp_slot_first_movable(ngx_mcp_slot_t *slot)
 {
     ngx_queue_t *q = ngx_queue_prev(&slot->queue);
-    ngx_queue_t *end = slot->urgent ? &slot->wq->urgent : &slot->wq->ordinary;
+    ngx_queue_t *end = queue_of(slot);
 
     while (q != end && !(slot_of(q))->movable) {
         q = ngx_queue_prev(q);

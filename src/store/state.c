@@ -601,6 +601,7 @@ ngx_mcp_state_tick(ngx_mcp_upstream_t *up)
 
     if (source == NULL) {
         state->common->waiting = waiting;
+        up->store->inherits = waiting;
         return 0;
     }
 

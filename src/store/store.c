@@ -107,6 +107,23 @@ on_beat(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
     return NGX_MCP_RESULT_OK;
 }
 
+/* Without a cap on clients, any other script does the work of a beat. */
+static ngx_flag_t
+needs_beat(ngx_mcp_upstream_t *up)
+{
+    ngx_mcp_store_t *store = up->store;
+
+    if (up->zone->sync.resting) {
+        return 0;
+    }
+
+    return up->worker->holder->failed
+           || up->conf->sessions_per_client != NGX_MCP_UNLIMITED
+           || up->conf->streams_per_client != NGX_MCP_UNLIMITED
+           || !ngx_mcp_redis_is_used(store->redis, store->connects,
+                                     NGX_MCP_BEAT_PERIOD);
+}
+
 static void
 beat(ngx_mcp_upstream_t *up)
 {
@@ -119,14 +136,13 @@ beat(ngx_mcp_upstream_t *up)
 
     if (store->beating
         || (store->beaten
-            && (ngx_mcp_since(store->beaten) < period
-                || up->zone->sync.resting))
+            && (ngx_mcp_since(store->beaten) < period || !needs_beat(up)))
         || (refused && ngx_mcp_since(refused) < REFUSED_RETRY))
     {
         return;
     }
 
-    store->beaten = ngx_current_msec;
+    store->beaten = ngx_mcp_tick_before(ngx_current_msec);
 
     ngx_hex_dump(worker, holder->id.bytes + NGX_MCP_HASH_LEN / 2,
                  NGX_MCP_HASH_LEN / 2);
@@ -203,6 +219,12 @@ must_linger(ngx_mcp_upstream_t *up)
 }
 
 ngx_flag_t
+ngx_mcp_store_is_busy(ngx_mcp_upstream_t *up)
+{
+    return up->store->redis ? up->zone->sync.down : up->store->inherits;
+}
+
+ngx_flag_t
 ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
 {
     ngx_flag_t        more = renew_uses(up);
@@ -238,7 +260,7 @@ ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
         ngx_mcp_sync_tick(up);
         ngx_mcp_reconcile_tick(up);
         ngx_mcp_preload_tick(up);
-        up->worker->tick.cancelable = !must_linger(up);
+        up->worker->lingers = must_linger(up);
     }
 
     return more;

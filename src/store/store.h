@@ -101,6 +101,9 @@ typedef struct {
 ngx_mcp_successor_t ngx_mcp_store_successor(ngx_mcp_upstream_t *up,
                                             const ngx_str_t    *server);
 
+/* Whether this worker's store has work that no other worker's tick can do. */
+ngx_flag_t ngx_mcp_store_is_busy(ngx_mcp_upstream_t *up);
+
 /* Returns whether it has more to do at once. */
 ngx_flag_t ngx_mcp_store_tick(ngx_mcp_upstream_t *up);
 

@@ -304,7 +304,7 @@ on_sync(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     if (sync->resting) {
         ngx_mcp_debug_log(up->log, "edge has no session, and rests");
-        sync->next_sync = op->sent + NGX_MCP_REST_PERIOD;
+        sync->next_sync = ngx_mcp_tick_before(op->sent) + NGX_MCP_REST_PERIOD;
     }
 
     soon = ngx_mcp_follow_log(up, reply->values[ITEMS_AT])
@@ -382,7 +382,8 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
     sync->behind |= sync->sync_turn != 0;
 
     sync->sync_turn = ngx_current_msec + NGX_MCP_TURN_TIME;
-    sync->next_sync = ngx_current_msec + NGX_MCP_SYNC_PERIOD;
+    sync->next_sync =
+        ngx_mcp_tick_before(ngx_current_msec) + NGX_MCP_SYNC_PERIOD;
     op->sent = ngx_current_msec;
 
     if (take_touches(op->up, zone, &touches)) {
@@ -417,7 +418,8 @@ begin_sync(ngx_mcp_op_t *op, ngx_flag_t complete)
 
     if (sync->survey || sync->surveyed == 0
         || op->up->conf->sessions_per_server != NGX_MCP_UNLIMITED
-        || ngx_mcp_since(sync->surveyed) >= NGX_MCP_SURVEY_PERIOD)
+        || ngx_mcp_since(ngx_mcp_tick_before(sync->surveyed))
+               >= NGX_MCP_SURVEY_PERIOD)
     {
         *p++ = 's';
         op->arg |= SURVEYING;

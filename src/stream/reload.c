@@ -64,12 +64,7 @@ ngx_mcp_stream_check_exit(ngx_mcp_stream_t *stream)
     ngx_mcp_ctx_t *ctx = stream->ctx;
     ngx_uint_t     keep = ctx->conf->keep_streams;
 
-    if (!ngx_exiting) {
-        stream->served = ngx_current_msec;
-        return;
-    }
-
-    if (!stream->session.known && !stream->opened) {
+    if (!ngx_exiting || (!stream->session.known && !stream->opened)) {
         return;
     }
 

@@ -298,9 +298,10 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
 
     session->watch.fired = 0;
     session->reviewed = ngx_current_msec;
+    session->cached = ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header)
+                      == NGX_MCP_CACHE_HIT;
 
-    if (ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header)
-        == NGX_MCP_CACHE_HIT) {
+    if (session->cached) {
         follow(stream, &header);
 
     } else if (!ngx_mcp_store_down(ctx->up)) {

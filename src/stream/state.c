@@ -121,7 +121,7 @@ ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
     if (ngx_exiting && timeout
         && (c->close
             || (ctx->r->http_version >= NGX_HTTP_VERSION_20 && c->error
-                && ngx_mcp_since(stream->served) >= timeout)))
+                && ngx_mcp_since(ctx->up->worker->served) >= timeout)))
     {
         ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_SHUTDOWN);
     }
@@ -146,5 +146,6 @@ ngx_mcp_stream_stop(ngx_mcp_ctx_t *ctx)
     ngx_mcp_unwatch(ctx->up, &stream->owner);
     ngx_mcp_store_leave(ctx->up, &stream->lease);
     ngx_mcp_use_end(ctx->up, &ctx->use);
+    ngx_mcp_stream_unschedule(stream);
     ngx_mcp_event_cancel(&stream->event);
 }

@@ -2,13 +2,8 @@
 
 #include "stream/stream.h"
 
-#define TICK 1000
-
 /* A resumed call fails once its server is out of reach after this back-off. */
 #define CALL_BACKOFF 2000
-
-/* Ticks fall on multiples of this, so that one wake-up serves many streams. */
-#define TICK_GRID 50
 
 static void
 fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e outcome)
@@ -133,30 +128,6 @@ flush(ngx_mcp_stream_t *stream)
 }
 
 static void
-schedule(ngx_mcp_stream_t *stream)
-{
-    ngx_msec_int_t delay =
-        TICK - (ngx_msec_int_t) (ngx_current_msec % TICK_GRID);
-
-    /* in any state: parked means a 200 for the client, and no upstream */
-
-    if (stream->opened || stream->upstream) {
-        ngx_mcp_stream_set_parked(stream, stream->upstream == NULL);
-    }
-
-    if (stream->state == NGX_MCP_STREAM_IS_BACKING_OFF) {
-        delay = ngx_max(ngx_min(-ngx_mcp_since(stream->until), TICK), 1);
-
-    } else if (!stream->opened || stream->catch_up
-               || (stream->session.idle_since && stream->upstream))
-    {
-        delay = TICK / 4;
-    }
-
-    ngx_mcp_set_timer(&stream->event, delay);
-}
-
-static void
 on_stream_event(ngx_event_t *ev)
 {
     static void (*const duties[])(ngx_mcp_stream_t *) = {
@@ -171,7 +142,7 @@ on_stream_event(ngx_event_t *ev)
         ngx_mcp_stream_limit_client,
         ngx_mcp_stream_check_gap,
         flush,
-        schedule};
+        ngx_mcp_stream_schedule};
 
     ngx_uint_t          i;
     ngx_mcp_stream_t   *stream = ev->data;
@@ -264,7 +235,6 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 
     stream->opened = ctx->response.header_sent;
     stream->began = ngx_current_msec;
-    stream->served = ngx_current_msec;
     stream->slot.event = &stream->event;
     stream->rebalance.event = &stream->event;
     stream->parked_slot.event = &stream->event;
@@ -293,7 +263,7 @@ ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx)
 
     ngx_mcp_event_init(&stream->event, on_stream_event, stream,
                        r->connection->log);
-    ngx_add_timer(&stream->event, TICK);
+    ngx_add_timer(&stream->event, NGX_MCP_STREAM_TICK);
 
     ngx_mcp_stream_watch_user(stream);
     ngx_mcp_stream_route(stream);

@@ -19,6 +19,9 @@ typedef struct ngx_mcp_stream_s ngx_mcp_stream_t;
 /* Takes over a request of the kind LISTEN, or of one of the kinds of GET. */
 void ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx);
 
+/* Has the streams that rest take a step, if they may have missed something. */
+void ngx_mcp_stream_tick(ngx_mcp_upstream_t *up);
+
 /* What a client is told to wait before it reconnects. */
 #define NGX_MCP_RETRY_SOON 500
 #define NGX_MCP_RETRY_CALL 5000 /* the most, while a call may wait for it */
@@ -31,6 +34,9 @@ void ngx_mcp_stream_start(ngx_mcp_ctx_t *ctx);
 
 /* Whether its client is known to wait on it for a call's response. */
 #define ngx_mcp_stream_has_call(stream) ngx_mcp_resume_is_call((stream)->ctx)
+
+/* Between two steps of a stream that does not rest. */
+#define NGX_MCP_STREAM_TICK 1000
 
 /* The bounds of a stream's back-off. */
 #define NGX_MCP_FIRST_BACKOFF 250
@@ -79,6 +85,7 @@ typedef struct {
     uint32_t        refreshed;  /* the one that it has had ask for the roots */
     ngx_mcp_claim_e claim;      /* the widest that it has made */
     unsigned        known:1;    /* the above have been set */
+    unsigned        cached:1;   /* the zone had it then, and tells of changes */
     unsigned        trusted:1;  /* its credentials were the session's */
     unsigned        succeeds:1; /* the session has had a GET before */
     unsigned        offline:1;  /* Redis had no part in "number" */
@@ -103,10 +110,10 @@ struct ngx_mcp_stream_s {
     ngx_event_t      event; /* the one thing that advances it */
     ngx_msec_t       began; /* when the request came */
     ngx_msec_t       since; /* when it entered its state */
-    ngx_msec_t until;   /* when its back-off, or a refusal's time, is over */
-    ngx_msec_t heard;   /* the server's last message */
-    ngx_msec_t backoff; /* its last delay after a failure, or 0 */
-    ngx_msec_t served;  /* when it last saw its worker not exiting */
+    ngx_msec_t  until;   /* when its back-off, or a refusal's time, is over */
+    ngx_msec_t  heard;   /* the server's last message */
+    ngx_msec_t  backoff; /* its last delay after a failure, or 0 */
+    ngx_queue_t rest;    /* in worker->resting, while it is */
     ngx_mcp_outcome_e failure; /* for FAILING */
     ngx_int_t         verdict; /* for CLOSED: to finalize the request with */
     ngx_pool_t       *pool;    /* ctx->pool, renewed at each search */
@@ -149,6 +156,11 @@ void ngx_mcp_stream_set_parked(ngx_mcp_stream_t *stream, ngx_flag_t parked);
 
 /* NGX_OK if a new stream may be parked, NGX_AGAIN or NGX_DECLINED. */
 ngx_int_t ngx_mcp_stream_may_park(ngx_mcp_stream_t *stream);
+
+/* schedule.c: when it takes its next step, unless an event comes first. */
+
+void ngx_mcp_stream_schedule(ngx_mcp_stream_t *stream);
+void ngx_mcp_stream_unschedule(ngx_mcp_stream_t *stream);
 
 /* state.c: its state, and what it holds. */
 

@@ -147,7 +147,7 @@ ngx_mcp_servers_tick(ngx_mcp_upstream_t *up, ngx_mcp_undrain_pt undrain)
         return;
     }
 
-    up->worker->listed = ngx_current_msec;
+    up->worker->listed = ngx_mcp_tick_before(ngx_current_msec);
 
     pool = ngx_create_pool(1024, up->log);
     if (pool == NULL) {

@@ -54,7 +54,10 @@ async function parked(lab, store) {
   });
   const ids = await sessions(edge, STREAMS);
   const before = memory(edge);
-  const streams = await times(STREAMS, (i) => listen(lab, edge, ids[i]), 64);
+  // Clients come one by one, so their heartbeats are spread over the period.
+  const began = Date.now();
+  const inTurn = (i) => sleep(Math.max(began + (HEARTBEAT * i) / STREAMS - Date.now(), 0));
+  const streams = await times(STREAMS, (i) => inTurn(i).then(() => listen(lab, edge, ids[i])), 64);
   await waitFor(() => streams.every(({ beats, ended }) => beats || ended), 'heartbeats', 60_000);
   assertOpen(streams);
 
