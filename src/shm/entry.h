@@ -29,7 +29,7 @@ typedef struct {
     ngx_mcp_blob_t   *origin; /* or NULL */
     ngx_mcp_blob_t   *body;   /* or NULL */
     union {
-        ngx_msec_t active; /* its last use here */
+        ngx_msec_t active; /* its last use here; a stream's may lie ahead */
         ngx_msec_t due;    /* of a pending delete */
     };
     uint64_t                token;  /* see ngx_mcp_use_t */

@@ -4,6 +4,10 @@
 #define SWEEP_PERIOD 1000
 #define WARNING_PERIOD 60000
 
+#define has_uses(worker)                                                       \
+    (!ngx_queue_empty(&(worker)->uses[0])                                      \
+     || !ngx_queue_empty(&(worker)->uses[1]))
+
 static ngx_rbtree_key_t
 watch_key(const ngx_mcp_hash_t *key)
 {
@@ -180,7 +184,7 @@ ngx_mcp_worker_is_busy(ngx_mcp_upstream_t *up)
 {
     ngx_mcp_worker_t *worker = up->worker;
 
-    return !ngx_queue_empty(&worker->uses) || worker->turns
+    return has_uses(worker) || worker->turns
            || worker->watches.root != worker->watches.sentinel
            || !ngx_queue_empty(&worker->replays)
            || !ngx_queue_empty(&worker->stream_replays);
@@ -277,7 +281,8 @@ ngx_mcp_worker_start(ngx_cycle_t *cycle, ngx_mcp_upstream_t *up,
 
     up->worker = worker;
 
-    ngx_queue_init(&worker->uses);
+    ngx_queue_init(&worker->uses[0]);
+    ngx_queue_init(&worker->uses[1]);
     ngx_queue_init(&worker->fresh);
     ngx_queue_init(&worker->resting);
     ngx_queue_init(&worker->replays);
@@ -306,7 +311,7 @@ ngx_mcp_worker_stop(ngx_mcp_upstream_t *up)
 
     /* requests that are cut short are left for the sweep to discount */
 
-    if (ngx_queue_empty(&up->worker->uses)) {
+    if (!has_uses(up->worker)) {
         ngx_mcp_zone_lock(zone);
         free_holder(zone, up->worker->holder);
         ngx_mcp_zone_unlock(zone);

@@ -114,7 +114,7 @@ struct ngx_mcp_worker_s {
     uint64_t          tokens;  /* tokens made so far */
     ngx_event_t       tick;    /* does the timer's work ahead of its time */
     ngx_flag_t        lingers; /* the process must not exit yet */
-    ngx_queue_t       uses;    /* ngx_mcp_use_t, least recently renewed first */
+    ngx_queue_t  uses[2]; /* ngx_mcp_use_t, by "renewed"; in [1] if ahead */
     ngx_queue_t  fresh; /* ngx_mcp_ctx_t: calls that came since the last tick */
     ngx_rbtree_t watches;       /* ngx_mcp_watch_t */
     ngx_rbtree_node_t sentinel; /* of that tree */

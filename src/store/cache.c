@@ -28,14 +28,16 @@ ngx_mcp_cache_report(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
  * nothing but the entry, unless the queue may soon decide which session ends.
  */
 static void
-touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
+touch(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry, ngx_msec_t ahead)
 {
-    int32_t left = (int32_t) (entry->covered - (uint32_t) ngx_current_msec);
+    ngx_mcp_zone_t *zone = up->zone;
+    ngx_msec_t      until = ngx_current_msec + ahead;
+    int32_t         left = (int32_t) (entry->covered - (uint32_t) until);
 
     entry->used = 1;
 
-    if (ngx_mcp_since(entry->active) > 0) {
-        entry->active = ngx_current_msec;
+    if ((ngx_msec_int_t) (until - entry->active) > 0) {
+        entry->active = until;
     }
 
     if (left >= 0 && left <= ngx_mcp_touch_slack(up) + CLOCK_SKEW
@@ -51,7 +53,8 @@ touch(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
         (void) ngx_mcp_cache_report(zone, entry);
 
     } else {
-        entry->covered = (uint32_t) (entry->active + ngx_mcp_touch_slack(up));
+        entry->covered =
+            (uint32_t) (ngx_current_msec + ngx_mcp_touch_slack(up));
     }
 }
 
@@ -85,8 +88,9 @@ hold(ngx_mcp_upstream_t *up, ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry,
     }
 
     use->alone = entry->calls == 1;
+    use->ahead = use->stream;
 
-    touch(up, zone, entry);
+    touch(up, entry, use->ahead ? ngx_mcp_use_ahead(up) : 0);
 }
 
 static void
@@ -103,7 +107,8 @@ enlist(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
     use->active = 1;
     use->renewed = ngx_current_msec;
 
-    ngx_queue_insert_tail(&up->worker->uses, &use->queue);
+    ngx_queue_insert_tail(&up->worker->uses[use->ahead], &use->queue);
+    use->ahead = 0;
 }
 
 ngx_mcp_cached_e
@@ -197,9 +202,13 @@ ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
             entry->calls -= !use->stream;
         }
 
+        if (use->stream && entry->users == 0) {
+            entry->active = ngx_current_msec;
+        }
+
         entry->token = use->token;
 
-        touch(up, zone, entry);
+        touch(up, entry, 0);
     }
 
     ngx_mcp_zone_unlock(zone);
@@ -245,7 +254,7 @@ ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
             && (entry->header.state == NGX_MCP_RECORD_LIVE
                 || entry->header.state == NGX_MCP_RECORD_PIN))
         {
-            touch(up, zone, entry);
+            touch(up, entry, 0);
         }
     }
 
@@ -426,7 +435,7 @@ ngx_mcp_store_learn(ngx_mcp_upstream_t *up, const ngx_mcp_record_t *record,
 int32_t
 ngx_mcp_entry_offset(ngx_mcp_upstream_t *up, ngx_mcp_entry_t *entry)
 {
-    ngx_msec_int_t offset = -ngx_mcp_since(entry->active);
+    ngx_msec_int_t offset = ngx_min(-ngx_mcp_since(entry->active), 0);
 
     if (ngx_mcp_record_idles(&entry->header) && entry->used) {
         offset += ngx_mcp_touch_slack(up);

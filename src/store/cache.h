@@ -27,10 +27,14 @@ typedef struct {
     uint32_t       generation; /* the backend session that it talks to */
     unsigned       active:1;   /* it is in the list */
     unsigned       stream:1;   /* a listening stream, not a call */
+    unsigned       ahead:1;    /* its use has just been noted in advance */
     unsigned       passive:1;  /* a stream that does not keep it alive */
     unsigned       alone:1;    /* no other call was in flight here */
     unsigned       moving:1;   /* its server is being emptied */
 } ngx_mcp_use_t;
+
+/* A stream notes its use this far in advance, and renews it that much later. */
+#define ngx_mcp_use_ahead(up) ngx_min(ngx_mcp_touch_slack(up) / 4, 15000)
 
 /*
  * The lookup of every call. "owner" is empty for a request without one. Copies

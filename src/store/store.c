@@ -153,13 +153,19 @@ beat(ngx_mcp_upstream_t *up)
 
 /* Returns whether there are more. */
 static ngx_flag_t
-renew_uses(ngx_mcp_upstream_t *up)
+renew_uses(ngx_mcp_upstream_t *up, ngx_flag_t ahead)
 {
     ngx_uint_t     n;
-    ngx_queue_t   *uses = &up->worker->uses;
+    ngx_queue_t   *uses = &up->worker->uses[ahead];
     ngx_mcp_use_t *use;
     ngx_msec_int_t period =
         ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
+
+    /* after a worker's death, all must be counted again at once */
+
+    if (ahead && ngx_mcp_since(up->zone->refs_reset) > NGX_MCP_RECOUNT_TIME) {
+        period += ngx_mcp_use_ahead(up);
+    }
 
     for (n = 0; n < MAX_RENEWED; n++) {
         if (ngx_queue_empty(uses)) {
@@ -227,7 +233,7 @@ ngx_mcp_store_is_busy(ngx_mcp_upstream_t *up)
 ngx_flag_t
 ngx_mcp_store_tick(ngx_mcp_upstream_t *up)
 {
-    ngx_flag_t        more = renew_uses(up);
+    ngx_flag_t        more = renew_uses(up, 0) | renew_uses(up, 1);
     ngx_mcp_report_t *report = &up->zone->report;
 
     if (ngx_exiting && up->store->stopping == 0) {
