@@ -1,6 +1,7 @@
 // What an open stream means for its session's mcp_idle_timeout.
-import { assert, shared, times, waitFor } from '../lib/harness.js';
-import { beats, ended, Listener, onBothStores } from '../lib/streams.js';
+import { adminEdges, api } from '../lib/admin.js';
+import { assert, shared, test, times, waitFor } from '../lib/harness.js';
+import { beats, ended, HEARTBEAT, Listener, onBothStores } from '../lib/streams.js';
 
 const worker = shared((lab) => lab.typescript());
 
@@ -26,4 +27,16 @@ onBothStores('with ignore_streams, the session ends and its stream too', async (
     await ended(stream, 'session_idle');
     await waitFor(() => server.ledger.deletes(id).length === 1);
   }
+});
+
+test('at the default timeout, a session is idle from the end of its stream', async (lab) => {
+  const server = await worker();
+  const [edge] = await adminEdges(lab, 1, { servers: [server], location: HEARTBEAT });
+  const { stream } = await Listener.start(server, edge);
+  const idle = async () => (await api(edge, 'sessions')).sessions[0].idle;
+  await beats(stream, 25);
+  assert.equal(await idle(), 0);
+
+  stream.close();
+  await waitFor(async () => (await idle()) > 0, 'an idle time', 10_000);
 });
