@@ -270,22 +270,29 @@ on_tick(ngx_event_t *ev)
     }
 }
 
-/* What is only the zone's work, the workers take in turns. */
+/*
+ * What is only the zone's work, the workers take in turns. A turn whose tick
+ * was skipped, as under timer_resolution, is taken at the next.
+ */
 static ngx_flag_t
-has_turn(void)
+take_turn(void)
 {
+    static ngx_msec_t round;
+
+    ngx_msec_t last = round;
     ngx_uint_t turns =
         ngx_min(ngx_mcp_core_conf()->worker_processes, MOST_TURNS);
 
-    return ngx_exiting || ngx_process == NGX_PROCESS_SINGLE
-           || ngx_current_msec / NGX_MCP_TICK % turns == ngx_worker % turns;
+    round = (ngx_current_msec / NGX_MCP_TICK + ngx_worker) / turns;
+
+    return ngx_exiting || ngx_process == NGX_PROCESS_SINGLE || round != last;
 }
 
 static void
 on_timer(ngx_event_t *ev)
 {
     ngx_uint_t          i;
-    ngx_flag_t          turn = has_turn();
+    ngx_flag_t          turn = take_turn();
     ngx_mcp_upstream_t *up;
 
     ev->cancelable = 1;

@@ -81,3 +81,20 @@ test('in a Cluster, each upstream reaches its own shard', async (lab) => {
   await storesSession(edge, second, 'b');
   assert.deepEqual(edge.errorLog('is down'), []);
 });
+
+test('each idle worker has its turns under a coarse timer_resolution', async (lab) => {
+  const [server, redis] = [await lab.scripted(), await lab.redis()];
+  const edge = await lab.edge({
+    redis: redis.patient,
+    workers: 2,
+    main: 'timer_resolution 200ms;',
+    config: site(server, { a: 'mcp_max_streams per_client=5;' }),
+  });
+  await storesSession(edge, redis, 'a');
+
+  const key = 'mcp:1:{a}:workers';
+  for (let round = 0; round < 3; round++) {
+    await redis.command('DEL', key);
+    await waitFor(async () => (await redis.command('ZCARD', key)) === 2, 'both workers to beat');
+  }
+});
