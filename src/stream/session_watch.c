@@ -278,6 +278,7 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
     ngx_mcp_session_watch_t *session = &stream->session;
     ngx_mcp_record_header_t  header = session->loaded;
     ngx_mcp_query_t         *q;
+    ngx_mcp_cached_e         rc;
 
     if (!session->known || session->pool
         || stream->state <= NGX_MCP_STREAM_IS_FAILING)
@@ -298,8 +299,19 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
 
     session->watch.fired = 0;
     session->reviewed = ngx_current_msec;
-    session->cached = ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header)
-                      == NGX_MCP_CACHE_HIT;
+
+    rc = ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header);
+    session->cached = rc == NGX_MCP_CACHE_HIT;
+
+    /* in a full zone, each record that is read drops another stream's */
+
+    if (rc == NGX_MCP_CACHE_MISS) {
+        if (session->missed && ngx_mcp_since(session->missed) < REVIEW_PERIOD) {
+            return;
+        }
+
+        session->missed = ngx_current_msec;
+    }
 
     if (session->cached) {
         follow(stream, &header);

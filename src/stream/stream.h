@@ -77,6 +77,7 @@ typedef struct {
     ngx_mcp_record_header_t loaded; /* what that gave, until it is acted on */
     ngx_uint_t              conflicts;  /* 409s so far */
     ngx_msec_t              reviewed;   /* when it was last looked at */
+    ngx_msec_t              missed;     /* when it was last not cached, or 0 */
     ngx_msec_t              idle_since; /* when the record was marked, or 0 */
     uint32_t                idle_revision; /* the revision that has that mark */
     uint32_t        generation; /* of the backend session that it follows */

@@ -2,11 +2,13 @@
 import http from 'node:http';
 import { nodeServer } from '../lib/generations.js';
 import {
+  assert,
   initialize,
   needsBuild,
   notification,
   range,
   shared,
+  sleep,
   test,
   times,
   waitFor,
@@ -157,4 +159,23 @@ test('a stream at rest counts for its client in a Redis that was emptied', DEBUG
 
   await redis.command('FLUSHALL');
   await waitFor(async () => (await redis.keys('*:l:*')).length, "the client's streams");
+});
+
+test('streams whose sessions outgrow the zone read them once a second', async (lab) => {
+  const [server, redis] = [await lab.scripted(), await lab.redis()];
+  const edge = await lab.edge({
+    servers: [server],
+    redis: redis.patient,
+    affinity: 'size=256k',
+    upstream: `${NO_SLOTS} mcp_idle_timeout 30m ignore_streams;`,
+  });
+  const streams = await times(800, async () => (await initialize(edge)).listen(), 8);
+  const scripts = async () =>
+    Number((await redis.command('INFO', 'commandstats')).match(/evalsha:calls=(\d+)/)[1]);
+
+  await sleep(2000);
+  const [before, began] = [await scripts(), Date.now()];
+  await sleep(3000);
+  const rate = (((await scripts()) - before) * 1000) / (Date.now() - began);
+  assert.ok(rate < streams.length * 1.2, `${rate} scripts a second`);
 });
