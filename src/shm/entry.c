@@ -248,7 +248,7 @@ ngx_mcp_entry_forget(ngx_mcp_zone_t *zone, ngx_mcp_entry_t *entry)
 {
     /* its streams have it read again, since only a cached record is followed */
 
-    if (entry->header.state <= NGX_MCP_RECORD_DORMANT) {
+    if (entry->watched) {
         ngx_mcp_zone_notify(zone, &entry->node.key);
     }
 
@@ -377,6 +377,7 @@ ngx_mcp_entry_write(ngx_mcp_zone_t *zone, const ngx_mcp_record_t *record,
         entry->claimed = old->claimed;
         entry->queued = old->queued;
         entry->used = old->used;
+        entry->watched = old->watched;
 
         ngx_queue_insert_after(&old->queue, &entry->queue);
 

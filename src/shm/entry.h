@@ -46,6 +46,7 @@ typedef struct {
     unsigned queued:1;       /* in the ring of touches */
     unsigned used:1;         /* "active" is a use, not its loading */
     unsigned diverged:1;     /* it was changed while Redis was down */
+    unsigned watched:1;      /* a stream may count on a notice of its loss */
     unsigned unwritten:1;    /* Redis has yet to have it */
     _Alignas(void *) u_char tail[]; /* its link if any, and its own strings */
 } ngx_mcp_entry_t;

@@ -202,7 +202,7 @@ ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use)
             entry->calls -= !use->stream;
         }
 
-        if (use->stream && entry->users == 0) {
+        if (use->stream && entry->users == entry->calls) {
             entry->active = ngx_current_msec;
         }
 
@@ -243,6 +243,7 @@ ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
     if (entry && (server == NULL || rc == NGX_MCP_CACHE_HIT)) {
         if (header) {
             *header = entry->header;
+            entry->watched |= server == NULL;
         }
 
         if (server

@@ -158,14 +158,8 @@ renew_uses(ngx_mcp_upstream_t *up, ngx_flag_t ahead)
     ngx_uint_t     n;
     ngx_queue_t   *uses = &up->worker->uses[ahead];
     ngx_mcp_use_t *use;
-    ngx_msec_int_t period =
-        ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
-
-    /* after a worker's death, all must be counted again at once */
-
-    if (ahead && ngx_mcp_since(up->zone->refs_reset) > NGX_MCP_RECOUNT_TIME) {
-        period += ngx_mcp_use_ahead(up);
-    }
+    ngx_msec_int_t age,
+        period = ngx_min(ngx_mcp_idle_timeout(up) / 3, NGX_MCP_RENEW_PERIOD);
 
     for (n = 0; n < MAX_RENEWED; n++) {
         if (ngx_queue_empty(uses)) {
@@ -174,7 +168,18 @@ renew_uses(ngx_mcp_upstream_t *up, ngx_flag_t ahead)
 
         use = ngx_queue_data(ngx_queue_head(uses), ngx_mcp_use_t, queue);
 
-        if (ngx_mcp_since(use->renewed) < period) {
+        age = ngx_mcp_since(use->renewed);
+
+        /* what was counted before a worker's death must soon be counted again
+         */
+
+        if (ahead
+            && ngx_mcp_since(up->zone->refs_reset) - age > NGX_MCP_RECOUNT_TIME)
+        {
+            age -= ngx_mcp_use_ahead(up);
+        }
+
+        if (age < period) {
             return 0;
         }
 

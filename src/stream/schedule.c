@@ -29,6 +29,15 @@ has_deadline(ngx_mcp_stream_t *stream)
         return 1;
     }
 
+    /* a full zone has left it uncounted */
+
+    if (stream->parked_slot.state != NGX_MCP_SLOT_HELD
+        || (stream->lease == NULL
+            && stream->ctx->up->conf->streams_per_client != NGX_MCP_UNLIMITED))
+    {
+        return 1;
+    }
+
     if (stream->state == NGX_MCP_STREAM_IS_IDLE) {
         return stream->resumes;
     }

@@ -8,7 +8,6 @@ import {
   notification,
   range,
   shared,
-  sleep,
   test,
   times,
   waitFor,
@@ -168,14 +167,15 @@ test('streams whose sessions outgrow the zone read them once a second', async (l
     redis: redis.patient,
     affinity: 'size=256k',
     upstream: `${NO_SLOTS} mcp_idle_timeout 30m ignore_streams;`,
+    location: 'mcp_heartbeat 1s;',
   });
   const streams = await times(800, async () => (await initialize(edge)).listen(), 8);
   const scripts = async () =>
     Number((await redis.command('INFO', 'commandstats')).match(/evalsha:calls=(\d+)/)[1]);
 
-  await sleep(2000);
+  await beats(streams[0], 2);
   const [before, began] = [await scripts(), Date.now()];
-  await sleep(3000);
+  await beats(streams[0], 3);
   const rate = (((await scripts()) - before) * 1000) / (Date.now() - began);
   assert.ok(rate < streams.length * 1.2, `${rate} scripts a second`);
 });
