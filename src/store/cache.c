@@ -229,7 +229,7 @@ freshness(ngx_mcp_entry_t *entry)
 ngx_mcp_cached_e
 ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
                    ngx_mcp_record_header_t *header, ngx_pool_t *pool,
-                   ngx_str_t *server, ngx_flag_t used)
+                   ngx_str_t *server, ngx_mcp_look_e how)
 {
     ngx_mcp_zone_t  *zone = up->zone;
     ngx_mcp_entry_t *entry;
@@ -243,7 +243,6 @@ ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
     if (entry && (server == NULL || rc == NGX_MCP_CACHE_HIT)) {
         if (header) {
             *header = entry->header;
-            entry->watched |= server == NULL;
         }
 
         if (server
@@ -251,7 +250,9 @@ ngx_mcp_cache_look(ngx_mcp_upstream_t *up, const ngx_mcp_hash_t *key,
             rc = NGX_MCP_CACHE_ERROR;
         }
 
-        if (used
+        entry->watched |= how == NGX_MCP_LOOK_WATCH;
+
+        if (how == NGX_MCP_LOOK_USE
             && (entry->header.state == NGX_MCP_RECORD_LIVE
                 || entry->header.state == NGX_MCP_RECORD_PIN))
         {

@@ -52,25 +52,36 @@ ngx_flag_t ngx_mcp_use_renew(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
 void ngx_mcp_use_end(ngx_mcp_upstream_t *up, ngx_mcp_use_t *use);
 
-/* Does what the three below need. With "server", only a hit has any effect. */
+typedef enum {
+    NGX_MCP_LOOK_PEEK = 0,
+    NGX_MCP_LOOK_USE,
+    NGX_MCP_LOOK_WATCH
+} ngx_mcp_look_e;
+
+/* Does what the four below need. With "server", only a hit has any effect. */
 ngx_mcp_cached_e ngx_mcp_cache_look(ngx_mcp_upstream_t      *up,
                                     const ngx_mcp_hash_t    *key,
                                     ngx_mcp_record_header_t *header,
                                     ngx_pool_t *pool, ngx_str_t *server,
-                                    ngx_flag_t used);
+                                    ngx_mcp_look_e how);
 
 /* Copies the record of an mcp_key, and with "used" counts as its use. */
 #define ngx_mcp_cache_use_key(up, pool, record, used)                          \
     ngx_mcp_cache_look(up, &(record)->key, &(record)->header, pool,            \
-                       &(record)->server, used)
+                       &(record)->server,                                      \
+                       (used) ? NGX_MCP_LOOK_USE : NGX_MCP_LOOK_PEEK)
 
 /* Counts as one use, now. */
 #define ngx_mcp_cache_touch(up, key)                                           \
-    (void) ngx_mcp_cache_look(up, key, NULL, NULL, NULL, 1)
+    (void) ngx_mcp_cache_look(up, key, NULL, NULL, NULL, NGX_MCP_LOOK_USE)
 
 /* Reads the header, unless that is NULL, and does not count as a use. */
 #define ngx_mcp_cache_peek(up, key, header)                                    \
-    ngx_mcp_cache_look(up, key, header, NULL, NULL, 0)
+    ngx_mcp_cache_look(up, key, header, NULL, NULL, NGX_MCP_LOOK_PEEK)
+
+/* The same, and the zone gives a notice if it drops the record. */
+#define ngx_mcp_cache_watch(up, key, header)                                   \
+    ngx_mcp_cache_look(up, key, header, NULL, NULL, NGX_MCP_LOOK_WATCH)
 
 /* Copies the whole of record->key's record and, unless NULL, its body. */
 ngx_mcp_cached_e ngx_mcp_cache_read(ngx_mcp_upstream_t *up, ngx_pool_t *pool,

@@ -300,7 +300,7 @@ ngx_mcp_stream_check_session(ngx_mcp_stream_t *stream)
     session->watch.fired = 0;
     session->reviewed = ngx_current_msec;
 
-    rc = ngx_mcp_cache_peek(ctx->up, &ctx->use.key, &header);
+    rc = ngx_mcp_cache_watch(ctx->up, &ctx->use.key, &header);
     session->cached = rc == NGX_MCP_CACHE_HIT;
 
     /* in a full zone, each record that is read drops another stream's */
