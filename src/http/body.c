@@ -147,32 +147,67 @@ ngx_mcp_request_string(ngx_mcp_ctx_t *ctx, const char *path)
     return string_at(ctx->r->pool, ngx_mcp_request_body(ctx), path);
 }
 
+/* The start of a body that would have to be mapped or joined; else empty. */
+static ngx_str_t
+read_head(ngx_http_request_t *r)
+{
+    ssize_t                  n;
+    ngx_str_t                head = ngx_null_string;
+    ngx_file_t               file;
+    ngx_chain_t             *cl;
+    ngx_http_request_body_t *rb = r->request_body;
+
+    if (rb && rb->bufs
+        && (rb->temp_file ? rb->temp_file->file.fd != NGX_INVALID_FILE
+                          : rb->bufs->next != NULL))
+    {
+        head.data = ngx_pnalloc(r->pool, HEAD_LEN);
+    }
+
+    if (head.data == NULL) {
+        return head;
+    }
+
+    if (rb->temp_file) {
+        file = rb->temp_file->file; /* a read moves the offset */
+        n = ngx_read_file(&file, head.data, HEAD_LEN, 0);
+        head.len = (size_t) ngx_max(n, 0);
+
+        return head;
+    }
+
+    for (cl = rb->bufs; cl && head.len < HEAD_LEN; cl = cl->next) {
+        n = ngx_min(cl->buf->last - cl->buf->pos,
+                    HEAD_LEN - (ssize_t) head.len);
+        (void) ngx_mcp_str_append(head.data + head.len,
+                                  &(ngx_str_t){n, cl->buf->pos});
+        head.len += n;
+    }
+
+    return head;
+}
+
 void
 ngx_mcp_request_method(ngx_mcp_ctx_t *ctx, ngx_flag_t thorough)
 {
-    ssize_t                  n;
-    ngx_str_t                head;
-    ngx_file_t               file;
+    ngx_str_t                head = ngx_null_string;
     ngx_http_request_body_t *rb = ctx->r->request_body;
 
     if (ctx->method.len) {
         return;
     }
 
-    /* a body in a file is not mapped for this, and may be too large for that */
+    if (!ctx->loaded && ctx->read) {
+        head = read_head(ctx->r);
+    }
 
-    if (!ctx->loaded && ctx->read && rb && rb->temp_file
-        && rb->temp_file->file.fd != NGX_INVALID_FILE)
-    {
-        file = rb->temp_file->file; /* a read moves the offset */
-        head.data = ngx_pnalloc(ctx->r->pool, HEAD_LEN);
-        n = head.data ? ngx_read_file(&file, head.data, HEAD_LEN, 0) : 0;
-        head.len = (size_t) ngx_max(n, 0);
-
+    if (head.len) {
         ctx->method = string_at(ctx->r->pool, &head, "method");
 
+        /* a body in a file may be too large to be mapped for this */
+
         if (ctx->method.len
-            || (head.len && !thorough
+            || (!thorough && rb->temp_file
                 && rb->temp_file->offset > (off_t) NGX_MCP_MAX_STORED_BODY))
         {
             return;

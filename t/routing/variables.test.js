@@ -67,6 +67,19 @@ for (const inspect of ['off', 'on']) {
   }
 }
 
+test('$mcp_method is found anywhere in a body that is held in several buffers', async (lab) => {
+  const location = 'client_body_buffer_size 1m;';
+  const session = await initialize(await lab.edge({ servers: [await worker()], log, location }));
+  const params = { name: 'echo', arguments: { text: 'x'.repeat(200_000) } };
+
+  // The first kilobyte is searched apart, so the method is put before, across and after its end.
+  for (const length of [1, 990, 1000, 1010, 100_000]) {
+    const message = { id: 'i'.repeat(length), method: 'tools/call', jsonrpc: '2.0', params };
+    const { outcome, method, name } = await variables(await session.post(message));
+    assert.deepEqual([outcome, method, name], ['routed', 'tools/call', 'echo'], `at ${length}`);
+  }
+});
+
 test('$mcp_name is the tool, prompt, resource or task', async (lab) => {
   const session = await initialize(await lab.edge({ servers: [await worker()], log }));
   const params = { name: 'résumé', uri: 'file:///a b', taskId: 'task-1' };
