@@ -297,7 +297,7 @@ on_timer(ngx_event_t *ev)
 
     ev->cancelable = 1;
 
-    for (i = 0; (up = served_upstream((ngx_cycle_t *) ngx_cycle, i)); i++) {
+    for (i = 0; (up = served_upstream(ev->data, i)); i++) {
         if (turn || ngx_mcp_worker_is_busy(up) || ngx_mcp_store_is_busy(up)) {
             on_tick(&up->worker->tick);
 
@@ -359,7 +359,7 @@ init_worker(ngx_cycle_t *cycle)
         return NGX_OK;
     }
 
-    ngx_mcp_event_init(&timer, on_timer, NULL, cycle->log);
+    ngx_mcp_event_init(&timer, on_timer, cycle, cycle->log);
     timer.cancelable = 1;
     ngx_add_timer(&timer, 1);
 

@@ -52,3 +52,17 @@ test('the debug log follows a session, without its secrets', needsBuild('debug')
     assert.ok(!own().join('\n').includes(secret));
   }
 });
+
+test('workers serve while nginx logs their timers', needsBuild('debug'), async (lab) => {
+  const file = lab.file('debug.log', '');
+  const edge = await lab.edge({
+    servers: [await lab.typescript()],
+    redis: (await lab.redis()).patient,
+    main: `error_log ${file} debug;`,
+  });
+  const session = await initialize(edge);
+  await session.listen();
+  await session.whoami();
+  await waitFor(() => readLines(file).some((line) => line.includes('event timer del')), 'a timer');
+  assert.equal((await session.delete()).status, 200);
+});
