@@ -186,7 +186,8 @@ end
 
 -- Sessions that cannot move would otherwise be claimed over and over at once.
 local function may_move(server)
-  return keep > 0 and flag('r') and lib.mark('moved:' .. server, NGX_MCP_YIELD_TIME)
+  return keep > 0 and flag('r')
+    and lib.mark('moved:' .. server, NGX_MCP_YIELD_TIME)
 end
 
 -- Earlier releases stored one queue for all servers. It is moved to theirs.
