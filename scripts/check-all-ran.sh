@@ -11,8 +11,8 @@ for file in t/*/*.test.js; do
 
     awk -v file="$file" '
         /^(not )?ok [0-9]+ - / {
-            # a checkout without history cannot run these in any stage
-            absent = / # SKIP .* git does not have/
+            # no stage can run these: the checkout has no history, or Debian has no such nginx
+            absent = / # SKIP (.* git does not have|needs nginx 1\.31\.0$)/
             if (absent) print file ": " $0
             passed = /^ok/ && (absent || !/ # (SKIP|TODO)/)
             sub(/^(not )?ok [0-9]+ - /, "")

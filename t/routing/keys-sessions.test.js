@@ -4,7 +4,7 @@ import { legacySession, nodeServer, sessionless } from '../lib/generations.js';
 import {
   assert,
   initialize,
-  nginxAtLeast,
+  needsNginx,
   request,
   sleep,
   test,
@@ -109,25 +109,22 @@ test('it places sessions of HTTP+SSE', async (lab) => {
   assert.deepEqual((await counts()).map(({ sessions }) => sessions).sort(), [0, 4]);
 });
 
-// Older versions of nginx have no least_time.
-if (nginxAtLeast('1.31.0')) {
-  test('placing a key tells least_time of no response', async (lab) => {
-    const slowly = (exchange) => sleep(200).then(() => exchange.normal());
-    const servers = [await lab.scripted(slowly), await lab.scripted()];
-    const balancer = 'least_time header;';
-    const [edge] = await stores[MEMORY](lab, { servers, location, balancer, workers: 1 });
-    const place = async (user) => {
-      const call = sessionless('tools/call', { name: 'whoami', arguments: {} }, of(user));
-      return (await request(edge, call)).value.server;
-    };
+test('placing a key tells least_time of no response', needsNginx('1.31.0'), async (lab) => {
+  const slowly = (exchange) => sleep(200).then(() => exchange.normal());
+  const servers = [await lab.scripted(slowly), await lab.scripted()];
+  const balancer = 'least_time header;';
+  const [edge] = await stores[MEMORY](lab, { servers, location, balancer, workers: 1 });
+  const place = async (user) => {
+    const call = sessionless('tools/call', { name: 'whoami', arguments: {} }, of(user));
+    return (await request(edge, call)).value.server;
+  };
 
-    // Both are measured as equally slow.
-    servers[1].handler = slowly;
-    await times(2, () => place(''), 1);
+  // Both are measured as equally slow.
+  servers[1].handler = slowly;
+  await times(2, () => place(''), 1);
 
-    // One at a time, or the connections in use would even them out.
-    const names = await times(20, (i) => place(`key ${i}`), 1);
-    const first = names.filter((name) => name === servers[0].name).length;
-    assert.ok(Math.abs(first - 10) <= 5, `${first} of 20`);
-  });
-}
+  // One at a time, or the connections in use would even them out.
+  const names = await times(20, (i) => place(`key ${i}`), 1);
+  const first = names.filter((name) => name === servers[0].name).length;
+  assert.ok(Math.abs(first - 10) <= 5, `${first} of 20`);
+});
