@@ -1,7 +1,7 @@
 // One short chaos run, and for each of its checks a planted fault that it must find.
 import { cancelledCalls, FINAL, HISTORY, REMAINS, violations } from './checks.js';
 import { Client } from './clients.js';
-import { excuseLeak } from './excuses.js';
+import { excuseFailure, excuseLeak } from './excuses.js';
 import { inflict, LOAD_FAULTS } from './faults.js';
 import { runChaos } from './run.js';
 import { createWorld } from './world.js';
@@ -239,6 +239,28 @@ test('a new zone is excused only if Redis never held the record long enough', ()
   assert.equal(excused(0), false);
   assert.equal(excused(17_500), false);
   assert.equal(excused(18_500, { since: 0, seen: 18_000 }), false);
+});
+
+test('a closing listener excuses only a request that its server never had', () => {
+  const excused = (action, { calls = [], requests = [], logged = [], start = 1000 } = {}) => {
+    const world = {
+      faults: [{ start: 1000, refusing: 1100 }],
+      servers: [{ ledger: { calls: () => calls, requests: () => requests } }],
+      edges: [{ accessLog: () => logged }],
+    };
+    const step = { action, tag: 'tag', reason: 'server_failed', start, end: start + 10 };
+    return excuseFailure(world, { name: 'planted' }, step);
+  };
+  const requests = [{ method: 'DELETE', headers: { 'x-client': 'planted' } }];
+
+  for (const action of ['call', 'cancel', 'delete']) {
+    assert.ok(excused(action));
+    assert.equal(excused(action, { start: 1200 }), false);
+  }
+  assert.equal(excused('call', { calls: [{}] }), false);
+  assert.ok(excused('cancel', { calls: [{}] }));
+  assert.equal(excused('cancel', { calls: [{}], logged: [{}] }), false);
+  assert.equal(excused('delete', { requests }), false);
 });
 
 test('an early DELETE is excused only while Redis has lost the edge in use', async (lab) => {

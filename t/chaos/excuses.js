@@ -154,6 +154,16 @@ const firstGetCut = ({ faults }, { steps: [open] }, requests) =>
   !requests.some(({ method }) => method === 'GET') &&
   faults.some((fault) => fault.killed && overlaps(fault, open.end, open.end + FIRST_GET));
 
+/** Whether a server had the request that failed. That of a `cancel` may be its notification. */
+function arrived(world, { name }, { action, tag }) {
+  if (action === 'delete') return requestsOf(world, name).some(({ method }) => method === 'DELETE');
+
+  const ran = tag && world.servers.some(({ ledger }) => ledger.calls({ tag }).length);
+  const failed = (edge) =>
+    edge.accessLog({ http_x_call: tag, mcp_outcome: 'server_failed' }).length;
+  return ran && (action === 'call' || world.edges.some(failed));
+}
+
 /** Why a client's step may have failed, or undefined. */
 export function excuseFailure(world, client, step) {
   const { faults, recover, idle } = world;
@@ -178,10 +188,7 @@ export function excuseFailure(world, client, step) {
     const closing = faults.some(
       ({ start, refusing }) => step.start <= refusing && step.end >= start,
     );
-    const ran =
-      step.action === 'call' &&
-      world.servers.some(({ ledger }) => ledger.calls({ tag: step.tag }).length);
-    return closing && !ran && 'its server stopped listening';
+    return closing && !arrived(world, client, step) && 'its server stopped listening';
   }
 
   if (!step.gone) return undefined;
