@@ -1,6 +1,6 @@
 // The admin action "rebalance".
 import { randomUUID } from 'node:crypto';
-import { api, assertError, send, stores, upstreamStatus } from '../lib/admin.js';
+import { api, assertError, send, stores, upstreamStatus, withAdmin } from '../lib/admin.js';
 import {
   assert,
   eventually,
@@ -176,13 +176,18 @@ onBothStores('a busy session stays if none can take its place', async (lab, star
   assert.deepEqual(await homes(sessions), [a.name, a.name]);
 });
 
-test('on a lone edge, sessions that never rest move between two calls', async (lab) => {
-  const servers = await scripted(lab, 2);
-  const start = (options) => stores[MEMORY](lab, options);
-  const { edges, sessions } = await scale(start, 2, { servers: [servers[0]] }, servers);
-  const moved = eventually(async () => spread(servers, await homes(sessions)), [1, 1]);
-  await Promise.all([moved, api(edges[0], 'rebalance', {})]);
-});
+for (const store of [MEMORY, 'Redis']) {
+  test(`on a lone edge, sessions that never rest move between two calls (${store})`, async (lab) => {
+    const servers = await scripted(lab, 2);
+    const redis = store === MEMORY ? undefined : (await lab.redis()).patient;
+    const start = (options) => lab.edges(1, withAdmin({ ...options, redis }));
+    const { edges, sessions } = await scale(start, 2, { servers: [servers[0]] }, servers);
+    if (redis) await eventually(async () => (await upstreamStatus(edges[0])).store.edges, 1);
+
+    const moved = eventually(async () => spread(servers, await homes(sessions)), [1, 1]);
+    await Promise.all([moved, api(edges[0], 'rebalance', {})]);
+  });
+}
 
 test('sessions of a key stay, and the other servers share the rest', async (lab) => {
   const servers = await scripted(lab, 3);

@@ -163,6 +163,7 @@ test('an id with no record is refused after a stop, and routed after a kill', as
   await eventually(() => stateOf(edge, ended), 'unknown');
   await edge.restart();
   await assertNotFound(await ended.call(), 'session_unknown');
+  assert.equal((await api(edge, 'lookup', { id: ended.id })).outcome, 'session_unknown');
 
   await edge.kill();
   await edge.start();
