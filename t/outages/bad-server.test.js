@@ -59,14 +59,22 @@ test('an initialize that times out is tried on another server', async (lab) => {
   assert.ok(received(servers[0], 'initialize').length > 0);
 });
 
-test('an initialize that a server could read as a call is not tried again', async (lab) => {
-  const servers = await times(2, () => lab.scripted(() => {}));
-  const edge = await lab.edge({ servers, location: 'proxy_read_timeout 200ms;' });
-  const body = '{"jsonrpc":"2.0","id":1,"method":"initialize","method":"tools/call"}';
+for (const upstream of ['', 'mcp_recover on;']) {
+  test(`an initialize that could be read as a call is not tried again (${upstream})`, async (lab) => {
+    const servers = await times(2, () => lab.scripted(() => {}));
+    const edge = await lab.edge({ servers, upstream, location: 'proxy_read_timeout 200ms;' });
+    const start = '{"jsonrpc":"2.0","id":1,"method":"initialize"';
+    const ambiguous = [
+      { body: `${start},"method":"tools/call"}` },
+      { body: `${start}}`, headers: { 'mcp-method': 'tools/call' } },
+    ];
 
-  assert.equal((await request(edge, { body })).status, 504);
-  assert.equal(servers.flatMap(({ requests }) => requests).length, 1);
-});
+    for (const [i, options] of ambiguous.entries()) {
+      assert.equal((await request(edge, options)).status, 504);
+      assert.equal(servers.flatMap(({ requests }) => requests).length, i + 1);
+    }
+  });
+}
 
 async function listeners(lab, upstream, count) {
   const server = await lab.scripted();

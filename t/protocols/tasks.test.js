@@ -43,6 +43,16 @@ test('with mcp_tasks off, two polls in three miss their task', async (lab) => {
   assert.deepEqual(codes, [-32602, -32602, undefined]);
 });
 
+test('by default, every poll reaches its task', async (lab) => {
+  const edge = await lab.edge({ servers: await workers() });
+  const id = await createTask(edge);
+
+  for (const answer of await times(3, () => pollTask(edge, id), 1)) {
+    assert.equal(answer.message.error, undefined);
+    assert.equal(await outcomeOf(answer), 'task_routed');
+  }
+});
+
 for (const [name, startEdges] of Object.entries(stores)) {
   test(`updates and cancellations follow a task on ${name}`, async (lab) => {
     const edges = await startEdges(lab, { servers: await workers(), workers: 2 });

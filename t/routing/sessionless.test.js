@@ -51,6 +51,7 @@ for (const [name, pool] of Object.entries(pools)) {
 
 for (const [name, upstream, location] of [
   ['tools/list', ''],
+  ['tools/call', ''],
   ['tools/call', 'mcp_tasks off; mcp_request_state off;', 'mcp_heartbeat 15s streams;'],
 ]) {
   test(`${name} with no session and its answer pass untouched (${upstream})`, async (lab) => {
@@ -71,7 +72,10 @@ for (const [name, upstream, location] of [
     const body = ` ${JSON.stringify(rpc(name, { name: 'echo' }), null, 1)}\n`;
 
     const observe = async (via, sent) => {
-      const answer = await request(via, { ...sent, headers, path: '/mcp?a=%20' });
+      // By default, the module reads the result of a call, and so asks for it uncompressed.
+      const read = via === plain && name === 'tools/call' && !upstream && sent.body;
+      const own = { ...headers, ...(read && { 'accept-encoding': 'identity' }) };
+      const answer = await request(via, { ...sent, headers: own, path: '/mcp?a=%20' });
       const { method, url, req, body: received } = server.requests.at(-1);
       const answered = { ...answer.headers, date: undefined };
       return [method, url, req.rawHeaders, received, answer.status, answered, answer.text];

@@ -164,6 +164,8 @@ test('an initialize with a stale Mcp-Method passes, and is recovered', async (la
 
   const headers = { 'mcp-session-id': sessionId };
   await assertOutcome(await request(edge, { headers, body: toolCall('whoami') }), 'recovered');
+  const replayed = server.ledger.requests({ rpc: 'initialize' }).at(-1);
+  assert.equal(replayed.headers['mcp-method'], undefined);
 });
 
 test('mcp_require_session lets no call in that poses as an initialize', async (lab) => {

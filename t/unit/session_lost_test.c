@@ -180,3 +180,24 @@ TEST(classify_tries_the_operators_patterns_on_the_whole_body)
     regfree(&compiled[0]);
     regfree(&compiled[1]);
 }
+
+static ngx_flag_t
+lost_by_revision(const char *data)
+{
+    ngx_str_t *body = S("{\"error\":{\"code\":-32022,\"data\":{");
+
+    return lost(400, test_concat(test_concat(body, test_text(data)), S("}}}")));
+}
+
+TEST(classify_loses_a_session_only_to_a_server_with_no_revision_for_it)
+{
+#define NEWEST "\"supported\":[\"2026-07-28\"]"
+#define BOTH "\"supported\":[\"2026-07-28\",\"2025-11-25\"]"
+#define ASKED(d) "\"requested\":\"" d "\""
+
+    CHECK(lost_by_revision(NEWEST "," ASKED("2025-06-18")));
+    CHECK(!lost_by_revision(BOTH "," ASKED("2025-06-18")));
+    CHECK(!lost_by_revision(ASKED("2025-06-18")));
+    CHECK(!lost_by_revision(NEWEST "," ASKED("2030-01-01")));
+    CHECK(!lost_by_revision(NEWEST));
+}
