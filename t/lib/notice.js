@@ -1,8 +1,10 @@
 // For "mcp_recover notify": a user chooses staging with one call, and wipes it with another.
 import path from 'node:path';
 import readline from 'node:readline';
+import { api } from './admin.js';
 import { pythonBinary } from './backends.js';
-import { assert, connect, repoPath } from './harness.js';
+import { Session } from './client.js';
+import { assert, connect, initialize, repoPath, waitFor } from './harness.js';
 import { Process } from './process.js';
 
 export const NOTICE = /was restarted.* is gone.* did not run.* can be made again/;
@@ -11,6 +13,14 @@ export function assertNotice({ status, text, message }) {
   assert.equal(status, 200, text);
   assert.equal(message?.result?.isError, true, text);
   assert.match(message.result.content[0].text, NOTICE);
+}
+
+/** A session that is known to have called no tool: no edge serves it before its record is stored. */
+export async function unusedSession(edges) {
+  const { id } = await initialize(edges[0]);
+  const isStored = async () => (await api(edges.at(-1), 'lookup', { id })).state === 'live';
+  await waitFor(isStored, 'the record');
+  return new Session(edges, { id });
 }
 
 export const wipes = (servers, env) =>

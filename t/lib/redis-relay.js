@@ -65,6 +65,12 @@ class Relay {
     this.#links.forEach(({ close }) => close());
   }
 
+  /** Keeps what the edge sends from Redis, until the returned function is called. */
+  delay() {
+    this.#links.forEach(({ edge }) => edge.pause());
+    return () => this.#links.forEach(({ edge }) => edge.resume());
+  }
+
   /** Lets Redis run a script for the nth time from now, and keeps the reply until release(). */
   hold(script, nth = 1) {
     const line = firstLine(script);

@@ -1,7 +1,7 @@
 // A server that answers no probe while it runs a call is busy, not dead.
 import { rpc } from '../lib/client.js';
 import { assert, initialize, test, waitFor } from '../lib/harness.js';
-import { assertNotice } from '../lib/notice.js';
+import { assertNotice, unusedSession } from '../lib/notice.js';
 import { observed, onBothStores, untilStatus } from '../lib/outages.js';
 import { reloadAll } from '../lib/recovery.js';
 
@@ -15,7 +15,7 @@ async function crowd(start, home, options = {}) {
   const [hog, user, unused] = [
     await initialize(edges),
     await initialize(edges),
-    await initialize(edges),
+    await unusedSession(edges),
   ];
   const first = await user.whoami();
   await user.whoami();

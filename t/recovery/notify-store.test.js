@@ -89,6 +89,20 @@ test('a record that is written back after an eviction no longer vouches for its 
   await assertTold(server, session, edges[0]);
 });
 
+test('a record that is written after another edge has served its session does not vouch for it', async (lab) => {
+  const { redis, server, edges, options } = await setUp(lab, { count: 1, upstream });
+  const relay = await redisRelay(lab, redis);
+  const [near] = await lab.edges(1, { ...options, redis: `${relay.url} timeout=30s` });
+
+  const release = relay.delay();
+  const session = await initialize([near, edges[0]]);
+  const rebuilt = await waitFor(() => storedRecord(redis), 'the rebuilt record');
+  release();
+  await waitFor(async () => (await storedRecord(redis)) !== rebuilt, 'the first write');
+
+  await assertTold(server, session, near);
+});
+
 test('later calls change no record', async (lab) => {
   const { redis, edges } = await setUp(lab, { upstream });
   const session = await initialize(edges[0]);

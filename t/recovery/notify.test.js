@@ -5,7 +5,7 @@ import { json } from 'node:stream/consumers';
 import { api, withAdmin } from '../lib/admin.js';
 import { notification, rpc, toolCall } from '../lib/client.js';
 import { assert, initialize, request, shared, test, times, waitFor } from '../lib/harness.js';
-import { assertNotice, NOTICE, wipes } from '../lib/notice.js';
+import { assertNotice, NOTICE, unusedSession, wipes } from '../lib/notice.js';
 import { untilQueued } from '../lib/outages.js';
 import { scrape } from '../lib/prometheus.js';
 import { loseSessions, received, reloadAll } from '../lib/recovery.js';
@@ -60,7 +60,7 @@ onBothStores('only a tool call is told of a restart, and only once', async (lab,
 onBothStores('a session that has called no tool recovers silently', async (lab, start) => {
   const servers = await workers();
   const edges = await start({ servers });
-  const [direct, listed] = await times(2, () => initialize(edges));
+  const [direct, listed] = await times(2, () => unusedSession(edges));
 
   await forget(servers);
   await listed.post(rpc('tools/list'));
@@ -116,7 +116,7 @@ onBothStores(
     const daemon = await lab.typescript({ daemon: true });
     const edges = await start({ servers: [daemon], affinity: 'shared' });
     const [first, second] = await times(2, () => staged(edges), 1);
-    const unused = await initialize(edges);
+    const unused = await unusedSession(edges);
 
     await daemon.restart();
     await assertToldOnce(first, [daemon]);
@@ -232,7 +232,7 @@ onOneStore('a call is seen behind large parameters, and with no id', async (lab,
 });
 
 onBothStores(
-  'a notice for a call that the client has cancelled does not count',
+  'a call that the client cancels while it waits leaves the notice to the next',
   async (lab, start) => {
     const server = await lab.scripted();
     const [edge] = await start({ servers: [server], upstream: 'mcp_queue 100;' });
@@ -243,9 +243,9 @@ onBothStores(
     const call = session.post(toolCall('wipe', {}, 'given-up'));
     await untilQueued(edge, 1);
     const cancel = session.post(notification('notifications/cancelled', { requestId: 'given-up' }));
-    await untilQueued(edge, 2);
+    assert.equal((await (await call).logged()).mcp_outcome, 'cancelled');
     await server.start();
-    await Promise.all([call, cancel]);
+    await cancel;
 
     assertNotice(await session.call('wipe'));
   },
