@@ -15,7 +15,10 @@ export function assertNotice({ status, text, message }) {
   assert.match(message.result.content[0].text, NOTICE);
 }
 
-/** A session that is known to have called no tool: no edge serves it before its record is stored. */
+/**
+ * A session that is known to have called no tool: no edge serves it before its record is stored.
+ * A new edge must have one worker, or another may write the record back before its first write.
+ */
 export async function unusedSession(edges) {
   const { id } = await initialize(edges[0]);
   const isStored = async () => (await api(edges.at(-1), 'lookup', { id })).state === 'live';

@@ -11,7 +11,7 @@ const location = 'mcp_health_check interval=200ms timeout=2s fails=2;';
 /** Sessions that were opened while `home` was the only server. */
 async function crowd(start, home, options = {}) {
   const spare = await home.lab.scripted();
-  const edges = await start({ servers: [home], upstream, ...options });
+  const edges = await start({ servers: [home], upstream, ...options, workers: 1 });
   const [hog, user, unused] = [
     await initialize(edges),
     await initialize(edges),
@@ -19,7 +19,7 @@ async function crowd(start, home, options = {}) {
   ];
   const first = await user.whoami();
   await user.whoami();
-  await reloadAll(edges, { servers: [home, spare], location });
+  await reloadAll(edges, { servers: [home, spare], location, workers: 2 });
   return { edges, spare, hog, user, unused, first };
 }
 

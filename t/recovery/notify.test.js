@@ -59,7 +59,7 @@ onBothStores('only a tool call is told of a restart, and only once', async (lab,
 
 onBothStores('a session that has called no tool recovers silently', async (lab, start) => {
   const servers = await workers();
-  const edges = await start({ servers });
+  const edges = await start({ servers, workers: 1 });
   const [direct, listed] = await times(2, () => unusedSession(edges));
 
   await forget(servers);
@@ -114,7 +114,7 @@ onBothStores(
   "each client of a shared daemon is told of the daemon's restart",
   async (lab, start) => {
     const daemon = await lab.typescript({ daemon: true });
-    const edges = await start({ servers: [daemon], affinity: 'shared' });
+    const edges = await start({ servers: [daemon], affinity: 'shared', workers: 1 });
     const [first, second] = await times(2, () => staged(edges), 1);
     const unused = await unusedSession(edges);
 
