@@ -23,6 +23,23 @@ async function staged(edges) {
   return Object.assign(session, { home: (await session.call('use_env')).value });
 }
 
+/** Sends a request's header. The returned function sends its body, and resolves to the response. */
+async function begin(lab, edge, session) {
+  const slow = http.request(edge.url, {
+    method: 'POST',
+    agent: false,
+    headers: {
+      accept: 'application/json, text/event-stream',
+      'content-type': 'application/json',
+      'mcp-session-id': session.id,
+      expect: '100-continue',
+    },
+  });
+  lab.closeFirst(() => slow.destroy());
+  await once(slow, 'continue');
+  return async (body) => (await once(slow.end(JSON.stringify(body)), 'response'))[0];
+}
+
 async function assertToldOnce(session, servers) {
   const answer = await session.call('wipe');
   assertNotice(answer);
@@ -132,13 +149,7 @@ onBothStores('every call that arrived before the notice went out gets it', async
   const session = await staged(edges);
 
   // this one's body comes only after the others have been answered
-  const slow = http.request(edges.at(-1).url, {
-    method: 'POST',
-    agent: false,
-    headers: { 'mcp-session-id': session.id, expect: '100-continue' },
-  });
-  lab.closeFirst(() => slow.destroy());
-  await once(slow, 'continue');
+  const finish = await begin(lab, edges.at(-1), session);
 
   loseSessions(server);
   await server.kill();
@@ -147,7 +158,7 @@ onBothStores('every call that arrived before the notice went out gets it', async
   await server.start();
   (await Promise.all(calls)).flat().forEach(assertNotice);
 
-  const [response] = await once(slow.end(JSON.stringify(toolCall('wipe'))), 'response');
+  const response = await finish(toolCall('wipe'));
   assert.match((await json(response)).result.content[0].text, NOTICE);
 
   for (const via of edges) assert.ok((await session.whoami({ via })).server);
@@ -248,6 +259,36 @@ onBothStores(
     await cancel;
 
     assertNotice(await session.call('wipe'));
+  },
+);
+
+onOneStore('a notice that crosses its cancellation is given again', async (lab, start) => {
+  const servers = await workers();
+  const [edge] = await start({ servers, workers: 1 });
+  const session = await staged(edge);
+  await forget(servers);
+
+  const finish = await begin(lab, edge, session);
+  assertNotice(await session.post(toolCall('wipe', {}, 'given-up')));
+  const response = await finish(notification('notifications/cancelled', { requestId: 'given-up' }));
+  assert.equal(response.statusCode, 202);
+
+  await assertToldOnce(session, servers);
+});
+
+onOneStore(
+  'a call that its cancellation overtakes does not use up the notice',
+  async (lab, start) => {
+    const servers = await workers();
+    const [edge] = await start({ servers, workers: 1 });
+    const session = await staged(edge);
+    await forget(servers);
+
+    const finish = await begin(lab, edge, session);
+    await session.post(notification('notifications/cancelled', { requestId: 'given-up' }));
+    await once((await finish(toolCall('wipe', {}, 'given-up'))).resume(), 'end');
+
+    await assertToldOnce(session, servers);
   },
 );
 
