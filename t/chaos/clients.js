@@ -1,4 +1,5 @@
 // The clients, which note each thing they try in `steps`, and the ways in which they behave.
+import http from 'node:http';
 import { initialize, notification, request, toolCall } from '../lib/client.js';
 import { sessionless } from '../lib/generations.js';
 import { connect } from '../lib/official.js';
@@ -33,8 +34,8 @@ function sessionlessPeer(edges, headers) {
 /** Resolves to the tool's result if that came first. The call's tag is in the access log. */
 async function callAndCancel(session, args, delay) {
   const body = toolCall('sleep', args);
-  const opened = session.open({ body, headers: { 'x-call': args.tag } });
-  const done = opened.then((answer) => answer.done);
+  const agent = new http.Agent();
+  const done = session.post(body, { agent, headers: { 'x-call': args.tag } });
   done.catch(() => {}); // it is awaited later
 
   try {
@@ -46,7 +47,7 @@ async function callAndCancel(session, args, delay) {
     const last = await Promise.race([done, sleep(LINGERING)]);
     return last && last.reason !== 'cancelled' ? settle(last).value : undefined;
   } finally {
-    opened.then((answer) => answer.close()).catch(() => {});
+    agent.destroy(); // also if no header has come
   }
 }
 
