@@ -143,8 +143,8 @@ end
 local function confirm(edges)
   local acked, items = seq, {}
   for _, edge in pairs(edges) do
-    -- one that rested may have got sessions since it fell silent
-    acked = math.min(acked, edge.ack == RESTING and edge.age > SILENT and 0 or edge.ack)
+    -- one that has fallen silent may have served any session since
+    acked = math.min(acked, edge.age > SILENT and 0 or edge.ack)
   end
   local claims = call('ZRANGEBYSCORE', prefix .. 'claims', '-inf', acked * 8 + 7,
     'WITHSCORES', 'LIMIT', 0, MAX_RETIRED)
