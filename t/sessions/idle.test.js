@@ -25,7 +25,7 @@ const stores = bothStores((options) => ({ workers: 2, ...options }));
 for (const [name, startEdges] of Object.entries(stores)) {
   test(`${name}: 25 abandoned sessions get one DELETE each, never early`, async (lab) => {
     const servers = await workers();
-    const edges = await startEdges(lab, { servers, http: 'mcp_idle_timeout 2s;' });
+    const edges = await startEdges(lab, { servers, http: 'mcp_idle_timeout 5s;' });
     const answers = await times(15, (i) =>
       request(edges[i % edges.length], { body: initializeRequest() }),
     );
@@ -42,7 +42,7 @@ for (const [name, startEdges] of Object.entries(stores)) {
         const [began] = ledger.events('open', { session });
         const last = ledger.requests({ session, method: 'POST' }).at(-1) ?? began;
         // nginx's clock stands still during a turn of its event loop.
-        assert.ok(time - last.time >= 1900, `deleted ${time - last.time} ms after its last use`);
+        assert.ok(time - last.time >= 4900, `deleted ${time - last.time} ms after its last use`);
       }
     }
     for (const via of edges) {
