@@ -2,6 +2,7 @@
 import { withAdmin } from './admin.js';
 import { waitFor } from './harness.js';
 import { gauges } from './prometheus.js';
+import { redisRelay } from './redis-relay.js';
 
 export const PREFIX = 'mcp:1:{workers}:';
 
@@ -14,6 +15,14 @@ export async function setUp(lab, { count = 2, store, ...options } = {}) {
   const all = withAdmin({ servers: [server], redis: redis.patient, workers: 1, ...options });
   const edges = await lab.edges(count, all);
   return { redis, server, edges, options: all };
+}
+
+/** The same with two edges: `near` reaches Redis through a relay, and `far` directly. */
+export async function setUpRelayed(lab, timeout, settings) {
+  const { redis, server, edges, options } = await setUp(lab, { ...settings, count: 1 });
+  const relay = await redisRelay(lab, redis);
+  const [near] = await lab.edges(1, { ...options, redis: `${relay.url} timeout=${timeout}` });
+  return { redis, server, relay, near, far: edges[0] };
 }
 
 export const untilKeys = (redis, pattern, count) =>

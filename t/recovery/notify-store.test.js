@@ -3,8 +3,7 @@ import { rpc } from '../lib/client.js';
 import { assert, initialize, needsReleased, test, waitFor } from '../lib/harness.js';
 import { assertNotice } from '../lib/notice.js';
 import { loseSessions, received } from '../lib/recovery.js';
-import { redisRelay } from '../lib/redis-relay.js';
-import { evict, EVICTING, PREFIX, setUp, untilKeys } from '../lib/store-faults.js';
+import { evict, EVICTING, PREFIX, setUp, setUpRelayed, untilKeys } from '../lib/store-faults.js';
 
 const upstream = 'mcp_recover notify;';
 
@@ -15,12 +14,10 @@ async function storedRecord(redis) {
 
 /** The first edge reaches Redis through a relay, and has opened the session. */
 async function behindRelay(lab, timeout) {
-  const { redis, server, edges, options } = await setUp(lab, { count: 1, upstream });
-  const relay = await redisRelay(lab, redis);
-  const [near] = await lab.edges(1, { ...options, redis: `${relay.url} timeout=${timeout}` });
+  const { redis, server, relay, near, far } = await setUpRelayed(lab, timeout, { upstream });
   const session = await initialize(near);
   await untilKeys(redis, 's:*', 1);
-  return { redis, server, relay, near, far: edges[0], session };
+  return { redis, server, relay, near, far, session };
 }
 
 async function assertTold(server, session, via) {
@@ -90,12 +87,10 @@ test('a record that is written back after an eviction no longer vouches for its 
 });
 
 test('a record that is written after another edge has served its session does not vouch for it', async (lab) => {
-  const { redis, server, edges, options } = await setUp(lab, { count: 1, upstream });
-  const relay = await redisRelay(lab, redis);
-  const [near] = await lab.edges(1, { ...options, redis: `${relay.url} timeout=30s` });
+  const { redis, server, relay, near, far } = await setUpRelayed(lab, '30s', { upstream });
 
   const release = relay.delay();
-  const session = await initialize([near, edges[0]]);
+  const session = await initialize([near, far]);
   const rebuilt = await waitFor(() => storedRecord(redis), 'the rebuilt record');
   release();
   await waitFor(async () => (await storedRecord(redis)) !== rebuilt, 'the first write');

@@ -10,14 +10,14 @@ import {
   waitFor,
 } from '../lib/harness.js';
 import { untilStatus } from '../lib/outages.js';
-import { loseSessions } from '../lib/recovery.js';
-import { redisRelay } from '../lib/redis-relay.js';
+import { loseSessions, received } from '../lib/recovery.js';
 import {
   deleted,
   evict,
   EVICTING,
   PREFIX,
   setUp,
+  setUpRelayed,
   untilKeys,
   untilMetric,
 } from '../lib/store-faults.js';
@@ -114,7 +114,7 @@ test('a long call keeps its session, although it was routed by the id', async (l
 
   await evict(redis, 's:*');
   const call = session.whoami({ via: second });
-  const running = await waitFor(() => server.requests.find(({ rpc }) => rpc === 'tools/call'));
+  const running = await waitFor(() => received(server, 'tools/call')[0]);
   for (const count of [1, 2]) {
     await initialize(first);
     await waitFor(() => server.deletes().length >= count, 'a later session to be reaped');
@@ -208,20 +208,18 @@ test('a record that no edge can write back is counted, and gets no DELETE on a g
 
 test('a claim that an edge has agreed to waits while that edge is cut off', async (lab) => {
   const upstream = 'mcp_idle_timeout 3s;';
-  const { redis, server, edges, options } = await setUp(lab, { count: 1, upstream });
-  const relay = await redisRelay(lab, redis);
-  const [near] = await lab.edges(1, { ...options, redis: `${relay.url} timeout=2s` });
-  const session = await initialize([near, edges[0]]);
+  const { redis, server, relay, near, far } = await setUpRelayed(lab, '2s', { upstream });
+  const session = await initialize([near, far]);
   const syncs = async () =>
     (await redis.command('HVALS', `${PREFIX}edges`)).map((edge) => edge.split(' ').map(Number));
 
   // the other edge has nothing left to report, and holds the claim up
-  await edges[0].logged({ status: 202 });
+  await far.logged({ status: 202 });
   for (let round = 0; round < 2; round++) {
     const since = Date.now();
     await waitFor(async () => (await syncs()).every(([time]) => time > since), 'a sync of each');
   }
-  edges[0].freeze();
+  far.freeze();
   const claims = () => redis.command('ZRANGE', `${PREFIX}claims`, 0, 0, 'WITHSCORES');
   const position = (await waitFor(async () => (await claims())[1], 'the claim')) >> 3;
   const agreed = async () => (await syncs()).filter(([, ack]) => ack >= position).length;
@@ -230,15 +228,15 @@ test('a claim that an edge has agreed to waits while that edge is cut off', asyn
   relay.cut();
   server.handler = () => {};
   const call = session.whoami({ via: near });
-  const running = await waitFor(() => server.requests.find(({ rpc }) => rpc === 'tools/call'));
+  const running = await waitFor(() => received(server, 'tools/call')[0]);
   server.handler = (x) => x.normal();
 
-  edges[0].thaw();
+  far.thaw();
   await eventually(agreed, 2);
   relay.mend();
   await near.waitForLog('mcp store "workers" is up', 2);
   running.normal();
 
-  assert.deepEqual(await session.whoami({ via: edges[0] }), await call);
+  assert.deepEqual(await session.whoami({ via: far }), await call);
   assert.deepEqual(deleted(server), []);
 });
