@@ -209,10 +209,10 @@ follow(ngx_mcp_stream_t *stream, const ngx_mcp_record_header_t *header)
         return;
 
     } else if (replaced) {
-        /* a number that is not the real record's may be below an older one */
+        /* only a number claimed in the real record is above all older ones */
         ngx_mcp_stream_close(
             stream, NGX_MCP_STREAM_REPLACED,
-            stream->resumes || session->offline
+            stream->resumes || !session->claim || session->offline
                     || (session->rebuilt && !ngx_mcp_record_rebuilt(header))
                 ? NGX_MCP_RETRY_SOON
                 : NGX_MCP_RETRY_LATE);

@@ -1,5 +1,6 @@
 // A session's new GET: replacing the older one, or resuming a call.
 import { assert, connect, initialize, shared, test, toolCall, waitFor } from '../lib/harness.js';
+import { Redis } from '../lib/redis.js';
 import { redisRelay } from '../lib/redis-relay.js';
 import {
   beats,
@@ -22,6 +23,20 @@ async function pausedCall(session, tag) {
   const answer = await session.post(toolCall('pause', { tag }));
   assert.deepEqual([answer.state, answer.messages], ['ended', []]);
   return { 'last-event-id': answer.events.at(-1).id };
+}
+
+/** Where a stored record has the last byte of its newest GET's number. */
+const GET_NUMBER_AT = 24;
+
+/** Waits until an edge that reads the only session from Redis, if there is one, learns of its GET. */
+async function untilGetIsStored(lab) {
+  const redis = lab.services.find((service) => service instanceof Redis);
+  if (!redis) return;
+  const key = await waitFor(async () => (await redis.keys('*:s:*'))[0], 'the record');
+  await waitFor(
+    async () => (await redis.command('GET', key)).charCodeAt(GET_NUMBER_AT) === 1,
+    "the GET's number",
+  );
 }
 
 for (const [what, upstream] of [
@@ -86,6 +101,24 @@ test('nor is one that began on a rebuilt record, once the real one is back', asy
   assert.notEqual(await ended(stream, 'stream_replaced'), FOR_GOOD);
 });
 
+test('nor is one with a new token, on an edge that had yet to hear of the older', async (lab) => {
+  const server = await scriptedGets(lab, (exchange, i) => i === 0 && exchange.stream());
+  const redis = await lab.redis();
+  const relay = await redisRelay(lab, redis);
+  const [edge] = await lab.edges(1, { servers: [server], redis: redis.patient });
+  const [behind] = await lab.edges(1, { servers: [server], redis: `${relay.url} timeout=5s` });
+  const session = await initialize(edge, { token });
+  await session.whoami({ via: behind });
+
+  const catchUp = relay.delay();
+  await session.listen();
+  const opening = session.listen({ via: behind, token: 'new' });
+  await server.get(1);
+  catchUp();
+  const retry = await ended(await opening, 'stream_replaced');
+  assert.ok(retry > 0 && retry <= 1000, `retry: ${retry}`);
+});
+
 onBothStores('a GET with a new token replaces after a 409', async (lab, start) => {
   const server = await worker();
   const edges = await start({ servers: [server] });
@@ -113,6 +146,7 @@ onBothStores('a GET that the server has not accepted replaces nothing', async (l
   const server = await worker();
   const edges = await start({ servers: [server], upstream: 'mcp_max_streams per_server=2;' });
   const listener = await Listener.start(server, edges[0], { token });
+  await untilGetIsStored(lab);
   const stranger = listener.session.with({ via: edges.at(-1), token: 'wrong' });
   assert.equal((await stranger.listen()).status, 401);
 
