@@ -114,6 +114,17 @@ calls_tool(ngx_mcp_ctx_t *ctx)
                || ngx_mcp_request_header(ctx->r, "Content-Encoding", NULL));
 }
 
+/* Whether it is known to have no id, so that nobody reads its answer. */
+static ngx_flag_t
+is_notification(const ngx_str_t *body)
+{
+    ngx_str_t ids[NGX_MCP_RPC_MAX_BATCH];
+
+    return ngx_mcp_rpc_kind(body) != NGX_MCP_RPC_OTHER
+           && ngx_mcp_rpc_id(body, ids) != NGX_OK
+           && ngx_mcp_rpc_batch_ids(body, ids) == 0;
+}
+
 /* A call that asks for a task takes no tool result, and nor does the rest. */
 static ngx_int_t
 respond(ngx_pool_t *pool, const ngx_str_t *request, ngx_str_t *response)
@@ -271,6 +282,11 @@ edit_for_call(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 
     if (came_before(ctx, belief.told, lost ? 0 : SKEW)
         || (notice->due && !lost)) {
+        return NGX_DECLINED;
+    }
+
+    if (lost && is_notification(ngx_mcp_request_body(ctx))) {
+        ngx_mcp_debug(ctx, "leaves the notice to a call that has an id");
         return NGX_DECLINED;
     }
 
@@ -559,9 +575,8 @@ may_have_outlived(ngx_mcp_ctx_t *ctx)
 void
 ngx_mcp_notice_stop(ngx_mcp_ctx_t *ctx)
 {
-    ngx_mcp_notice_t  *notice = ctx->notice;
-    ngx_mcp_rpc_kind_e kind;
-    ngx_mcp_belief_t   values;
+    ngx_mcp_notice_t *notice = ctx->notice;
+    ngx_mcp_belief_t  values;
 
     if (may_have_outlived(ctx)) {
         ngx_mcp_debug(ctx, "tool call may have outlived its backend session");
@@ -576,12 +591,7 @@ ngx_mcp_notice_stop(ngx_mcp_ctx_t *ctx)
     values = (ngx_mcp_belief_t){.place = notice->place};
 
     if (notice->telling) {
-        kind = ngx_mcp_rpc_kind(&ctx->body);
-
-        if (ctx->outcome != NGX_MCP_NOTIFIED || ctx->r->connection->error
-            || (kind != NGX_MCP_RPC_OTHER
-                && ctx->r->headers_out.status != NGX_HTTP_OK))
-        {
+        if (ctx->outcome != NGX_MCP_NOTIFIED || ctx->r->connection->error) {
             ngx_mcp_debug(ctx, "notice was not delivered");
             amend(ctx, edit_unread, values);
         }

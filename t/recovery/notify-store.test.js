@@ -1,5 +1,5 @@
 // mcp_recover notify tells wherever Redis cannot say that no tool was called.
-import { rpc } from '../lib/client.js';
+import { notification, rpc } from '../lib/client.js';
 import { assert, initialize, needsReleased, test, waitFor } from '../lib/harness.js';
 import { assertNotice } from '../lib/notice.js';
 import { loseSessions, received } from '../lib/recovery.js';
@@ -46,6 +46,26 @@ test('Redis has a first call before its server does, so kill -9 of nginx loses n
   assert.equal(await call, 'cut');
   await assertTold(server, session, far);
 });
+
+for (const [what, wrap] of [
+  ['a tool call', (message) => message],
+  ['a batch of them', (message) => [message]],
+]) {
+  test(`${what} with no id does not take the notice, even for a moment`, async (lab) => {
+    const { redis, server, relay, near, far } = await setUpRelayed(lab, '2s', { upstream });
+    const session = await initialize(far);
+    await untilKeys(redis, 's:*', 1);
+    await session.call('use_env');
+    loseSessions(server);
+    await session.post(rpc('ping'));
+
+    relay.hold('put');
+    const mute = wrap(notification('tools/call', { name: 'wipe' }));
+    assert.equal((await session.post(mute, { via: near })).status, 202);
+    assertNotice(await session.call('wipe'));
+    assert.equal(received(server, 'tools/call').length, 1);
+  });
+}
 
 for (const fate of ['stays cut off', 'is killed', 'returns']) {
   test(`a first call runs while Redis is away, and is told of if its edge ${fate}`, async (lab) => {
