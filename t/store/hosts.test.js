@@ -124,7 +124,11 @@ onTwoHosts('once its host has gone, a session is recovered on another', async (l
   await stored(lab, (await session.whoami()).session);
   await b.stop();
 
-  await waitFor(async () => (await session.call('whoami', {}, { via: a })).value);
+  const answer = await waitFor(async () => {
+    const each = await session.call('whoami', {}, { via: a });
+    return each.reason !== 'server_remote' && each;
+  }, 'the news that the host has gone');
+  assert.ok(answer.value);
   assert.equal(ofA.ledger.opened().length, 1);
 });
 

@@ -11,6 +11,7 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
+import { stored, unstored } from '../lib/stored.js';
 import {
   ACKNOWLEDGED,
   beats,
@@ -96,6 +97,7 @@ onBothStores('a GET that was parked is told of its lists and subscriptions', asy
     ['unsubscribe', 'a:1'],
   ]) {
     await parked.session.post(rpc(`resources/${verb}`, { uri }));
+    await (verb === 'subscribe' ? stored : unstored)(lab, uri);
   }
   await parked.listen();
   await beats(parked.stream, 5);
