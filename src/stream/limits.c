@@ -114,7 +114,7 @@ overflow(ngx_mcp_stream_t *stream)
     }
 
     if (rc == NGX_OK) {
-        ngx_mcp_stream_open(stream);
+        ngx_mcp_stream_open_in_order(stream);
 
     } else if (rc == NGX_AGAIN || is_replacing(stream)) {
         return;

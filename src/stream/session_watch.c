@@ -33,6 +33,10 @@ on_update(ngx_mcp_update_t *update)
     session->update = NULL;
 
     if (update->query.result != NGX_MCP_RESULT_OK) {
+        if (!stream->opened) {
+            ngx_post_event(&stream->event, &ngx_posted_events);
+        }
+
         return;
     }
 
@@ -112,6 +116,25 @@ ngx_mcp_stream_claim_early(ngx_mcp_stream_t *stream)
     {
         ngx_mcp_stream_claim(stream, 0);
     }
+}
+
+void
+ngx_mcp_stream_open_in_order(ngx_mcp_stream_t *stream)
+{
+    if (stream->opened) {
+        return;
+    }
+
+    if (stream->session.trusted) {
+        ngx_mcp_stream_claim(stream, 0);
+    }
+
+    if (stream->session.update) {
+        ngx_mcp_debug(stream->ctx, "stream opens once it has its number");
+        return;
+    }
+
+    ngx_mcp_stream_open(stream);
 }
 
 ngx_flag_t

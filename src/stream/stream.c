@@ -105,7 +105,7 @@ take_step(ngx_mcp_stream_t *stream)
             ngx_mcp_stream_route(stream);
 
         } else {
-            ngx_mcp_stream_open(stream);
+            ngx_mcp_stream_open_in_order(stream);
         }
 
         break;

@@ -295,6 +295,9 @@ void ngx_mcp_stream_claim(ngx_mcp_stream_t *stream, ngx_flag_t conflict);
 /* Does so for a trusted GET that is not to wait for its server's response. */
 void ngx_mcp_stream_claim_early(ngx_mcp_stream_t *stream);
 
+/* Opens it once it has its number: its client's next GET must get a higher. */
+void ngx_mcp_stream_open_in_order(ngx_mcp_stream_t *stream);
+
 /* Returns whether the session's next call will wake the stream from now on. */
 ngx_flag_t ngx_mcp_stream_mark_idle(ngx_mcp_stream_t *stream);
 

@@ -301,7 +301,6 @@ begin_relaying(ngx_mcp_stream_t *stream)
     ngx_mcp_set_outcome(ctx, NGX_MCP_STREAM_ATTACHED);
 
     ngx_mcp_stream_set_state(stream, NGX_MCP_STREAM_IS_RELAYING);
-    ngx_mcp_stream_open(stream);
 }
 
 static void
@@ -331,7 +330,7 @@ await_response(ngx_mcp_stream_t *stream)
         if (ngx_mcp_stream_is_get(stream)
             && ngx_mcp_since(stream->since) >= HEADER_TIME)
         {
-            ngx_mcp_stream_open(stream);
+            ngx_mcp_stream_open_in_order(stream);
         }
 
     } else if (ngx_mcp_since(stream->until) >= 0) {
@@ -646,6 +645,12 @@ ngx_mcp_stream_relay(ngx_mcp_stream_t *stream)
     }
 
     if (stream->state == NGX_MCP_STREAM_IS_RELAYING) {
+        ngx_mcp_stream_open_in_order(stream);
+
+        if (!stream->opened) {
+            return;
+        }
+
         drained = relay(stream);
 
         if (drained && ngx_mcp_detached_over(stream->upstream)) {

@@ -1,7 +1,7 @@
 // A session's new GET: replacing the older one, or resuming a call.
 import { assert, connect, initialize, shared, test, toolCall, waitFor } from '../lib/harness.js';
-import { Redis } from '../lib/redis.js';
 import { redisRelay } from '../lib/redis-relay.js';
+import { stored } from '../lib/stored.js';
 import {
   beats,
   ended,
@@ -23,20 +23,6 @@ async function pausedCall(session, tag) {
   const answer = await session.post(toolCall('pause', { tag }));
   assert.deepEqual([answer.state, answer.messages], ['ended', []]);
   return { 'last-event-id': answer.events.at(-1).id };
-}
-
-/** Where a stored record has the last byte of its newest GET's number. */
-const GET_NUMBER_AT = 24;
-
-/** Waits until an edge that reads the only session from Redis, if there is one, learns of its GET. */
-async function untilGetIsStored(lab) {
-  const redis = lab.services.find((service) => service instanceof Redis);
-  if (!redis) return;
-  const key = await waitFor(async () => (await redis.keys('*:s:*'))[0], 'the record');
-  await waitFor(
-    async () => (await redis.command('GET', key)).charCodeAt(GET_NUMBER_AT) === 1,
-    "the GET's number",
-  );
 }
 
 for (const [what, upstream] of [
@@ -67,14 +53,45 @@ async function listenThrice(session) {
   older.close();
 }
 
-test('a GET that began without Redis is not sent away for good by an older one', async (lab) => {
-  const servers = [await scriptedGets(lab)];
+/** A session of one edge, which another that is `behind` a relay has served too. */
+async function besideRelay(lab, server, { token, upstream } = {}) {
   const redis = await lab.redis();
   const relay = await redisRelay(lab, redis);
-  const [edge] = await lab.edges(1, { servers, redis: redis.patient });
-  const [cutOff] = await lab.edges(1, { servers, redis: `${relay.url} timeout=5s` });
-  const session = await initialize(edge);
-  await session.whoami({ via: cutOff });
+  const site = { servers: [server], upstream, workers: 1 };
+  const [edge] = await lab.edges(1, { ...site, redis: redis.patient });
+  const [behind] = await lab.edges(1, { ...site, redis: `${relay.url} timeout=5s` });
+  const session = await initialize(edge, { token });
+  await stored(lab, (await session.whoami()).session);
+  await session.whoami({ via: behind });
+  return { relay, behind, session };
+}
+
+for (const [what, upstream] of [
+  ['attached', ''],
+  ['parked', 'mcp_max_streams per_server=0;'],
+]) {
+  test(`a GET that follows the 200 of one that is ${what} is the newer`, async (lab) => {
+    const { relay, behind, session } = await besideRelay(lab, await scriptedGets(lab), {
+      upstream,
+    });
+
+    let opened = false;
+    const claim = relay.hold('put');
+    const opening = session.listen({ via: behind }).finally(() => (opened = true));
+    await claim.reached();
+    await session.whoami({ via: behind });
+    assert.equal(opened, false, 'it has its 200 before it has its number');
+
+    claim.release();
+    const older = await opening;
+    const newer = await session.listen();
+    assert.equal(await ended(older, 'stream_replaced'), FOR_GOOD);
+    assert.equal(newer.state, 'open');
+  });
+}
+
+test('a GET that began without Redis is not sent away for good by an older one', async (lab) => {
+  const { relay, behind: cutOff, session } = await besideRelay(lab, await scriptedGets(lab));
 
   relay.cut();
   await cutOff.waitForLog('is down');
@@ -103,12 +120,7 @@ test('nor is one that began on a rebuilt record, once the real one is back', asy
 
 test('nor is one with a new token, on an edge that had yet to hear of the older', async (lab) => {
   const server = await scriptedGets(lab, (exchange, i) => i === 0 && exchange.stream());
-  const redis = await lab.redis();
-  const relay = await redisRelay(lab, redis);
-  const [edge] = await lab.edges(1, { servers: [server], redis: redis.patient });
-  const [behind] = await lab.edges(1, { servers: [server], redis: `${relay.url} timeout=5s` });
-  const session = await initialize(edge, { token });
-  await session.whoami({ via: behind });
+  const { relay, behind, session } = await besideRelay(lab, server, { token });
 
   const catchUp = relay.delay();
   await session.listen();
@@ -146,7 +158,6 @@ onBothStores('a GET that the server has not accepted replaces nothing', async (l
   const server = await worker();
   const edges = await start({ servers: [server], upstream: 'mcp_max_streams per_server=2;' });
   const listener = await Listener.start(server, edges[0], { token });
-  await untilGetIsStored(lab);
   const stranger = listener.session.with({ via: edges.at(-1), token: 'wrong' });
   assert.equal((await stranger.listen()).status, 401);
 
