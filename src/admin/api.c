@@ -21,6 +21,7 @@ on_event(ngx_event_t *ev)
     ngx_mcp_api_t    *api = ev->data;
     ngx_connection_t *c = api->r->connection;
 
+    ngx_mcp_event_cancel(ev);
     api->next(api);
 
     ngx_http_run_posted_requests(c);
@@ -84,6 +85,9 @@ ngx_mcp_api_defer(ngx_mcp_api_t *api, ngx_mcp_api_pt next)
     api->next = next;
 
     ngx_post_event(ev, &ngx_posted_next_events);
+
+    /* an exiting worker waits for timers alone */
+    ngx_add_timer(ev, NGX_MCP_TICK);
 }
 
 void

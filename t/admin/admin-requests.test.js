@@ -1,6 +1,7 @@
 // What mcp_admin refuses, and the forms of a request that it accepts.
 import net from 'node:net';
-import { adminEdges, api, assertError, send, serverStatus } from '../lib/admin.js';
+import { text } from 'node:stream/consumers';
+import { adminEdges, api, as, assertError, OWNER, send, serverStatus } from '../lib/admin.js';
 import { assert, eventually, initialize, request, test, times } from '../lib/harness.js';
 
 async function start(lab, options) {
@@ -177,4 +178,21 @@ test('a worker may cut requests off while Redis is being asked', async (lab) => 
 
   await eventually(() => edge.allWorkers().length, 1);
   assert.equal((await api(edge, 'lookup', { id })).state, 'live');
+});
+
+test('an exiting worker finishes a request of many steps', async (lab) => {
+  const { edge } = await start(lab, { location: OWNER });
+  await times(5, () => initialize(edge, as('ann')));
+  const body = JSON.stringify({ owner: 'ann' });
+  const socket = net.connect(edge.port, '127.0.0.1');
+  const response = text(socket);
+  socket.write(
+    'POST /admin?api=end_owner HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n' +
+      `Content-Type: application/json\r\nContent-Length: ${body.length}\r\n\r\n`,
+  );
+  await eventually(() => socket.bytesRead > 0, true);
+
+  await edge.reload();
+  socket.write(body);
+  assert.match(await response, /200 OK.*"ended":5/s);
 });
