@@ -40,6 +40,8 @@ async function assertEndIsShared([first, second]) {
   const session = await initialize(first);
   await session.whoami({ via: second });
   assert.equal((await session.delete()).status, 200);
+  const lookUp = () => api(second.admin, 'lookup', { id: session.id });
+  await eventually(async () => (await lookUp()).state, 'ended');
   await eventually(
     async () => (await session.call('whoami', {}, { via: second })).reason,
     'session_deleted',

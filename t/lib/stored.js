@@ -3,8 +3,9 @@
 import { Redis } from './redis.js';
 import { waitFor } from './util.js';
 
-// A record's second byte is its state; see docs/internals/formats.md.
+// See docs/internals/formats.md.
 const isEnded = (record) => record.charCodeAt(1) === 3;
+const credentialsOf = (records) => records.map((record) => record.slice(61, 77)).join();
 
 async function untilRecords(lab, condition, what) {
   const redis = lab.services.find((service) => service instanceof Redis);
@@ -31,3 +32,11 @@ export const unstored = (lab, text) =>
 /** Waits until `count` sessions have a tombstone. */
 export const endsStored = (lab, count = 1) =>
   untilRecords(lab, (records) => records.filter(isEnded).length >= count, 'the tombstone');
+
+/** Makes a call with a new token in the only session, and waits until its record knows of that. */
+export async function rotated(lab, call) {
+  let before;
+  await untilRecords(lab, (records) => (before = credentialsOf(records)), 'the record');
+  await call();
+  await untilRecords(lab, (records) => credentialsOf(records) !== before, 'the new token');
+}

@@ -1,6 +1,7 @@
 // Bob has Alice's session id and a valid token of his own, on the Python SDK's own auth.
 import { assert, assertNotFound, shared, waitFor } from '../lib/harness.js';
 import { logged, marking, onBothStores, placed, reloadAll } from '../lib/recovery.js';
+import { rotated } from '../lib/stored.js';
 
 const users = { 'alice-1': 'alice', 'alice-2': 'alice', 'bob-1': 'bob' };
 const pair = shared((lab) => Promise.all([lab.python({ users }), lab.python({ users })]));
@@ -68,11 +69,11 @@ for (const [mode, options, outcome] of modes) {
   });
 }
 
-onBothStores('a token that rotates during a move needs mcp_owner', async (_, start) => {
+onBothStores('a token that rotates during a move needs mcp_owner', async (lab, start) => {
   const servers = await pair();
   const edges = await start({ servers });
   const { session, home, others } = await placed(edges, servers, { token: 'alice-1' });
-  await session.whoami({ token: 'alice-2' });
+  await rotated(lab, () => session.whoami({ token: 'alice-2' }));
 
   await reloadAll(edges, { servers: marking(servers, home, 'down') });
   await assertNotFound(await session.call(), 'credentials_differ');

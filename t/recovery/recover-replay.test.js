@@ -35,8 +35,9 @@ onBothStores('the handshake and settings are replayed as the caller', async (lab
   const params = { clientInfo: { name: 'né "quoted"', version: '2' }, capabilities: { roots: {} } };
   const session = await initialize(edges, { params, token: 'old', headers: { 'x-user': 'a' } });
   await session.post(rpc('logging/setLevel', { level: 'debug' }));
+  await stored(lab, 'debug');
   await subscribe(session, 'file:///"é"\\\n');
-  await stored(lab, 'debug', 'file:///');
+  await stored(lab, 'file:///');
 
   loseSessions(server);
   const before = server.requests.length;

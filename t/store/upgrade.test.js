@@ -23,7 +23,7 @@ import {
 } from '../lib/harness.js';
 import { FIRST_RELEASE } from '../lib/nginx-conf.js';
 import { untilStatus } from '../lib/outages.js';
-import { loseSessions, received } from '../lib/recovery.js';
+import { loseSessions, placed, received } from '../lib/recovery.js';
 import { endsStored } from '../lib/stored.js';
 import { deleted, PREFIX, setUp, untilKeys, untilMetric } from '../lib/store-faults.js';
 
@@ -73,6 +73,18 @@ test('an edge that is killed and started again takes its old place', async (lab)
   await eventually(async () => (await names()).map((name) => name === old), [false]);
 });
 
+/** Under a cap of two with `evict`: a session that lives, one that it has evicted and a deleted one. */
+async function threeFates(server, edges) {
+  const older = await times(2, () => placed(edges, [server]), 1);
+  const live = await initialize(edges);
+  const home = await live.whoami();
+  const evicted = await waitFor(() => deleted(server)[0], 'the eviction');
+  if (older[0].backendId !== evicted) older.reverse();
+  const [dormant, ended] = older.map(({ session }) => session);
+  await ended.delete();
+  return { live, home, dormant, ended };
+}
+
 test(
   'what the first release has stored opens whole after an upgrade',
   needsReleased,
@@ -84,11 +96,7 @@ test(
       edges: [old],
       options,
     } = await setUp(lab, { count: 1, released: FIRST_RELEASE, upstream });
-    const [dormant, ended] = await times(2, () => initialize(old), 1);
-    await ended.whoami();
-    const live = await initialize(old);
-    const home = await live.whoami();
-    await ended.delete();
+    const { live, home, dormant, ended } = await threeFates(server, old);
     const tasks = await scriptedTasks(lab);
     await old.reload({ servers: [tasks, `${server.address} backup`] });
     const taskId = await createTask(old, { id: 'task-1' });
@@ -123,11 +131,7 @@ test(
   async (lab) => {
     const upstream = 'mcp_recover on; mcp_max_sessions per_client=2 evict;';
     const { redis, server, edges } = await setUp(lab, { count: 1, released: true, upstream });
-    const [dormant, ended] = await times(2, () => initialize(edges), 1);
-    await ended.whoami();
-    const live = await initialize(edges);
-    const home = await live.whoami();
-    await ended.delete();
+    const { live, home, dormant, ended } = await threeFates(server, edges);
     await untilKeys(redis, 's:*', 3);
     await endsStored(lab);
 
