@@ -114,15 +114,20 @@ calls_tool(ngx_mcp_ctx_t *ctx)
                || ngx_mcp_request_header(ctx->r, "Content-Encoding", NULL));
 }
 
-/* Whether it is known to have no id, so that nobody reads its answer. */
+/* No model reads the answer to a tool call that has no id. */
 static ngx_flag_t
-is_notification(const ngx_str_t *body)
+may_take_notice(const ngx_str_t *body)
 {
-    ngx_str_t ids[NGX_MCP_RPC_MAX_BATCH];
+    ngx_str_t id, element = ngx_null_string;
 
-    return ngx_mcp_rpc_kind(body) != NGX_MCP_RPC_OTHER
-           && ngx_mcp_rpc_id(body, ids) != NGX_OK
-           && ngx_mcp_rpc_batch_ids(body, ids) == 0;
+    while (ngx_mcp_json_next(body, &element) == NGX_OK) {
+        if (is_tool_call(&element) && ngx_mcp_rpc_id(&element, &id) == NGX_OK) {
+            return 1;
+        }
+    }
+
+    return ngx_mcp_rpc_kind(body) == NGX_MCP_RPC_OTHER
+           || ngx_mcp_rpc_id(body, &id) == NGX_OK;
 }
 
 /* A call that asks for a task takes no tool result, and nor does the rest. */
@@ -285,7 +290,7 @@ edit_for_call(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
         return NGX_DECLINED;
     }
 
-    if (lost && is_notification(ngx_mcp_request_body(ctx))) {
+    if (lost && !may_take_notice(ngx_mcp_request_body(ctx))) {
         ngx_mcp_debug(ctx, "leaves the notice to a call that has an id");
         return NGX_DECLINED;
     }

@@ -47,9 +47,10 @@ test('Redis has a first call before its server does, so kill -9 of nginx loses n
   await assertTold(server, session, far);
 });
 
-for (const [what, wrap] of [
-  ['a tool call', (message) => message],
-  ['a batch of them', (message) => [message]],
+for (const [what, wrap, status] of [
+  ['a tool call', (message) => message, 202],
+  ['a batch of them', (message) => [message], 202],
+  ['one beside a ping', (message) => [message, rpc('ping')], 200],
 ]) {
   test(`${what} with no id does not take the notice, even for a moment`, async (lab) => {
     const { redis, server, relay, near, far } = await setUpRelayed(lab, '2s', { upstream });
@@ -61,7 +62,7 @@ for (const [what, wrap] of [
 
     relay.hold('put');
     const mute = wrap(notification('tools/call', { name: 'wipe' }));
-    assert.equal((await session.post(mute, { via: near })).status, 202);
+    assert.equal((await session.post(mute, { via: near })).status, status);
     assertNotice(await session.call('wipe'));
     assert.equal(received(server, 'tools/call').length, 1);
   });
