@@ -3,6 +3,12 @@
 #include "stream/stream.h"
 #include "http/auth.h"
 
+/*
+ * A client counts "expires_in" from the token's arrival, which is later than
+ * "exp" counts. Until then, Python's answers a 401 with a new login.
+ */
+#define RETRY_EXPIRED 3000
+
 void
 ngx_mcp_stream_watch_user(ngx_mcp_stream_t *stream)
 {
@@ -37,7 +43,6 @@ ngx_mcp_stream_check_user(ngx_mcp_stream_t *stream)
                && stream->expires <= ngx_time()) {
         ngx_mcp_debug(stream->ctx, "stream's token has expired");
         ngx_mcp_stream_close(stream, NGX_MCP_TOKEN_EXPIRED,
-                             ngx_mcp_stream_is_get(stream) ? NGX_MCP_RETRY_SOON
-                                                           : 0);
+                             ngx_mcp_stream_is_get(stream) ? RETRY_EXPIRED : 0);
     }
 }

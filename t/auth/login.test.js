@@ -59,9 +59,9 @@ test('clients log in, and outlast an expiry, restarts, a new key and an outage',
 
   // The first token of a new key withdraws the old one, and so every client's token.
   issuer.seconds = 3600;
+  const before = users.map((user) => grants(user).length);
   issuer.rotate();
   await (await issuer.typescript(edge, 'newcomer')).call();
-  const before = users.map((user) => grants(user).length);
   assert.deepEqual(await call(), recovered);
   users.forEach((user, i) => assert.ok(grants(user).length > before[i], user));
 

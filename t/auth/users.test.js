@@ -109,7 +109,8 @@ describe('users', { concurrency: true }, () => {
       await ended(stream);
       assert.ok(now() >= exp);
       assert.deepEqual([stream.status, stream.state], [200, 'ended']);
-      assert.match(stream.text, /^retry: ?\d+/m);
+      // Python's client trusts its token for another second, and logs in anew at a 401.
+      assert.ok(/^retry: ?(\d+)/m.exec(stream.text)[1] >= 2000, stream.text);
       assert.equal((await stream.logged()).mcp_outcome, 'token_expired');
       assert.equal((await session.listen({ token })).status, 401);
       assert.equal((await session.listen()).status, 200);
