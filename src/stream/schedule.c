@@ -90,7 +90,7 @@ ngx_mcp_stream_schedule(ngx_mcp_stream_t *stream)
         ngx_mcp_stream_set_parked(stream, stream->upstream == NULL);
     }
 
-    if (stream->state == NGX_MCP_STREAM_IS_BACKING_OFF) {
+    if (stream->state == NGX_MCP_STREAM_IS_BACKING_OFF && stream->opened) {
         delay = ngx_max(ngx_min(-ngx_mcp_since(stream->until), TICK), 1);
 
     } else if (!stream->opened || stream->catch_up

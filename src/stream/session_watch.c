@@ -7,6 +7,12 @@
 static ngx_int_t
 edit_claim(ngx_mcp_update_t *update, ngx_mcp_record_t *record)
 {
+    /* its stream has ended, and the GET that came first may be its successor */
+
+    if (update->handler == NULL) {
+        return NGX_DECLINED;
+    }
+
     record->header.listener++;
 
     if (update->values.header.conflict) {
@@ -132,6 +138,13 @@ ngx_mcp_stream_open_in_order(ngx_mcp_stream_t *stream)
     if (stream->session.update) {
         ngx_mcp_debug(stream->ctx, "stream opens once it has its number");
         return;
+    }
+
+    /* the record may have news that waited for the 200 */
+
+    if (stream->session.claim) {
+        stream->session.watch.fired = 1;
+        ngx_post_event(&stream->event, &ngx_posted_events);
     }
 
     ngx_mcp_stream_open(stream);

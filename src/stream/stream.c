@@ -89,7 +89,10 @@ take_step(ngx_mcp_stream_t *stream)
         break;
 
     case NGX_MCP_STREAM_IS_BACKING_OFF:
-        if (ngx_mcp_since(stream->until) >= 0) {
+        if (!stream->opened) {
+            ngx_mcp_stream_open_in_order(stream);
+
+        } else if (ngx_mcp_since(stream->until) >= 0) {
             ngx_mcp_stream_route(stream);
         }
 

@@ -91,5 +91,5 @@ ngx_mcp_stream_back_off(ngx_mcp_stream_t *stream, ngx_msec_t delay)
     ngx_mcp_debug(stream->ctx, "stream backs off for %M ms", delay);
     stream->until = ngx_current_msec + delay;
 
-    ngx_mcp_stream_open(stream);
+    ngx_mcp_stream_open_in_order(stream);
 }

@@ -1,4 +1,5 @@
 // A session's new GET: replacing the older one, or resuming a call.
+import http from 'node:http';
 import { assert, connect, initialize, shared, test, toolCall, waitFor } from '../lib/harness.js';
 import { redisRelay } from '../lib/redis-relay.js';
 import { stored } from '../lib/stored.js';
@@ -7,6 +8,7 @@ import {
   ended,
   FOR_GOOD,
   heard,
+  HEARTBEAT,
   Listener,
   logMessage,
   onBothStores,
@@ -57,7 +59,7 @@ async function listenThrice(session) {
 async function besideRelay(lab, server, { token, upstream } = {}) {
   const redis = await lab.redis();
   const relay = await redisRelay(lab, redis);
-  const site = { servers: [server], upstream, workers: 1 };
+  const site = { servers: [server], upstream, workers: 1, server: HEARTBEAT };
   const [edge] = await lab.edges(1, { ...site, redis: redis.patient });
   const [behind] = await lab.edges(1, { ...site, redis: `${relay.url} timeout=5s` });
   const session = await initialize(edge, { token });
@@ -66,14 +68,17 @@ async function besideRelay(lab, server, { token, upstream } = {}) {
   return { relay, behind, session };
 }
 
-for (const [what, upstream] of [
-  ['attached', ''],
-  ['parked', 'mcp_max_streams per_server=0;'],
+const refusingFirst = (status) => (exchange, i) => (i ? exchange.stream() : exchange.reply(status));
+
+for (const [what, onGet, upstream] of [
+  ['is attached'],
+  ['is parked', undefined, 'mcp_max_streams per_server=0;'],
+  ['has met a 409', refusingFirst(409)],
+  ['has met a 503', refusingFirst(503)],
 ]) {
-  test(`a GET that follows the 200 of one that is ${what} is the newer`, async (lab) => {
-    const { relay, behind, session } = await besideRelay(lab, await scriptedGets(lab), {
-      upstream,
-    });
+  test(`a GET that follows the 200 of one that ${what} is the newer`, async (lab) => {
+    const server = await scriptedGets(lab, onGet);
+    const { relay, behind, session } = await besideRelay(lab, server, { upstream });
 
     let opened = false;
     const claim = relay.hold('put');
@@ -89,6 +94,22 @@ for (const [what, upstream] of [
     assert.equal(newer.state, 'open');
   });
 }
+
+test('a GET whose client leaves before its 200 does not replace the next', async (lab) => {
+  const server = await scriptedGets(lab);
+  const { relay, behind, session } = await besideRelay(lab, server);
+  const catchUp = relay.delay();
+  const headers = { accept: 'text/event-stream', 'mcp-session-id': session.id };
+  const left = http.get(behind.url, { headers }).on('error', () => {});
+  await server.get(0);
+  await session.whoami({ via: behind });
+  left.destroy();
+  await waitFor(() => server.gets[0].closed, 'the first GET to end');
+
+  const stream = await session.listen();
+  catchUp();
+  await beats(stream, 15);
+});
 
 test('a GET that began without Redis is not sent away for good by an older one', async (lab) => {
   const { relay, behind: cutOff, session } = await besideRelay(lab, await scriptedGets(lab));
