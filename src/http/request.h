@@ -83,6 +83,7 @@ typedef struct {
     ngx_mcp_outcome_e outcome; /* if it goes there */
     ngx_mcp_hash_t    key;     /* of its mcp_key, or empty */
     ngx_mcp_step_pt   placed;  /* for a session: goes on with attempt.wanted */
+    ngx_uint_t        conflicts;   /* placements of that key that it lost */
     unsigned          scattered:1; /* its tasks have several servers */
     unsigned          keyed:1;     /* its route is its key's */
 } ngx_mcp_affinity_t;

@@ -256,7 +256,10 @@ on_key_stored(ngx_mcp_query_t *q)
 
         send_to(ctx, &q->record.server, NGX_MCP_PASSED);
 
-    } else if (ctx->affinity->placed) {
+    } else if (ctx->affinity->placed
+               && (q->result != NGX_MCP_RESULT_CONFLICT
+                   || ++ctx->affinity->conflicts > NGX_MCP_MAX_ATTEMPTS))
+    {
         send_to(ctx, &q->record.server, NGX_MCP_KEY_ROUTED);
 
     } else {

@@ -70,6 +70,22 @@ onBothStores('an initialize takes its key off a dead or drained server', async (
   assert.equal(await homeOf(kept), second.name);
 });
 
+test('so it does if another edge has just put the key back there', async (lab) => {
+  const [servers, redis] = [await scripted(lab, 4), await lab.redis()];
+  const options = { servers, location, keepalive: 0, workers: 1, redis: redis.patient };
+  const edges = await lab.edges(1, options);
+  const dead = named(servers, await homeOf(await open(edges, 'ann', 1)));
+  await dead.kill();
+
+  // A record has its state at byte 1, which is 4 for a key, and its revision at bytes 9 to 12.
+  for (const key of await redis.keys('*:s:*')) {
+    if ((await redis.command('GET', key))[1] === '\x04')
+      await redis.command('SETRANGE', key, 12, '\x01');
+  }
+
+  await homeOf([...(await open(edges, 'ann', 1)), ...(await open(edges, 'ann', 1))]);
+});
+
 test("a session goes elsewhere while its key's server is full", async (lab) => {
   const options = { location, upstream: 'mcp_max_sessions per_server=2;' };
   const edges = await stores[MEMORY](lab, { servers: await scripted(lab, 2), ...options });
