@@ -24,7 +24,7 @@ import {
 import { FIRST_RELEASE } from '../lib/nginx-conf.js';
 import { untilStatus } from '../lib/outages.js';
 import { loseSessions, placed, received } from '../lib/recovery.js';
-import { endsStored } from '../lib/stored.js';
+import { endsStored, stored } from '../lib/stored.js';
 import { deleted, PREFIX, setUp, untilKeys, untilMetric } from '../lib/store-faults.js';
 
 for (const [name, change] of Object.entries({
@@ -269,6 +269,7 @@ test('an edge of the last release works beside a new one', needsReleased, async 
     const [listener, idle, ended] = await times(3, () => initialize(one));
     const stream = await listener.listen({ via: other });
     const [listening, first] = await Promise.all([listener.whoami(), idle.whoami({ via: other })]);
+    await stored(lab, (await ended.whoami()).session);
     await api(other, 'end', { id: ended.id });
     await eventually(async () => (await ended.call()).reason, 'session_revoked');
 
