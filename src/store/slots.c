@@ -11,6 +11,7 @@ typedef struct ngx_mcp_wait_queue_s {
     ngx_mcp_lease_t    *lease;       /* this worker's demand, in the zone */
     ngx_flag_t          asking;      /* Redis has yet to answer that demand */
     ngx_uint_t          granted;     /* slots that the zone has given for it */
+    ngx_uint_t          served;      /* streams that it counts as served */
     ngx_event_t         event;       /* posted when the demand has changed */
     ngx_mcp_watch_t     watch;       /* fires when a stream is to yield */
     ngx_queue_t         urgent;      /* slots that wait, oldest first */
@@ -198,7 +199,7 @@ on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_zone_lock(zone);
 
         lease->demand.held -= wq->granted - granted;
-        lease->demand.waiting += wq->granted - granted;
+        lease->demand.waiting += wq->served - granted;
         lease->server->streams_elsewhere = others - ngx_min(others, op->arg);
 
         if (ngx_mcp_reply_number(reply, 2)) {
@@ -226,6 +227,7 @@ static void
 state_demand(wait_queue_t *wq)
 {
     rivals_t            rivals;
+    ngx_mcp_slot_t     *first = NULL;
     ngx_mcp_upstream_t *up = wq->up;
     ngx_mcp_lease_t    *lease = wq->lease;
     ngx_mcp_demand_t   *demand = &wq->demand;
@@ -234,10 +236,9 @@ state_demand(wait_queue_t *wq)
                        .least = 3, .data = wq};
 
     if (demand->waiting) {
-        demand->oldest = slot_of(ngx_queue_head((ngx_queue_empty(&wq->ordinary)
-                                                     ? &wq->urgent
-                                                     : &wq->ordinary)))
-                             ->order;
+        first = slot_of(ngx_queue_head(
+            (ngx_queue_empty(&wq->ordinary) ? &wq->urgent : &wq->ordinary)));
+        demand->oldest = first->order;
     }
 
     demand->preemptible = !ngx_queue_empty(&wq->preemptible);
@@ -264,8 +265,14 @@ state_demand(wait_queue_t *wq)
     survey_rivals(lease, &rivals);
 
     wq->granted = fair_share(lease, &rivals, wq->limit);
+
+    /* one that Redis has refused before keeps its place while it asks again */
+    wq->served = remote && first && first->state == NGX_MCP_SLOT_WAITING
+                     ? 0
+                     : wq->granted;
+
     lease->demand.held += wq->granted;
-    lease->demand.waiting -= wq->granted;
+    lease->demand.waiting -= wq->served;
     lease->demand.urgent -= ngx_min(wq->granted, demand->urgent);
 
     if (preempt && lease->demand.urgent && rivals.victim && !remote) {

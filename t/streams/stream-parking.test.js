@@ -1,5 +1,6 @@
 // Streams over a cap are parked, and attached when a slot frees.
 import { assert, initialize, shared, test, times, toolCall, waitFor } from '../lib/harness.js';
+import { redisRelay } from '../lib/redis-relay.js';
 import {
   attached,
   beats,
@@ -49,6 +50,36 @@ onBothStores("an edge's parked streams are attached in their order", async (lab,
     await next.untilParked();
   }
   assert.equal(leaver.attachments, 0);
+});
+
+test('they are, too, when another edge frees a slot while their workers ask', async (lab) => {
+  const [server, redis] = [await worker(), await lab.redis()];
+  const relay = await redisRelay(lab, redis);
+  const upstream = 'mcp_max_streams per_server=2;';
+  const site = { servers: [server], upstream, server: HEARTBEAT, workers: 2 };
+  const [far] = await lab.edges(1, { ...site, redis: redis.patient });
+  const [near] = await lab.edges(1, { ...site, redis: `${relay.url} timeout=30s` });
+  await Listener.start(server, far);
+
+  // Whether the two have different workers, and whose question Redis gets first, is chance.
+  for (let round = 0; round < 12; round++) {
+    const holder = await Listener.start(server, far);
+    await holder.untilAttached();
+    const parked = await times(2, () => Listener.start(server, near), 1);
+
+    const catchUp = relay.delay();
+    await beats(parked[0].stream, 4);
+    holder.stream.close();
+    await holder.untilParked();
+    catchUp();
+    await waitFor(() => attached(parked).length);
+    assert.equal(parked.indexOf(attached(parked)[0]), 0);
+
+    for (const { stream } of parked.reverse()) {
+      stream.close();
+      await stream.logged();
+    }
+  }
 });
 
 onBothStores('of 30 GETs at once exactly 3 are attached, and all stay open', async (lab, start) => {
