@@ -40,6 +40,7 @@ typedef struct {
 /* A worker's demand for the stream slots of one server. */
 typedef struct {
     ngx_uint_t held;        /* slots in use */
+    ngx_uint_t doubtful;    /* of those, the ones that Redis may yet refuse */
     ngx_uint_t waiting;     /* streams that want one */
     ngx_uint_t urgent;      /* of those, the ones that go first */
     ngx_uint_t oldest;      /* the place of the first of them */

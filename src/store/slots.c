@@ -11,7 +11,6 @@ typedef struct ngx_mcp_wait_queue_s {
     ngx_mcp_lease_t    *lease;       /* this worker's demand, in the zone */
     ngx_flag_t          asking;      /* Redis has yet to answer that demand */
     ngx_uint_t          granted;     /* slots that the zone has given for it */
-    ngx_uint_t          served;      /* streams that it counts as served */
     ngx_event_t         event;       /* posted when the demand has changed */
     ngx_mcp_watch_t     watch;       /* fires when a stream is to yield */
     ngx_queue_t         urgent;      /* slots that wait, oldest first */
@@ -138,7 +137,7 @@ survey_rivals(ngx_mcp_lease_t *mine, rivals_t *rivals)
             continue;
         }
 
-        if (d->waiting
+        if (d->waiting + d->doubtful
             && (rivals->waiters++ == 0
                 || (ngx_msec_int_t) (d->oldest - sum->oldest) < 0))
         {
@@ -146,7 +145,8 @@ survey_rivals(ngx_mcp_lease_t *mine, rivals_t *rivals)
         }
 
         sum->held += d->held;
-        sum->waiting += d->waiting;
+        sum->doubtful += d->doubtful;
+        sum->waiting += d->waiting + d->doubtful;
         sum->urgent += d->urgent;
     }
 }
@@ -199,7 +199,8 @@ on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
         ngx_mcp_zone_lock(zone);
 
         lease->demand.held -= wq->granted - granted;
-        lease->demand.waiting += wq->served - granted;
+        lease->demand.waiting += wq->granted - granted;
+        lease->demand.doubtful = 0;
         lease->server->streams_elsewhere = others - ngx_min(others, op->arg);
 
         if (ngx_mcp_reply_number(reply, 2)) {
@@ -265,15 +266,15 @@ state_demand(wait_queue_t *wq)
     survey_rivals(lease, &rivals);
 
     wq->granted = fair_share(lease, &rivals, wq->limit);
+    lease->demand.held += wq->granted;
+    lease->demand.waiting -= wq->granted;
+    lease->demand.urgent -= ngx_min(wq->granted, demand->urgent);
 
     /* one that Redis has refused before keeps its place while it asks again */
-    wq->served = remote && first && first->state == NGX_MCP_SLOT_WAITING
-                     ? 0
-                     : wq->granted;
 
-    lease->demand.held += wq->granted;
-    lease->demand.waiting -= wq->served;
-    lease->demand.urgent -= ngx_min(wq->granted, demand->urgent);
+    if (remote && first && first->state == NGX_MCP_SLOT_WAITING) {
+        lease->demand.doubtful = wq->granted;
+    }
 
     if (preempt && lease->demand.urgent && rivals.victim && !remote) {
         ngx_mcp_zone_notify(up->zone, &rivals.victim->id);
@@ -288,7 +289,7 @@ state_demand(wait_queue_t *wq)
     }
 
     wq->asking = 1;
-    op.arg = rivals.sum.held;
+    op.arg = rivals.sum.held - rivals.sum.doubtful;
     ngx_mcp_op_run(
         &op, "Sknnnnii", &lease->server->name, &lease->id, wq->limit,
         demand->held, wq->granted, demand->urgent,
