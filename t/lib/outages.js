@@ -4,7 +4,7 @@ import { once } from 'node:events';
 import net from 'node:net';
 import { text } from 'node:stream/consumers';
 import { serverStatus, upstreamStatus, withAdmin } from './admin.js';
-import { assert, eventually, initialize, repoPath, times } from './harness.js';
+import { assert, eventually, initialize, repoPath, times, waitFor } from './harness.js';
 import { bothStores, testOn } from './stores.js';
 import { freePort, listen } from './util.js';
 
@@ -16,6 +16,13 @@ export const onBothStores = testOn(bothStores(observed));
 /** The tag of each tagged call that these servers have run. */
 export const tagsRun = (servers) =>
   servers.flatMap(({ ledger }) => ledger.calls()).flatMap(({ tag }) => tag ?? []);
+
+/** Repeats a call for as long as it fails for this reason. Resolves to the first other answer. */
+export const callPast = (reason, call) =>
+  waitFor(async () => {
+    const answer = await call();
+    return answer.reason !== reason && answer;
+  }, `the end of ${reason}`);
 
 export const untilQueued = (edge, count) =>
   eventually(async () => (await upstreamStatus(edge)).queued, count);

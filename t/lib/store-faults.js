@@ -8,10 +8,10 @@ export const PREFIX = 'mcp:1:{workers}:';
 
 export const EVICTING = { config: 'maxmemory-policy volatile-lru' };
 
-/** A Redis, a scripted server and edges with one worker each. */
-export async function setUp(lab, { count = 2, store, ...options } = {}) {
+/** A Redis, a server (a scripted one, or `backend`) and edges with one worker each. */
+export async function setUp(lab, { count = 2, store, backend, ...options } = {}) {
   const redis = await lab.redis(store);
-  const server = await lab.scripted();
+  const server = backend ?? (await lab.scripted());
   const all = withAdmin({ servers: [server], redis: redis.patient, workers: 1, ...options });
   const edges = await lab.edges(count, all);
   return { redis, server, edges, options: all };

@@ -2,6 +2,7 @@
 import { notification, rpc } from '../lib/client.js';
 import { assert, initialize, needsReleased, test, waitFor } from '../lib/harness.js';
 import { assertNotice } from '../lib/notice.js';
+import { callPast } from '../lib/outages.js';
 import { loseSessions, received } from '../lib/recovery.js';
 import { evict, EVICTING, PREFIX, setUp, setUpRelayed, untilKeys } from '../lib/store-faults.js';
 
@@ -22,11 +23,7 @@ async function behindRelay(lab, timeout) {
 
 async function assertTold(server, session, via) {
   loseSessions(server);
-  const answer = await waitFor(async () => {
-    const each = await session.call('wipe', {}, { via });
-    return each.reason !== 'store_unavailable' && each;
-  }, 'a recovery');
-  assertNotice(answer);
+  assertNotice(await callPast('store_unavailable', () => session.call('wipe', {}, { via })));
   assert.ok((await session.whoami({ via })).server);
 }
 

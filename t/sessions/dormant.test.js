@@ -11,6 +11,7 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
+import { callPast } from '../lib/outages.js';
 import { changedLists, LISTS_CHANGED, onBothStores, placed } from '../lib/recovery.js';
 import { endsStored } from '../lib/stored.js';
 
@@ -87,10 +88,9 @@ onBothStores('after "keep" it is gone', async (_, start) => {
   const opened = server.ledger.opened().length;
   for (const via of edges) {
     // A Redis that has just started may yet be given the record, and until then calls fail.
-    const { status, reason } = await waitFor(async () => {
-      const answer = await session.call('whoami', {}, { via });
-      return answer.reason !== 'store_unavailable' && answer;
-    });
+    const { status, reason } = await callPast('store_unavailable', () =>
+      session.call('whoami', {}, { via }),
+    );
     assert.equal(status, 404, reason);
     assert.match(reason, /^session_(idle|unknown)$/);
   }

@@ -4,6 +4,7 @@ import { createTask, nodeServer, pollTask, sessionless } from '../lib/generation
 import { assert, initialize, initializeRequest, request, test, waitFor } from '../lib/harness.js';
 import { assertDeletedOnce } from '../lib/idle.js';
 import { needsNamespaces, OtherHostEdge } from '../lib/other-host.js';
+import { callPast } from '../lib/outages.js';
 import { stored } from '../lib/stored.js';
 
 /** The first host has the edges `a` and `sibling` and the server `ofA`; the second, `b` and `ofB`. */
@@ -124,10 +125,7 @@ onTwoHosts('once its host has gone, a session is recovered on another', async (l
   await stored(lab, (await session.whoami()).session);
   await b.stop();
 
-  const answer = await waitFor(async () => {
-    const each = await session.call('whoami', {}, { via: a });
-    return each.reason !== 'server_remote' && each;
-  }, 'the news that the host has gone');
+  const answer = await callPast('server_remote', () => session.call('whoami', {}, { via: a }));
   assert.ok(answer.value);
   assert.equal(ofA.ledger.opened().length, 1);
 });

@@ -1,6 +1,6 @@
 // Streams over a cap are parked, and attached when a slot frees.
 import { assert, initialize, shared, test, times, toolCall, waitFor } from '../lib/harness.js';
-import { redisRelay } from '../lib/redis-relay.js';
+import { setUpRelayed } from '../lib/store-faults.js';
 import {
   attached,
   beats,
@@ -53,12 +53,9 @@ onBothStores("an edge's parked streams are attached in their order", async (lab,
 });
 
 test('they are, too, when another edge frees a slot while their workers ask', async (lab) => {
-  const [server, redis] = [await worker(), await lab.redis()];
-  const relay = await redisRelay(lab, redis);
   const upstream = 'mcp_max_streams per_server=2;';
-  const site = { servers: [server], upstream, server: HEARTBEAT, workers: 2 };
-  const [far] = await lab.edges(1, { ...site, redis: redis.patient });
-  const [near] = await lab.edges(1, { ...site, redis: `${relay.url} timeout=30s` });
+  const site = { backend: await worker(), upstream, server: HEARTBEAT, workers: 2 };
+  const { server, relay, near, far } = await setUpRelayed(lab, '30s', site);
   await Listener.start(server, far);
 
   // Whether the two have different workers, and whose question Redis gets first, is chance.

@@ -1,7 +1,7 @@
 // A session's new GET: replacing the older one, or resuming a call.
 import http from 'node:http';
 import { assert, connect, initialize, shared, test, toolCall, waitFor } from '../lib/harness.js';
-import { redisRelay } from '../lib/redis-relay.js';
+import { setUpRelayed } from '../lib/store-faults.js';
 import { stored } from '../lib/stored.js';
 import {
   beats,
@@ -57,12 +57,9 @@ async function listenThrice(session) {
 
 /** A session of one edge, which another that is `behind` a relay has served too. */
 async function besideRelay(lab, server, { token, upstream } = {}) {
-  const redis = await lab.redis();
-  const relay = await redisRelay(lab, redis);
-  const site = { servers: [server], upstream, workers: 1, server: HEARTBEAT };
-  const [edge] = await lab.edges(1, { ...site, redis: redis.patient });
-  const [behind] = await lab.edges(1, { ...site, redis: `${relay.url} timeout=5s` });
-  const session = await initialize(edge, { token });
+  const site = { backend: server, upstream, server: HEARTBEAT };
+  const { relay, near: behind, far } = await setUpRelayed(lab, '5s', site);
+  const session = await initialize(far, { token });
   await stored(lab, (await session.whoami()).session);
   await session.whoami({ via: behind });
   return { relay, behind, session };
@@ -99,11 +96,12 @@ test('a GET whose client leaves before its 200 does not replace the next', async
   const server = await scriptedGets(lab);
   const { relay, behind, session } = await besideRelay(lab, server);
   const catchUp = relay.delay();
-  const headers = { accept: 'text/event-stream', 'mcp-session-id': session.id };
-  const left = http.get(behind.url, { headers }).on('error', () => {});
+  const agent = new http.Agent();
+  const left = assert.rejects(session.listen({ via: behind, agent }));
   await server.get(0);
   await session.whoami({ via: behind });
-  left.destroy();
+  agent.destroy();
+  await left;
   await waitFor(() => server.gets[0].closed, 'the first GET to end');
 
   const stream = await session.listen();
