@@ -3,7 +3,7 @@ import { initialize } from '../lib/client.js';
 import { gauges } from '../lib/prometheus.js';
 import { waitFor } from '../lib/util.js';
 import { excuseFailure, excuseLeak, notWaitedFor, useUnreported } from './excuses.js';
-import { backendSessions } from './history.js';
+import { backendSessions, sessionsOf } from './history.js';
 import { STREAM_CAP } from './world.js';
 
 /** An edge remembers for an hour why a session ended. */
@@ -11,6 +11,9 @@ const TOMBSTONE_BYTES = 256;
 
 /** What a zone keeps of each server, and of the one client address. */
 const BOOKKEEPING_BYTES = 1024;
+
+/** How far back a report of a failed request looks. */
+const RECENT = 5000;
 
 const distinct = (items) => [...new Set(items)].filter(Boolean);
 
@@ -94,12 +97,29 @@ function reapedInUse(world) {
   });
 }
 
+/** What led up to a step, in ms from its start. A report is often all that is left of a run. */
+function circumstances(world, client, { start, end }) {
+  const recent = (time) => start - RECENT <= time && time <= end;
+  const faults = world.faults
+    .filter((fault) => fault.start <= end && fault.end >= start - RECENT)
+    .map((fault) => {
+      const edge = fault.edge ?? fault.isolated ?? fault.workerOf ?? fault.emptied ?? '';
+      return `${fault.start - start}..${fault.end - start} ${fault.name} ${edge}`.trim();
+    });
+  const arrivals = sessionsOf(world, client).flatMap(({ id, server, requests }) =>
+    requests
+      .filter(({ time }) => recent(time))
+      .map((r) => `${r.time - start} ${r.rpc ?? r.method} ${server}/${id.slice(0, 4)} ${r.edge}`),
+  );
+  return [`it took ${end - start} ms`, ...faults, ...arrivals].join('; ');
+}
+
 const failedCalls = (world) =>
   allSteps(world)
     .filter(({ client, step }) => step.error && !excuseFailure(world, client, step))
     .map(
       ({ client, step }) =>
-        `${client.name} failed to ${step.action} at ${step.start}: ${step.error}`,
+        `${client.name} failed to ${step.action} at ${step.start}: ${step.error} (${circumstances(world, client, step)})`,
     );
 
 /** `failedCalls` judges how each request of a burst ended. */
