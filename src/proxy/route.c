@@ -1,5 +1,8 @@
 #include "proxy/private.h"
 
+/* Between two looks for the record of a session that has just been opened. */
+#define FIRST_WRITE_POLL 10
+
 ngx_flag_t
 ngx_mcp_session_stays(ngx_mcp_ctx_t *ctx)
 {
@@ -179,6 +182,14 @@ on_session(ngx_mcp_ctx_t *ctx, ngx_mcp_query_t *q)
 
     } else {
         refusal = ngx_mcp_verify_id(ctx, &id);
+
+        /* what a rebuilt record is told is lost when the real one comes */
+
+        if (!refusal && ngx_mcp_store_expects(q, id.issued)) {
+            ngx_mcp_debug(ctx, "waits for its session's first write");
+            ngx_mcp_ctx_continue(ctx, ngx_mcp_route_session, FIRST_WRITE_POLL);
+            return;
+        }
 
         if (!refusal && ngx_mcp_store_has_ended(q, id.issued)) {
             refusal = NGX_MCP_SESSION_UNKNOWN;

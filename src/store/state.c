@@ -17,6 +17,9 @@
 /* A client may be this much quicker than the write of its record. */
 #define YOUNG_ID 5000
 
+/* A write that takes longer is that of an edge which cannot reach Redis. */
+#define FIRST_WRITE_TIME 500
+
 /* Within this time, an edge that saw an outage has moved the epoch. */
 #define YOUNG_ZONE 30000
 
@@ -683,4 +686,13 @@ ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued)
     return age < (int64_t) q->lossless
            || (common->from && issued >= common->from
                && issued <= common->until);
+}
+
+ngx_flag_t
+ngx_mcp_store_expects(ngx_mcp_query_t *q, uint64_t issued)
+{
+    int64_t age = (int64_t) (ngx_mcp_store_time(q->up) - issued);
+
+    return q->up->conf->redis && q->trust != NGX_MCP_READ_UNAVAILABLE
+           && ngx_abs(age) < FIRST_WRITE_TIME;
 }

@@ -240,6 +240,9 @@ void ngx_mcp_store_undrain(ngx_mcp_upstream_t *up, const ngx_str_t *server);
 /* Whether a session whose id was issued then, and was not found, has ended. */
 ngx_flag_t ngx_mcp_store_has_ended(ngx_mcp_query_t *q, uint64_t issued);
 
+/* Whether its first write, by another edge, is worth waiting for. */
+ngx_flag_t ngx_mcp_store_expects(ngx_mcp_query_t *q, uint64_t issued);
+
 /* Whether Redis has evicted the record, or may have. */
 #define ngx_mcp_store_has_evicted(q) ((q)->lossless == 0)
 

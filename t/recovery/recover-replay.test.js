@@ -3,10 +3,13 @@ import {
   assert,
   connect,
   initialize,
+  initializeRequest,
   notification,
   PROTOCOL_VERSION,
   range,
+  request,
   rpc,
+  Session,
   shared,
   test,
   times,
@@ -23,6 +26,7 @@ import {
   received,
   twoEdges,
 } from '../lib/recovery.js';
+import { setUpRelayed } from '../lib/store-faults.js';
 import { stored, unstored } from '../lib/stored.js';
 
 const typescript = shared((lab) => lab.typescript());
@@ -218,6 +222,34 @@ onOneStore("the old session's Last-Event-ID does not reach the new one", async (
     [stream.status, ...gets().map(({ headers }) => headers['last-event-id'])],
     [200, 'old-41', undefined],
   );
+});
+
+test('what another edge is told before Redis has the session is replayed too', async (lab) => {
+  const site = { backend: await typescript(), upstream: 'mcp_recover on;' };
+  const { redis, server, relay, near, far } = await setUpRelayed(lab, '30s', site);
+  const commands = await redis.monitor();
+
+  // An edge waits only so long for the first write, which a busy machine can use up.
+  const session = await waitFor(async () => {
+    const [began, catchUp] = [Date.now(), relay.delay()];
+    const answer = await request(near, { body: initializeRequest() });
+    const each = new Session(far, { id: answer.sessionId });
+    const label = (await answer.logged()).mcp_session;
+
+    let answered;
+    const subscribing = subscribe(each, 'file:///a').then(() => (answered = true));
+    const reads = () => commands.filter((line) => RegExp(`"${label}\\w+" "c\\w*"$`).test(line));
+    await waitFor(() => answered || reads().length > 1, 'its answer, or a second read');
+    if (answered) await stored(lab, 'file:///a');
+    catchUp();
+    await waitFor(async () => (await redis.keys(`*:s:${label}*`)).length, 'the record');
+    const inTime = Date.now() - began < 400;
+    await subscribing;
+    return inTime && each;
+  }, 'a write that is only a little late');
+
+  await server.control('forget');
+  assert.deepEqual((await session.call('state')).value.subscriptions, ['file:///a']);
 });
 
 test('an edge that starts later recovers a session that it never saw', async (lab) => {
