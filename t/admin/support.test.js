@@ -12,6 +12,7 @@ import {
   times,
   toolCall,
 } from '../lib/harness.js';
+import { stored } from '../lib/stored.js';
 import { REDIS, testOn } from '../lib/stores.js';
 
 const onBothStores = testOn(stores);
@@ -25,6 +26,7 @@ onBothStores(
     const edges = await start({ servers: [await lab.scripted()] });
     const session = await initialize(edges[0]);
     const label = await labelOf(session);
+    await stored(lab);
     const found = await api(edges[0], 'lookup', { id: session.id });
 
     const pasted = [

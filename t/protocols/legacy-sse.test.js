@@ -14,6 +14,7 @@ import {
   times,
   waitFor,
 } from '../lib/harness.js';
+import { endsStored } from '../lib/stored.js';
 import { bothStores } from '../lib/stores.js';
 
 const workers = shared((lab) => times(3, () => nodeServer(lab, 'legacy')));
@@ -45,6 +46,7 @@ for (const [name, start] of Object.entries(bothStores())) {
     await session.call();
     session.stream.close();
     await session.stream.logged();
+    await endsStored(lab);
     for (const via of edges) {
       await waitFor(async () => (await session.post({ via })).reason === 'session_closed');
       await assertNotFound(await session.post({ via }), 'session_closed');

@@ -1,6 +1,7 @@
 // Without mcp_owner, a session belongs to the credentials that its own endpoint last accepted.
-import { assert, assertNotFound, assertOutcome, initialize } from '../lib/harness.js';
+import { assert, assertNotFound, assertOutcome, initialize, range, times } from '../lib/harness.js';
 import { loseSessions, onBothStores } from '../lib/recovery.js';
+import { rotated } from '../lib/stored.js';
 
 /** Only POST /mcp on its own host checks who is asking. */
 const guarded = (exchange) => {
@@ -43,12 +44,11 @@ for (const length of [8, 9, 10, 800, 2041, 2042]) {
     const [first, second] = ['a', 'b'].map((last) => last.padStart(length, 't'));
     const session = await initialize(edge, { token: first });
 
-    for (const [token, former] of [
-      [first, second],
-      [second, first],
-      [first, second],
-    ]) {
-      for (let i = 0; i < 3; i++) await (await session.call('whoami', {}, { token })).logged();
+    for (const round of range(3)) {
+      const [token, former] = round % 2 ? [second, first] : [first, second];
+      const use = () =>
+        times(3, async () => (await session.call('whoami', {}, { token })).logged(), 1);
+      await (round ? rotated(lab, use) : use());
       loseSessions(server);
       await assertNotFound(
         await session.call('whoami', {}, { token: former }),

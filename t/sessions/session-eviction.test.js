@@ -15,6 +15,7 @@ import {
   waitFor,
 } from '../lib/harness.js';
 import { onBothStores, oneEdge, received } from '../lib/recovery.js';
+import { stored } from '../lib/stored.js';
 
 const worker = shared((lab) => lab.typescript());
 
@@ -36,6 +37,16 @@ async function idle(edges, options) {
   session.id = (await whenOver(session.post(initializeRequest()))).sessionId;
   await whenOver(session.post(notification('notifications/initialized')));
   return { session, backendId: (await whenOver(session.call())).value.session };
+}
+
+/** Opens such sessions one after the other. Redis can rank only those that it has. */
+function inTurn(lab, count, edges, options) {
+  const next = async () => {
+    const opened = await idle(edges, options);
+    await stored(lab, opened.backendId);
+    return opened;
+  };
+  return times(count, next, 1);
 }
 
 for (const [scope, abandoned] of [
@@ -109,7 +120,7 @@ onBothStores("evict takes the client's own longest-idle session", async (lab, st
     location: 'mcp_owner $http_x_user;',
   });
   await idle(edges, as('bob'));
-  const [older, newer] = await times(2, () => idle(edges, as('alice')), 1);
+  const [older, newer] = await inTurn(lab, 2, edges, as('alice'));
   await whenOver(older.session.call('whoami', {}, { via: edges.at(-1) }));
 
   await idle(edges[0], as('alice'));
@@ -147,10 +158,10 @@ onBothStores("an initialize waits for the victim's DELETE", async (lab, start) =
   assert.ok(server.deletes()[0].answered <= received(server, 'initialize')[1].time);
 });
 
-onBothStores('with recovery, evicted sessions take turns within the cap', async (_, start) => {
+onBothStores('with recovery, evicted sessions take turns within the cap', async (lab, start) => {
   const server = await worker();
   const [edge] = await start({ servers: [server], upstream: cap('per_server=2 evict', 'on') });
-  const sessions = await times(4, () => idle(edge), 1);
+  const sessions = await inTurn(lab, 4, edge);
 
   for (const { session } of sessions)
     assert.equal((await whenOver(session.call())).value.server, server.name);

@@ -125,9 +125,12 @@ test('Redis 6.0 routes, caps, reaps and recovers', async (lab) => {
   for (const edge of edges) assert.deepEqual([changes(edge), await problems(edge)], [['up'], '']);
 });
 
-async function untilResting(redis, count) {
+/** An edge that rests gives the time of its next sync, which must be later than `after`. */
+async function untilResting(redis, count, after = 0) {
   const resting = async () =>
-    (await redis.command('HVALS', `${PREFIX}edges`)).filter((text) => / 09{13} /.test(text));
+    (await redis.command('HVALS', `${PREFIX}edges`)).filter(
+      (text) => / 09{13} /.test(text) && parseInt(text) > after,
+    );
   await waitFor(async () => (await resting()).length === count, 'the edges to rest');
 }
 
@@ -138,7 +141,7 @@ test('an edge with no session runs a script every 2 s at most', async (lab) => {
     store: { config: 'maxmemory-policy volatile-lru' },
   });
   await (await initialize(edges)).delete();
-  await untilResting(redis, 1);
+  await untilResting(redis, 1, Date.now() + 3000); // not the rest from before that session
 
   const commands = await redis.monitor();
   await waitFor(() => commands.length >= 4, 'four scripts');
