@@ -192,24 +192,25 @@ on_slots(ngx_mcp_op_t *op, ngx_mcp_redis_reply_t *reply)
 
     wq->asking = 0;
 
+    ngx_mcp_zone_lock(zone);
+
+    lease->demand.doubtful = 0;
+
     if (reply) {
         granted = ngx_min(ngx_mcp_reply_number(reply, 0), wq->granted);
         others = ngx_mcp_reply_number(reply, 1);
 
-        ngx_mcp_zone_lock(zone);
-
         lease->demand.held -= wq->granted - granted;
         lease->demand.waiting += wq->granted - granted;
-        lease->demand.doubtful = 0;
         lease->server->streams_elsewhere = others - ngx_min(others, op->arg);
 
         if (ngx_mcp_reply_number(reply, 2)) {
             ngx_mcp_zone_notify(zone, &lease->id);
             ngx_mcp_worker_wake(op->up);
         }
-
-        ngx_mcp_zone_unlock(zone);
     }
+
+    ngx_mcp_zone_unlock(zone);
 
     unused = grant(wq, &wq->ordinary, grant(wq, &wq->urgent, granted));
 
