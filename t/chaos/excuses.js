@@ -164,6 +164,40 @@ function arrived(world, { name }, { action, tag }) {
   return ran && (action === 'call' || world.edges.some(failed));
 }
 
+/** For how long a session had no use that counts when a step ended, and whether that made it `due`. */
+function idleness(world, client, step) {
+  const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
+  const { reaped } = sessionsOf(world, client).at(-1) ?? {};
+  const lastUse = client.steps.findLast((earlier) => {
+    const request = requests.find(({ time }) => time >= earlier.start);
+    if (!request || earlier.error || useUnreported(world, request, earlier.end)) return false;
+    return !(reaped && notWaitedFor(world, request.edge, reaped.time));
+  });
+  const since = lastUse?.start ?? client.steps[0].start;
+  const unused = step.end - since;
+  const due = unused >= world.idle && (!client.holdsStream || firstGetCut(world, client, requests));
+  return { requests, since, unused, due };
+}
+
+/** The DELETE of a session that was due met a call, of which two faults had kept Redis ignorant. */
+function reapedUnder(world, client, step) {
+  const isCall = ({ tag }) => tag === step.tag;
+  const { reaped, requests } =
+    sessionsOf(world, client).find(({ calls }) => calls.some(isCall)) ?? {};
+  const call = requests?.find(({ rpc, time }) => rpc === 'tools/call' && time >= step.start);
+  if (!call || !reaped || reaped.time < call.time || reaped.time > step.end) return false;
+
+  const { since, due } = idleness(world, client, step);
+  const ofRedis = { faults: world.faults.filter(({ redis }) => redis) };
+  const routedById =
+    call.time - since >= world.idle &&
+    hindered(ofRedis, call.edge, call.time) &&
+    world.faults.some(
+      (kill) => (kill.edge ?? kill.emptied) === call.edge && overlaps(kill, since, call.time),
+    );
+  return due && (routedById || notWaitedFor(world, call.edge, reaped.time));
+}
+
 /** Why a client's step may have failed, or undefined. */
 export function excuseFailure(world, client, step) {
   const { faults, recover, idle } = world;
@@ -184,6 +218,8 @@ export function excuseFailure(world, client, step) {
   }
 
   if (step.reason === 'server_failed') {
+    if (reapedUnder(world, client, step)) return 'its session was idle, as far as Redis knew';
+
     // The kernel resets the connections that a listener had yet to accept when it closed.
     const closing = faults.some(
       ({ start, refusing }) => step.start <= refusing && step.end >= start,
@@ -193,15 +229,7 @@ export function excuseFailure(world, client, step) {
 
   if (!step.gone) return undefined;
 
-  const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
-  const { reaped } = sessionsOf(world, client).at(-1) ?? {};
-  const lastUse = client.steps.findLast((earlier) => {
-    const request = requests.find(({ time }) => time >= earlier.start);
-    if (!request || earlier.error || useUnreported(world, request, earlier.end)) return false;
-    return !(reaped && notWaitedFor(world, request.edge, reaped.time));
-  });
-  const unused = step.end - (lastUse?.start ?? client.steps[0].start);
-  const due = unused >= idle && (!client.holdsStream || firstGetCut(world, client, requests));
+  const { requests, unused, due } = idleness(world, client, step);
 
   if (!recover) return due && 'the session was idle';
 
