@@ -16,6 +16,7 @@ import {
 } from '../lib/harness.js';
 import { assertNotice } from '../lib/notice.js';
 import { loseSessions, onOneStore, received, twoEdges, untilServed } from '../lib/recovery.js';
+import { stored } from '../lib/stored.js';
 
 const KILLS = Number(process.env.MCP_KILLS ?? 4);
 
@@ -89,6 +90,7 @@ async function withRoots(lab, start, body = reply(rootsOf('a'))) {
   const server = await lab.scripted();
   const session = await initialize(await start({ servers: [server] }), { token: 'mine' });
   await (await session.post(body)).logged();
+  await stored(lab, 'roots');
   return { server, session };
 }
 

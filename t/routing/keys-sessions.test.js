@@ -78,10 +78,10 @@ test('so it does if another edge has just put the key back there', async (lab) =
   await dead.kill();
 
   // A record has its state at byte 1, which is 4 for a key, and its revision at bytes 9 to 12.
-  for (const key of await redis.keys('*:s:*')) {
-    if ((await redis.command('GET', key))[1] === '\x04')
-      await redis.command('SETRANGE', key, 12, '\x01');
-  }
+  const keys = await redis.keys('*:s:*');
+  const key = keys[(await redis.command('MGET', ...keys)).findIndex((text) => text[1] === '\x04')];
+  assert.ok(key);
+  await redis.command('SETRANGE', key, 12, '\x01');
 
   await homeOf([...(await open(edges, 'ann', 1)), ...(await open(edges, 'ann', 1))]);
 });
