@@ -275,9 +275,10 @@ test('a closing listener excuses only a request that its server never had', () =
 test('a call that a DELETE cuts short is excused only if Redis could not know of it', () => {
   const restart = { edge: 'edge', start: 3000, end: 4000 };
   const outage = { redis: true, loses: true, start: 4500, end: 7000 };
+  const cutOff = { redis: true, isolated: 'edge', start: 4000, end: 8000 };
   const unlisted = { edge: 'edge', seen: 4490, missed: 4540 };
 
-  const excused = (faults, { idle = 2000, absences = [], deleted = 5700 } = {}) => {
+  const excused = (faults, { idle = 2000, absences = [], deleted = 5700, used = 10 } = {}) => {
     const headers = { 'x-client': 'planted', 'x-edge': 'edge' };
     const request = [
       { time: 0, rpc: 'initialize', headers },
@@ -288,20 +289,22 @@ test('a call that a DELETE cuts short is excused only if Redis could not know of
     const events = (type) => ({ request, call, open: [{ session: 'id', time: 0 }] })[type] ?? [];
     const ledger = { events, requests: () => request, calls: () => call, live: () => [] };
     const step = { action: 'call', tag: 'tag', reason: 'server_failed', start: 5000, end: 5710 };
-    const client = { name: 'planted', steps: [{ start: 0, end: 10 }, step] };
+    const client = { name: 'planted', steps: [{ start: 0, end: used }, step] };
     const world = { faults, idle, servers: [{ ledger }], sightings: { absences } };
     return excuseFailure(world, client, step);
   };
 
   assert.ok(excused([restart, outage]));
-  assert.ok(excused([outage], { absences: [unlisted] }));
+  assert.ok(excused([outage, cutOff], { absences: [unlisted] }));
   assert.equal(excused([restart]), false);
-  assert.equal(excused([outage]), false);
+  assert.equal(excused([outage], { absences: [unlisted] }), false);
   assert.equal(excused([{ ...restart, edge: 'other' }, outage]), false);
   assert.equal(excused([restart, { ...outage, isolated: 'other' }]), false);
   assert.equal(excused([restart, outage], { idle: 5500 }), false);
   assert.equal(excused([restart, outage], { deleted: 6000 }), false);
-  assert.equal(excused([outage], { absences: [unlisted], idle: 6000 }), false);
+  assert.equal(excused([restart, outage], { used: 3500 }), false);
+  assert.equal(excused([{ ...restart, start: 100, end: 600 }, outage]), false);
+  assert.equal(excused([outage, cutOff], { absences: [unlisted], idle: 6000 }), false);
 });
 
 test('an early DELETE is excused only while Redis has lost the edge in use', async (lab) => {

@@ -164,19 +164,14 @@ function arrived(world, { name }, { action, tag }) {
   return ran && (action === 'call' || world.edges.some(failed));
 }
 
-/** For how long a session had no use that counts when a step ended, and whether that made it `due`. */
-function idleness(world, client, step) {
-  const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
-  const { reaped } = sessionsOf(world, client).at(-1) ?? {};
-  const lastUse = client.steps.findLast((earlier) => {
+/** The last of a client's steps that Redis can have known of, by a DELETE that `reaped` its session. */
+function lastUse(world, client, requests, reaped) {
+  const known = client.steps.findLast((earlier) => {
     const request = requests.find(({ time }) => time >= earlier.start);
     if (!request || earlier.error || useUnreported(world, request, earlier.end)) return false;
     return !(reaped && notWaitedFor(world, request.edge, reaped.time));
   });
-  const since = lastUse?.start ?? client.steps[0].start;
-  const unused = step.end - since;
-  const due = unused >= world.idle && (!client.holdsStream || firstGetCut(world, client, requests));
-  return { requests, since, unused, due };
+  return known ?? client.steps[0];
 }
 
 /** The DELETE of a session that was due met a call, of which two faults had kept Redis ignorant. */
@@ -187,15 +182,22 @@ function reapedUnder(world, client, step) {
   const call = requests?.find(({ rpc, time }) => rpc === 'tools/call' && time >= step.start);
   if (!call || !reaped || reaped.time < call.time || reaped.time > step.end) return false;
 
-  const { since, due } = idleness(world, client, step);
-  const ofRedis = { faults: world.faults.filter(({ redis }) => redis) };
+  const { edge, time } = call;
+  const earlier = requestsOf(world, client.name).filter((request) => request.time < step.start);
+  const due = lastUse(world, client, earlier, reaped).end + world.idle - REAPING;
+  const unlisted =
+    notWaitedFor(world, edge, reaped.time) && unknownToRedis(world, edge, time, reaped.time);
+
+  // Its zone was too new to have read the record while that was live.
   const routedById =
-    call.time - since >= world.idle &&
-    hindered(ofRedis, call.edge, call.time) &&
+    hindered({ faults: world.faults.filter(({ redis }) => redis) }, edge, time) &&
     world.faults.some(
-      (kill) => (kill.edge ?? kill.emptied) === call.edge && overlaps(kill, since, call.time),
+      (kill) =>
+        (kill.edge ?? kill.emptied) === edge &&
+        kill.start <= time &&
+        storedBy(world, edge, kill.end) >= due,
     );
-  return due && (routedById || notWaitedFor(world, call.edge, reaped.time));
+  return (unlisted && reaped.time >= due) || (routedById && time >= due && !client.holdsStream);
 }
 
 /** Why a client's step may have failed, or undefined. */
@@ -229,7 +231,10 @@ export function excuseFailure(world, client, step) {
 
   if (!step.gone) return undefined;
 
-  const { requests, unused, due } = idleness(world, client, step);
+  const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
+  const { reaped } = sessionsOf(world, client).at(-1) ?? {};
+  const unused = step.end - lastUse(world, client, requests, reaped).start;
+  const due = unused >= idle && (!client.holdsStream || firstGetCut(world, client, requests));
 
   if (!recover) return due && 'the session was idle';
 
