@@ -7,13 +7,17 @@ import { waitFor } from './util.js';
 const isEnded = (record) => record.charCodeAt(1) === 3;
 const credentialsOf = (records) => records.map((record) => record.slice(61, 77)).join();
 
-async function untilRecords(lab, condition, what) {
+async function until(lab, condition, what) {
   const redis = lab.services.find((service) => service instanceof Redis);
-  if (!redis) return;
-  await waitFor(async () => {
+  if (redis) await waitFor(() => condition(redis), `${what} in Redis`);
+}
+
+function untilRecords(lab, condition, what) {
+  const met = async (redis) => {
     const keys = await redis.keys('mcp:1:*:s:*');
     return keys.length && condition((await redis.command('MGET', ...keys)).filter(Boolean));
-  }, `${what} in Redis`);
+  };
+  return until(lab, met, what);
 }
 
 const holds = (records, text) => records.some((record) => record.includes(text));
@@ -39,4 +43,15 @@ export async function rotated(lab, call) {
   await untilRecords(lab, (records) => (before = credentialsOf(records)), 'the record');
   await call();
   await untilRecords(lab, (records) => credentialsOf(records) !== before, 'the new token');
+}
+
+/** Waits until `count` streams in all count against their clients' cap. */
+export function streamsCounted(lab, count) {
+  const met = async (redis) => {
+    const epoch = await redis.command('HGET', 'mcp:1:{workers}:meta', 'epoch');
+    const keys = await redis.keys(`mcp:1:*:l:${epoch}:*`);
+    const sizes = await Promise.all(keys.map((key) => redis.command('ZCARD', key)));
+    return sizes.reduce((sum, size) => sum + size, 0) === count;
+  };
+  return until(lab, met, `${count} streams`);
 }

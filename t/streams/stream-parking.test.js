@@ -1,6 +1,7 @@
 // Streams over a cap are parked, and attached when a slot frees.
 import { assert, initialize, shared, test, times, toolCall, waitFor } from '../lib/harness.js';
 import { setUpRelayed } from '../lib/store-faults.js';
+import { streamsCounted } from '../lib/stored.js';
 import {
   attached,
   beats,
@@ -132,6 +133,7 @@ onBothStores("over per_client, that client's oldest stream is ended", async (lab
 
   third.stream.close();
   await third.stream.logged();
+  await streamsCounted(lab, 2);
   const fourth = await listen('a', edges.at(-1));
   await Promise.all([other, parked, fourth].map(({ stream }) => beats(stream, 10)));
 });
