@@ -241,6 +241,24 @@ test('a new zone is excused only if Redis never held the record long enough', ()
   assert.equal(excused(18_500, { since: 0, seen: 18_000 }), false);
 });
 
+test('an edge gets longer to write back only what Redis has held back', () => {
+  const session = { id: 'id', initialize: { edge: 'edge', time: 0 }, requests: [] };
+  const excused = (asked, emptied, evicts = true) => {
+    const faults = [
+      { redis: true, loses: true, connected: true, start: 5000, end: 5000 },
+      { emptied: 'edge', start: emptied, end: emptied },
+    ];
+    const deletable = { id: { since: 0, seen: 4990, missed: 5040, earlier: [], asked } };
+    return excuseLeak({ faults, evicts, sightings: { deletable } }, session);
+  };
+
+  assert.ok(excused(5200, 7000));
+  assert.equal(excused(undefined, 7000), false);
+  assert.equal(excused(6500, 7000), false);
+  assert.equal(excused(5200, 7000, false), false);
+  assert.equal(excused(5200, 12_000), false);
+});
+
 test('a closing listener excuses only a request that its server never had', () => {
   const excused = (action, { calls = [], requests = [], logged = [], start = 1000 } = {}) => {
     const world = {

@@ -10,6 +10,9 @@ const RESUMING = 2000;
 /** For an edge to look for keys that Redis has dropped without a sign. */
 const NOTICING = 2500;
 
+/** For which a Redis that evicts refuses an outdated copy, so that a newer one can come first. */
+const ASKING = 3000;
+
 /** Between two of an edge's looks for sessions that it lacks. */
 const LOOKING = 1000;
 
@@ -67,13 +70,14 @@ const tooBrief = (world, edge, kill, { since, earlier }, loss) =>
  * was never seen in Redis.
  */
 function recordLost(world, sighting, requests) {
-  const { seen, missed } = sighting ?? {};
+  const { seen, missed, asked } = sighting ?? {};
   const loss = world.faults.findLast((fault) => fault.loses && overlaps(fault, seen, missed));
   if (sighting && !loss) return false;
 
   return requests.every(({ edge, time }) => {
     const since = Math.max(time, loss?.start ?? 0) + (loss?.harmless ? NOTICING : 0);
-    const deadline = storedBy(world, edge, since);
+    const heldBack = asked <= storedBy(world, edge, since) && world.evicts;
+    const deadline = storedBy(world, edge, heldBack ? asked + ASKING + NOTICING : since);
     return world.faults.some(
       (kill) =>
         (kill.edge ?? kill.emptied) === edge &&

@@ -16,7 +16,7 @@ const DUMP = `local found = {}
     local indexed = redis.call('ZSCORE', 'mcp:1:{workers}:seen', string.match(key, '[^:]*$'))
     found[#found + 1] = { key, redis.call('GET', key), indexed and 1 or 0 }
   end
-  return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges') }`;
+  return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges'), redis.call('KEYS', '*:w:*') }`;
 
 /** How the names begin under which an edge lists its zones. */
 function listedAs({ dir }) {
@@ -33,12 +33,14 @@ function parse([key, value, indexed], _, dump) {
   if (key.includes(':b:') || record.length < STRINGS) return [];
 
   const state = record[STATE];
-  const rebuilt = record.readUInt32BE(REVISION) < FIRST_REVISION;
+  const revision = record.readUInt32BE(REVISION);
+  const rebuilt = revision < FIRST_REVISION;
   const original = !orphan && !rebuilt && [LIVE, DORMANT].includes(state);
   const body = `:b:${record.toString('hex', BODY, BODY + 16)}`;
   const at = STRINGS + 4 + record.readUInt32BE(STRINGS);
   return {
     id: record.toString('latin1', at + 4, at + 4 + record.readUInt32BE(at)),
+    mark: revision > FIRST_REVISION && key.replace(':s:', ':w:'),
     deletable: orphan || (state === LIVE && indexed === 1),
     original,
     replayable: original && dump.some(([other]) => other.endsWith(body)),
@@ -51,12 +53,15 @@ function sight(last, seen) {
   return { seen, since: seen, earlier: [...last.earlier, { since: last.since, seen: last.seen }] };
 }
 
-function noteRecords({ deletable, original, replayable }, records, seen) {
+function noteRecords({ deletable, original, replayable }, records, marks, seen) {
   for (const [kind, byId] of Object.entries({ deletable, original, replayable })) {
     const held = records
       .filter((record) => record[kind])
-      .map(({ id }) => [id, sight(byId[id], seen)]);
-    for (const sighting of Object.values(byId)) sighting.missed ??= Date.now();
+      .map(({ id, mark }) => [id, { ...sight(byId[id], seen), mark }]);
+    for (const sighting of Object.values(byId)) {
+      if (sighting.missed && marks.includes(sighting.mark)) sighting.asked ??= seen;
+      sighting.missed ??= Date.now();
+    }
     Object.assign(byId, Object.fromEntries(held));
   }
 }
@@ -64,7 +69,8 @@ function noteRecords({ deletable, original, replayable }, records, seen) {
 /**
  * Returns what stays up to date from now on. Three tables have, by backend session id, when Redis was
  * last `seen` to hold a kind of record and, if it no longer does, when that was first `missed`. It had
- * held it `since` without a break, and `earlier` has the stretches before that.
+ * held it `since` without a break, and `earlier` has the stretches before that. If a record
+ * that has been changed is missing, `asked` is when Redis was seen to ask the edges for it.
  * `deletable` leads to a DELETE, `original` was not rebuilt from the id, and `replayable` is an
  * original whose initialize body is there too. `absences` has `seen` and `missed` for each `edge` that
  * dropped out of Redis's list, and when it was `back`.
@@ -86,9 +92,9 @@ export function watchRedis(world) {
 
   async function look() {
     const seen = Date.now();
-    const [dump, names] = await world.primary.command('EVAL', DUMP, 0).catch(() => []);
+    const [dump, names, marks] = await world.primary.command('EVAL', DUMP, 0).catch(() => []);
     if (!dump) return;
-    noteRecords(sightings, dump.flatMap(parse), seen);
+    noteRecords(sightings, dump.flatMap(parse), marks, seen);
     for (const edge of world.edges)
       noteEdge(
         edge.name,
