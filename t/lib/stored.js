@@ -45,13 +45,17 @@ export async function rotated(lab, call) {
   await untilRecords(lab, (records) => credentialsOf(records) !== before, 'the new token');
 }
 
-/** Waits until `count` streams in all count against their clients' cap. */
-export function streamsCounted(lab, count) {
+/** Waits until the sets with this letter, which count against the clients' caps, hold `count` in all. */
+function counted(lab, letter, count) {
   const met = async (redis) => {
     const epoch = await redis.command('HGET', 'mcp:1:{workers}:meta', 'epoch');
-    const keys = await redis.keys(`mcp:1:*:l:${epoch}:*`);
+    const keys = await redis.keys(`mcp:1:*:${letter}:${epoch}:*`);
     const sizes = await Promise.all(keys.map((key) => redis.command('ZCARD', key)));
     return sizes.reduce((sum, size) => sum + size, 0) === count;
   };
-  return until(lab, met, `${count} streams`);
+  return until(lab, met, `a count of ${count}`);
 }
+
+export const streamsCounted = (lab, count) => counted(lab, 'l', count);
+
+export const noReservations = (lab) => counted(lab, 'r', 0);

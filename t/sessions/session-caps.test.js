@@ -17,6 +17,7 @@ import {
 } from '../lib/harness.js';
 import { gauges, METRICS } from '../lib/prometheus.js';
 import { loseSessions, onBothStores, placed, twoEdges } from '../lib/recovery.js';
+import { noReservations } from '../lib/stored.js';
 
 const pair = shared((lab) => times(2, () => lab.typescript()));
 
@@ -82,6 +83,7 @@ onBothStores('an initialize that fails takes no room', async (lab, start) => {
   for (const fault of [(exchange) => exchange.reply(400), (exchange) => exchange.drop()]) {
     server.handler = fault;
     await (await knock(edge)).logged();
+    await noReservations(lab);
   }
   server.handler = (exchange) => exchange.normal();
   assert.equal((await knock(edge)).status, 200);
