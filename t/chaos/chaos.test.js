@@ -256,7 +256,7 @@ test('an edge gets longer to write back only what Redis has held back', () => {
   assert.equal(excused(undefined, 7000), false);
   assert.equal(excused(6500, 7000), false);
   assert.equal(excused(5200, 7000, false), false);
-  assert.equal(excused(5200, 12_000), false);
+  assert.equal(excused(5200, 10_500), false);
 });
 
 test('a closing listener excuses only a request that its server never had', () => {

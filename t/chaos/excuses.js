@@ -11,7 +11,7 @@ const RESUMING = 2000;
 const NOTICING = 2500;
 
 /** For which a Redis that evicts refuses an outdated copy, so that a newer one can come first. */
-const ASKING = 3000;
+const ASKING = 1500;
 
 /** Between two of an edge's looks for sessions that it lacks. */
 const LOOKING = 1000;
@@ -77,7 +77,8 @@ function recordLost(world, sighting, requests) {
   return requests.every(({ edge, time }) => {
     const since = Math.max(time, loss?.start ?? 0) + (loss?.harmless ? NOTICING : 0);
     const heldBack = asked <= storedBy(world, edge, since) && world.evicts;
-    const deadline = storedBy(world, edge, heldBack ? asked + ASKING + NOTICING : since);
+    const taken = Math.max(since, heldBack ? asked + ASKING + NOTICING : 0);
+    const deadline = storedBy(world, edge, taken);
     return world.faults.some(
       (kill) =>
         (kill.edge ?? kill.emptied) === edge &&
@@ -201,7 +202,7 @@ function reapedUnder(world, client, step) {
         kill.start <= time &&
         storedBy(world, edge, kill.end) >= due,
     );
-  return (unlisted && reaped.time >= due) || (routedById && time >= due && !client.holdsStream);
+  return !client.holdsStream && ((unlisted && reaped.time >= due) || (routedById && time >= due));
 }
 
 /** Why a client's step may have failed, or undefined. */

@@ -10,13 +10,21 @@ const [LIVE, DORMANT] = [1, 2];
 const [STATE, REVISION, BODY, STRINGS] = [1, 9, 45, 93];
 const FIRST_REVISION = 65536;
 
+/** A mark holds copies back for the first 1.5 s of its 60. */
+const NEW_MARK = 58_500;
+
 /** A script, since keys and values must be of one moment. */
 const DUMP = `local found = {}
   for _, key in ipairs(redis.call('KEYS', 'mcp:1:{workers}:[sob]:*')) do
     local indexed = redis.call('ZSCORE', 'mcp:1:{workers}:seen', string.match(key, '[^:]*$'))
     found[#found + 1] = { key, redis.call('GET', key), indexed and 1 or 0 }
   end
-  return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges'), redis.call('KEYS', '*:w:*') }`;
+  local marks = {}
+  for _, mark in ipairs(redis.call('KEYS', 'mcp:1:{workers}:w:*')) do
+    local missing = redis.call('EXISTS', (string.gsub(mark, ':w:', ':s:'))) == 0
+    marks[#marks + 1] = missing and redis.call('PTTL', mark) > ${NEW_MARK} and mark or nil
+  end
+  return { found, redis.call('HKEYS', 'mcp:1:{workers}:edges'), marks }`;
 
 /** How the names begin under which an edge lists its zones. */
 function listedAs({ dir }) {
