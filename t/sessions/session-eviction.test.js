@@ -53,10 +53,10 @@ for (const [scope, abandoned] of [
   ['per_server', 25],
   ['per_client', 78],
 ]) {
-  onBothStores(`${scope} evict: of ${abandoned} abandoned, 5 stay`, async (_, start) => {
+  onBothStores(`${scope} evict: of ${abandoned} abandoned, 5 stay`, async (lab, start) => {
     const server = await worker();
     const [edge] = await start({ servers: [server], upstream: cap(`${scope}=5 evict`) });
-    const [oldest] = await times(abandoned, () => idle(edge), 1);
+    const [oldest] = await inTurn(lab, abandoned, edge);
 
     assert.equal(server.ledger.peak(), 5);
     assert.deepEqual(
