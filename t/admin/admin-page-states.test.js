@@ -28,6 +28,9 @@ test('an outage shows beside an older error, with its time; and so does a hang',
   await explain(page, 'x');
   await page.getByText('That did not work: It broke').waitFor();
 
+  // An outage that the page finds right after an error counts as its cause, and takes it away.
+  await times(2, () => refreshed(page), 1);
+
   for (const [begin, end] of [
     [() => edge.stop(), () => edge.start()],
     [() => edge.freeze(), () => edge.thaw()],
