@@ -2,7 +2,7 @@
 import { initialize } from '../lib/client.js';
 import { gauges } from '../lib/prometheus.js';
 import { waitFor } from '../lib/util.js';
-import { excuseFailure, excuseLeak, notWaitedFor, useUnreported } from './excuses.js';
+import { excuseFailure, excuseLeak, notWaitedFor, overlaps, useUnreported } from './excuses.js';
 import { backendSessions, sessionsOf } from './history.js';
 import { STREAM_CAP } from './world.js';
 
@@ -101,7 +101,7 @@ function reapedInUse(world) {
 function circumstances(world, client, { start, end }) {
   const recent = (time) => start - RECENT <= time && time <= end;
   const faults = world.faults
-    .filter((fault) => fault.start <= end && fault.end >= start - RECENT)
+    .filter((fault) => overlaps(fault, start, end, RECENT))
     .map((fault) => {
       const edge = fault.edge ?? fault.isolated ?? fault.workerOf ?? fault.emptied ?? '';
       return `${fault.start - start}..${fault.end - start} ${fault.name} ${edge}`.trim();

@@ -28,7 +28,8 @@ const FIRST_GET = 250;
 /** A request that waits in vain is excused only by a kill within this time. */
 const SLOWEST_ANSWER = 5000;
 
-const overlaps = (fault, start, end, after = 0) => fault.start <= end && start <= fault.end + after;
+export const overlaps = (fault, start, end, after = 0) =>
+  fault.start <= end && start <= fault.end + after;
 
 const killed = ({ faults }, worker, start, end) =>
   faults.some((fault) => fault.killed?.includes(worker) && overlaps(fault, start, end));
@@ -169,6 +170,9 @@ function arrived(world, { name }, { action, tag }) {
   return ran && (action === 'call' || world.edges.some(failed));
 }
 
+const requestsBefore = (world, { name }, { start }) =>
+  requestsOf(world, name).filter(({ time }) => time < start);
+
 /** The last of a client's steps that Redis can have known of, by a DELETE that `reaped` its session. */
 function lastUse(world, client, requests, reaped) {
   const known = client.steps.findLast((earlier) => {
@@ -188,7 +192,7 @@ function reapedUnder(world, client, step) {
   if (!call || !reaped || reaped.time < call.time || reaped.time > step.end) return false;
 
   const { edge, time } = call;
-  const earlier = requestsOf(world, client.name).filter((request) => request.time < step.start);
+  const earlier = requestsBefore(world, client, step);
   const due = lastUse(world, client, earlier, reaped).end + world.idle - REAPING;
   const unlisted =
     notWaitedFor(world, edge, reaped.time) && unknownToRedis(world, edge, time, reaped.time);
@@ -236,7 +240,7 @@ export function excuseFailure(world, client, step) {
 
   if (!step.gone) return undefined;
 
-  const requests = requestsOf(world, client.name).filter(({ time }) => time < step.start);
+  const requests = requestsBefore(world, client, step);
   const { reaped } = sessionsOf(world, client).at(-1) ?? {};
   const unused = step.end - lastUse(world, client, requests, reaped).start;
   const due = unused >= idle && (!client.holdsStream || firstGetCut(world, client, requests));
