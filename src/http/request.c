@@ -197,6 +197,8 @@ release(void *data)
 
     /* another module's cleanup may still read a variable */
     ngx_http_set_ctx(ctx->r, NULL, ngx_http_mcp_module);
+
+    ngx_free(ctx);
 }
 
 ngx_mcp_ctx_t *
@@ -211,7 +213,7 @@ ngx_mcp_ctx_find(ngx_http_request_t *r)
 
     /* a request has no pool while that is being destroyed */
 
-    for (cln = r->pool ? r->pool->cleanup : NULL; cln; cln = cln->next) {
+    for (cln = r->main->pool ? r->pool->cleanup : NULL; cln; cln = cln->next) {
         if (cln->handler == release) {
             return cln->data;
         }
@@ -233,9 +235,15 @@ ngx_mcp_ctx_get(ngx_http_request_t *r)
 
     pool_cleanup = ngx_pool_cleanup_add(r->pool, 0);
     cleanup = ngx_http_cleanup_add(r, 0);
-    ctx = ngx_pcalloc(r->pool, sizeof(ngx_mcp_ctx_t));
 
-    if (pool_cleanup == NULL || cleanup == NULL || ctx == NULL) {
+    if (pool_cleanup == NULL || cleanup == NULL) {
+        return NULL;
+    }
+
+    /* in the pool, it would often cost the request one more block */
+
+    ctx = ngx_calloc(sizeof(ngx_mcp_ctx_t), r->connection->log);
+    if (ctx == NULL) {
         return NULL;
     }
 
