@@ -7,28 +7,21 @@
 ngx_mcp_row_t *
 ngx_mcp_figures_server(ngx_mcp_figures_t *figures, const ngx_str_t *name)
 {
-    ngx_mcp_row_t *row;
-
-    ngx_mcp_each_in(row, &figures->servers) {
-        if (ngx_mcp_str_equal(&row->name, name)) {
-            return row;
-        }
-    }
-
-    return NULL;
+    return (ngx_mcp_row_t *) ngx_str_rbtree_lookup(&figures->names,
+                                                   (ngx_str_t *) name, 0);
 }
 
+/* The array has room for all, so no row moves. */
 static ngx_mcp_row_t *
 get_row(ngx_mcp_figures_t *figures, const ngx_str_t *name)
 {
     ngx_mcp_row_t *row = ngx_mcp_figures_server(figures, name);
 
     if (row == NULL) {
-        row = ngx_array_push(&figures->servers);
-
-        if (row) {
-            *row = (ngx_mcp_row_t){.name = *name};
-        }
+        row =
+            (ngx_mcp_row_t *) figures->servers.elts + figures->servers.nelts++;
+        *row = (ngx_mcp_row_t){.name = *name};
+        ngx_rbtree_insert(&figures->names, &row->node);
     }
 
     return row;
@@ -151,19 +144,34 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
 
     if (peers == NULL
         || ngx_array_init(&rows, pool, peers->nelts + 1, sizeof(ngx_mcp_row_t))
-               != NGX_OK
-        || ngx_array_init(&figures->servers, pool, peers->nelts + 1,
+               != NGX_OK)
+    {
+        return NGX_ERROR;
+    }
+
+    ngx_mcp_zone_lock(zone);
+
+    copy_totals(figures, zone);
+    rc = copy_servers(figures, zone, &rows);
+
+    ngx_mcp_zone_unlock(zone);
+
+    if (rc != NGX_OK
+        || ngx_array_init(&figures->servers, pool, peers->nelts + rows.nelts,
                           sizeof(ngx_mcp_row_t))
                != NGX_OK)
     {
         return NGX_ERROR;
     }
 
+    ngx_sort(figures->endings, figures->ended, sizeof(ngx_mcp_ending_t),
+             latest_first);
+
+    ngx_rbtree_init(&figures->names, &figures->nameless,
+                    ngx_str_rbtree_insert_value);
+
     ngx_mcp_each_in(peer, peers) {
         row = get_row(figures, &peer->name);
-        if (row == NULL) {
-            return NGX_ERROR;
-        }
 
         /* nginx remembers a failure for fail_timeout, whatever follows it */
         if (peer->failed == 0) {
@@ -176,26 +184,10 @@ ngx_mcp_figures_take(ngx_mcp_figures_t *figures, ngx_mcp_upstream_t *up,
         }
     }
 
-    ngx_mcp_zone_lock(zone);
-
-    copy_totals(figures, zone);
-    rc = copy_servers(figures, zone, &rows);
-
-    ngx_mcp_zone_unlock(zone);
-
-    if (rc != NGX_OK) {
-        return NGX_ERROR;
-    }
-
-    ngx_sort(figures->endings, figures->ended, sizeof(ngx_mcp_ending_t),
-             latest_first);
-
     ngx_mcp_each_in(copied, &rows) {
         row = get_row(figures, &copied->name);
-        if (row == NULL) {
-            return NGX_ERROR;
-        }
 
+        copied->node = row->node;
         copied->peer = row->peer;
         *row = *copied;
     }

@@ -7,15 +7,16 @@
 #include "store/store.h"
 
 typedef struct {
-    ngx_str_t       name;     /* its address */
-    ngx_mcp_peer_t *peer;     /* NULL if this edge does not list it */
-    ngx_uint_t      sessions; /* live, on all edges */
-    ngx_uint_t      streams;  /* attached through this edge */
-    ngx_uint_t      keys;     /* of mcp_key, on all edges */
-    ngx_uint_t      drain;    /* ngx_mcp_drain_e */
-    ngx_uint_t      calls;    /* in flight, on all edges */
-    ngx_uint_t      queued;   /* requests that wait for it on this edge */
-    ngx_uint_t      pending;  /* DELETEs to be sent to it */
+    ngx_rbtree_node_t node; /* in figures->names; with "name", ngx_str_node_t */
+    ngx_str_t         name; /* its address */
+    ngx_mcp_peer_t   *peer; /* NULL if this edge does not list it */
+    ngx_uint_t        sessions; /* live, on all edges */
+    ngx_uint_t        streams;  /* attached through this edge */
+    ngx_uint_t        keys;     /* of mcp_key, on all edges */
+    ngx_uint_t        drain;    /* ngx_mcp_drain_e */
+    ngx_uint_t        calls;    /* in flight, on all edges */
+    ngx_uint_t        queued;   /* requests that wait for it on this edge */
+    ngx_uint_t        pending;  /* DELETEs to be sent to it */
     ngx_flag_t awaited;   /* another edge may use it still, or has yet to say */
     ngx_uint_t stoppable; /* nothing is on it, and nothing new will be */
 } ngx_mcp_row_t;
@@ -23,6 +24,8 @@ typedef struct {
 typedef struct {
     ngx_mcp_upstream_t *up;       /* whose figures these are */
     ngx_array_t         servers;  /* ngx_mcp_row_t, the listed ones first */
+    ngx_rbtree_t        names;    /* the same, by name */
+    ngx_rbtree_node_t   nameless; /* that tree's sentinel */
     ngx_uint_t          live;     /* sessions, on all edges */
     ngx_uint_t          dormant;  /* sessions, on all edges */
     ngx_uint_t          pending;  /* DELETEs to be sent, by any edge */
