@@ -64,3 +64,29 @@ export async function begin(way, edge, { session, body, sendOnly, headers } = {}
   await caughtUp(edge);
   return { answered: client.answered, leave: () => client.leave().then(() => caughtUp(edge)) };
 }
+
+/** Sends an HTTP/2 request with no body, and its reset in the same packet. */
+export async function resetAtOnce(edge, method, headers) {
+  const [HEADERS, RST_STREAM, SETTINGS, WHOLE, CANCEL] = [1, 3, 4, 5, 8];
+  const frame = (type, flags, stream, bytes) =>
+    Buffer.from([0, bytes.length >> 8, bytes.length, type, flags, 0, 0, 0, stream, ...bytes]);
+  const text = (value) => {
+    const length = value.length < 127 ? [value.length] : [127, value.length - 127];
+    return [...length, ...Buffer.from(value)];
+  };
+  const all = { ':method': method, ':scheme': 'http', ':authority': 'a', ':path': '/mcp' };
+  const fields = Object.entries({ ...all, ...headers });
+  const block = fields.flatMap(([name, value]) => [0, ...text(name), ...text(value)]);
+  const socket = net.connect(edge.http2Port, '127.0.0.1').on('error', ignore);
+
+  edge.lab.closeFirst(() => socket.destroy());
+  socket.write(
+    Buffer.concat([
+      Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n'),
+      frame(SETTINGS, 0, 0, []),
+      frame(HEADERS, WHOLE, 1, block),
+      frame(RST_STREAM, 0, 1, [0, 0, 0, CANCEL]),
+    ]),
+  );
+  await once(socket, 'data');
+}

@@ -10,7 +10,7 @@ import {
   toolCall,
   waitFor,
 } from '../lib/harness.js';
-import { begin, WAYS } from '../lib/leaving.js';
+import { begin, resetAtOnce, WAYS } from '../lib/leaving.js';
 import { gauges, METRICS } from '../lib/prometheus.js';
 import { sayLost } from '../lib/recovery.js';
 import { redisRelay } from '../lib/redis-relay.js';
@@ -354,4 +354,16 @@ scene('while its listen stream waits to be acknowledged', ONE_STREAM, async (sta
   });
   await stage.leaveAt(gate, way, { body: rpc('subscriptions/listen', { notifications: {} }) });
   await assertSlotIsFree(stage);
+});
+
+test('a DELETE reaches its server though its HTTP/2 stream is reset at once', async (lab) => {
+  const server = await lab.scripted();
+  const edge = await lab.edge({ servers: [server], location: 'proxy_ignore_client_abort on;' });
+  const client = await initialize(edge);
+  const { session } = await client.whoami();
+
+  await resetAtOnce(edge, 'DELETE', { 'mcp-session-id': client.id });
+
+  const deleted = await waitFor(() => server.deletes()[0], 'the DELETE');
+  assert.equal(deleted.session, session);
 });
