@@ -66,7 +66,7 @@ show_first(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
     ngx_uint_t *lines =
         backend ? &backend->lease->server->lines : &up->zone->lines;
 
-    if (ticket && *first) {
+    if ((ticket == 0) == (*first == 0)) {
         *first = ticket;
         return;
     }
@@ -93,6 +93,7 @@ insert(ngx_mcp_turn_t *turn)
     show_first(up, turn->backend);
 }
 
+/* The zone has its ticket until the next show_first(). */
 static void
 take_out(ngx_mcp_turn_t *turn)
 {
@@ -105,7 +106,6 @@ take_out(ngx_mcp_turn_t *turn)
         }
 
         ngx_rbtree_delete(line_of(up, backend), &turn->node);
-        show_first(up, backend);
     }
 
     if (backend) {
@@ -164,6 +164,8 @@ ngx_mcp_line_join(ngx_mcp_turn_t *turn)
 void
 ngx_mcp_line_leave(ngx_mcp_turn_t *turn)
 {
+    ngx_flag_t          was_first;
+    ngx_mcp_backend_t  *backend = turn->backend;
     ngx_mcp_upstream_t *up;
 
     if (!turn->waiting) {
@@ -171,14 +173,16 @@ ngx_mcp_line_leave(ngx_mcp_turn_t *turn)
     }
 
     up = turn->route->up;
-
-    /* another worker may have left a connection to it */
-
-    if (turn->lined && first_in(line_of(up, turn->backend)) == turn) {
-        ngx_post_event(&up->worker->on_room, &ngx_posted_events);
-    }
+    was_first = first_in(line_of(up, backend)) == turn;
 
     take_out(turn);
+
+    if (was_first) {
+        show_first(up, backend);
+
+        /* another worker may have left a connection to it */
+        ngx_post_event(&up->worker->on_room, &ngx_posted_events);
+    }
 }
 
 void
@@ -361,7 +365,7 @@ ngx_mcp_line_must_wait(ngx_mcp_route_t *route)
 
 /* Those that waited for a busy server need not wait for a dead one. */
 static void
-move_to_any(ngx_mcp_backend_t *backend)
+move_to_any(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
 {
     ngx_rbtree_t      *line = &backend->line.turns;
     ngx_rbtree_node_t *node = &first_in(line)->node;
@@ -378,6 +382,22 @@ move_to_any(ngx_mcp_backend_t *backend)
             insert(turn);
         }
     }
+
+    show_first(up, backend);
+}
+
+/*
+ * Its ticket stays in the zone until it has been routed and has its connection.
+ * Another worker would otherwise find that free, and owed to nobody.
+ */
+static void
+release(ngx_mcp_upstream_t *up, ngx_mcp_turn_t *turn)
+{
+    ngx_mcp_backend_t *backend = turn->backend;
+
+    take_out(turn);
+    turn->handler(turn);
+    show_first(up, backend);
 }
 
 /* Whether a reload has taken it away, or marked it "down". */
@@ -411,7 +431,7 @@ has_successor(ngx_mcp_upstream_t *up)
 }
 
 static ngx_int_t
-strand(ngx_rbtree_t *line)
+strand(ngx_mcp_upstream_t *up, ngx_rbtree_t *line)
 {
     ngx_uint_t      n;
     ngx_mcp_turn_t *turn;
@@ -421,9 +441,8 @@ strand(ngx_rbtree_t *line)
             return NGX_AGAIN;
         }
 
-        take_out(turn);
         turn->stranded = 1;
-        turn->handler(turn);
+        release(up, turn);
     }
 
     return NGX_OK;
@@ -444,8 +463,7 @@ serve_backend(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend, room_t *room)
             return NGX_OK;
         }
 
-        take_out(turn);
-        turn->handler(turn);
+        release(up, turn);
     }
 
     return NGX_AGAIN;
@@ -484,13 +502,13 @@ ngx_mcp_line_serve(ngx_mcp_upstream_t *up)
         }
 
         if (away && backend->line.movable) {
-            move_to_any(backend);
+            move_to_any(up, backend);
             rc = NGX_AGAIN;
         }
 
         if (serve_backend(up, backend, &room) != NGX_OK
             || (outdated && away && is_dropped(up, server)
-                && strand(&backend->line.turns) != NGX_OK))
+                && strand(up, &backend->line.turns) != NGX_OK))
         {
             rc = NGX_AGAIN;
         }
@@ -518,6 +536,6 @@ ngx_mcp_line_serve(ngx_mcp_upstream_t *up)
         return NGX_OK;
     }
 
-    return outdated && (!kept || has_successor(up)) ? strand(&worker->line)
+    return outdated && (!kept || has_successor(up)) ? strand(up, &worker->line)
                                                     : NGX_OK;
 }
