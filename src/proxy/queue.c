@@ -1,6 +1,6 @@
 /*
  * mcp_queue. A waiter's lease counts it for the edge, and keeps a session's
- * requests in order across workers: only the first of them stands in a line.
+ * requests in order across workers: only the first of them takes its turn.
  * Once released, it keeps that lease until the server can have begun with it.
  */
 
@@ -116,6 +116,24 @@ on_turn(ngx_mcp_turn_t *turn)
     ngx_http_run_posted_requests(c);
 }
 
+/* Whether an earlier request of its session waits. It then watches for that. */
+static ngx_flag_t
+defers(ngx_mcp_turn_t *turn)
+{
+    ngx_mcp_ctx_t    *ctx = turn->data;
+    ngx_mcp_waiter_t *waiter = ctx->waiter;
+
+    if (!ngx_mcp_waiting_ahead(ctx->up, NULL, waiter->lease)) {
+        return 0;
+    }
+
+    ngx_mcp_debug(ctx, "waits for an earlier request of its session");
+    ngx_mcp_watch(ctx->up, &waiter->watch, &waiter->lease->id, &waiter->event);
+    ngx_add_timer(&waiter->event, RECHECK_TIME);
+
+    return 1;
+}
+
 static void
 on_waiter_event(ngx_event_t *ev)
 {
@@ -125,12 +143,7 @@ on_waiter_event(ngx_event_t *ev)
     if (waiter->turn.waiting) {
         ngx_mcp_event_cancel(ev);
 
-        if (ngx_mcp_waiting_ahead(ctx->up, NULL, waiter->lease)) {
-            ngx_mcp_debug(ctx, "waits for an earlier request of its session");
-            ngx_mcp_watch(ctx->up, &waiter->watch, &waiter->lease->id, ev);
-            ngx_add_timer(ev, RECHECK_TIME);
-
-        } else {
+        if (!defers(&waiter->turn)) {
             ngx_mcp_unwatch(ctx->up, &waiter->watch);
             ngx_mcp_line_join(&waiter->turn);
         }
@@ -163,8 +176,10 @@ take_place(ngx_mcp_ctx_t *ctx)
         }
 
         waiter->since = ngx_current_msec;
-        waiter->turn = (ngx_mcp_turn_t){
-            .route = &ctx->route, .handler = on_turn, .data = ctx};
+        waiter->turn = (ngx_mcp_turn_t){.route = &ctx->route,
+                                        .handler = on_turn,
+                                        .defers = defers,
+                                        .data = ctx};
         ngx_mcp_event_init(&waiter->event, on_waiter_event, ctx,
                            ctx->r->connection->log);
 
@@ -281,7 +296,7 @@ ngx_mcp_queue_or_fail(ngx_mcp_ctx_t *ctx, ngx_mcp_outcome_e failure)
         ngx_add_timer(&ctx->waiter->event, ngx_min(pause, LONGEST_PAUSE));
 
     } else {
-        on_waiter_event(&ctx->waiter->event);
+        ngx_mcp_line_join(&ctx->waiter->turn);
     }
 }
 
@@ -344,7 +359,7 @@ ngx_mcp_queue_holds(ngx_mcp_ctx_t *ctx, const ngx_str_t *id)
         ngx_mcp_reservation_free(up, &ctx->route.reservation);
     }
 
-    on_waiter_event(&waiter->event);
+    ngx_mcp_line_join(&waiter->turn);
 
     return 1;
 }

@@ -95,17 +95,24 @@ insert(ngx_mcp_turn_t *turn)
 
 /* The zone has its ticket until the next show_first(). */
 static void
+step_out(ngx_mcp_turn_t *turn)
+{
+    if (turn->backend && turn->movable) {
+        turn->backend->line.movable--;
+    }
+
+    turn->lined = 0;
+    ngx_rbtree_delete(line_of(turn->route->up, turn->backend), &turn->node);
+}
+
+static void
 take_out(ngx_mcp_turn_t *turn)
 {
     ngx_mcp_upstream_t *up = turn->route->up;
     ngx_mcp_backend_t  *backend = turn->backend;
 
     if (turn->lined) {
-        if (backend && turn->movable) {
-            backend->line.movable--;
-        }
-
-        ngx_rbtree_delete(line_of(up, backend), &turn->node);
+        step_out(turn);
     }
 
     if (backend) {
@@ -117,7 +124,6 @@ take_out(ngx_mcp_turn_t *turn)
     up->worker->turns--;
     turn->backend = NULL;
     turn->waiting = 0;
-    turn->lined = 0;
 }
 
 void
@@ -395,8 +401,14 @@ release(ngx_mcp_upstream_t *up, ngx_mcp_turn_t *turn)
 {
     ngx_mcp_backend_t *backend = turn->backend;
 
-    take_out(turn);
-    turn->handler(turn);
+    if (!turn->stranded && turn->defers && turn->defers(turn)) {
+        step_out(turn);
+
+    } else {
+        take_out(turn);
+        turn->handler(turn);
+    }
+
     show_first(up, backend);
 }
 

@@ -11,12 +11,15 @@
 
 typedef struct ngx_mcp_turn_s ngx_mcp_turn_t;
 
-/* A request's place. It starts zeroed, and its owner sets the first four. */
+/* A request's place. It starts zeroed, and its owner sets the first five. */
 struct ngx_mcp_turn_s {
     ngx_mcp_route_t *route;                /* which has its ticket */
     void (*handler)(ngx_mcp_turn_t *turn); /* it has left, and may be sent */
     void      *data;                       /* for that */
     ngx_flag_t movable; /* if its server is away, any other will do */
+
+    /* Optional. If true at its turn, it steps out of line, and joins again. */
+    ngx_flag_t (*defers)(ngx_mcp_turn_t *turn);
 
     ngx_rbtree_node_t  node;       /* in a line, while "lined" */
     ngx_mcp_backend_t *backend;    /* whose line that is, or NULL for any */

@@ -68,34 +68,51 @@ test('each connection that comes free is taken at once, on every server', async 
   assert.equal((await second).length, 40);
 });
 
-for (const workers of [1, 4]) {
-  test(`requests of every kind go in order of arrival, over ${workers} workers`, async (lab) => {
-    const server = await lab.scripted();
-    const servers = capped([server], 1);
-    const edge = await lab.edge(observed({ servers, upstream, workers, balancer: zone }));
-    const sessions = await times(5, () => initialize(edge), 1);
-    await untilQueued(edge, 0);
-    const held = hold(server);
-    const running = sessions[0].call();
-    await waitFor(() => held.length);
+/** Queues 48 requests for one connection, as `send(edge, sessions, i)` makes them. */
+async function assertOrderOfArrival(lab, options, send) {
+  const server = await lab.scripted();
+  const servers = capped([server], 1);
+  const edge = await lab.edge(observed({ servers, upstream, balancer: zone, ...options }));
+  const sessions = await times(5, () => initialize(edge), 1);
+  await untilQueued(edge, 0);
+  const held = hold(server);
+  const running = sessions[0].call();
+  await waitFor(() => held.length);
 
-    const kinds = [
-      (tag) => plainCall(edge, tagged(tag)),
-      (tag) => sessions[tag % 5].call('whoami', {}, tagged(tag)),
-      (tag) => request(edge, { body: initializeRequest(), ...tagged(tag) }),
-    ];
-    const tags = range(24).map(String);
-    const sends = tags.map((tag) => () => kinds[tag % 3](tag));
-    const answers = await queueInTurn(edge, sends);
+  const sends = range(48).map((i) => () => send(edge, sessions, i));
+  const answers = await queueInTurn(edge, sends);
 
-    letGo(server, held);
-    for (const answer of await Promise.all([running, ...answers])) assert.ok(answer.message.result);
-    assert.deepEqual(
-      server.requests.flatMap((exchange) => tagOf(exchange) ?? []),
-      tags,
-    );
-  });
+  letGo(server, held);
+  for (const answer of await Promise.all([running, ...answers])) assert.ok(answer.message.result);
+  assert.deepEqual(
+    server.requests.flatMap((exchange) => tagOf(exchange) ?? []),
+    range(48).map(String),
+  );
 }
+
+function everyKind(edge, sessions, i) {
+  const options = tagged(String(i));
+  if (i % 3 === 0) return plainCall(edge, options);
+  if (i % 3 === 1) return sessions[i % 5].call('whoami', {}, options);
+  return request(edge, { body: initializeRequest(), ...options });
+}
+
+for (const workers of [1, 4]) {
+  test(`requests of every kind go in order of arrival, over ${workers} workers`, (lab) =>
+    assertOrderOfArrival(lab, { workers }, everyKind));
+
+  test(`no later request passes a session's next call, over ${workers} workers`, (lab) =>
+    assertOrderOfArrival(lab, { workers }, (edge, sessions, i) =>
+      sessions[i % 4 ? 0 : 1].call('whoami', {}, tagged(String(i))),
+    ));
+}
+
+test('no other worker takes the connection while a released request is being made', (lab) => {
+  // The pattern backtracks for some milliseconds, between a request's turn and its connect().
+  const http = `map ${'a'.repeat(17)}b $slow { ~^(a+)+$ 1; }`;
+  const location = 'proxy_set_header X-Slow $slow;';
+  return assertOrderOfArrival(lab, { workers: 4, http, location }, everyKind);
+});
 
 test("a session's waiting calls run side by side, as far as max_conns lets them", async (lab) => {
   const server = await lab.scripted();
