@@ -192,6 +192,9 @@ take_place(ngx_mcp_ctx_t *ctx)
         ngx_mcp_worker_token(up, &key);
     }
 
+    /* first, so that none that comes once this is counted can be older */
+    ngx_mcp_line_ticket(&ctx->route);
+
     /* one that comes back has had its place */
     rc = ngx_mcp_waiting_join(up, &key, is_new, &waiter->lease);
 

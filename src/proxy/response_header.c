@@ -50,12 +50,15 @@ ngx_mcp_response_read_id(ngx_mcp_ctx_t *ctx)
         }
     }
 
-    if (!ngx_mcp_response_may_be_lost(ctx) || r->method == NGX_HTTP_DELETE) {
-        (void) ngx_mcp_response_lost(ctx, NULL);
-
+    if (!ngx_mcp_response_may_be_lost(ctx)) {
         /* so that its session's next request can have this connection */
         ngx_mcp_queue_leave(ctx);
+
+    } else if (r->method != NGX_HTTP_DELETE) {
+        return;
     }
+
+    (void) ngx_mcp_response_lost(ctx, NULL);
 }
 
 ngx_flag_t

@@ -393,8 +393,8 @@ move_to_any(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend)
 }
 
 /*
- * Its ticket stays in the zone until it has been routed and has its connection.
- * Another worker would otherwise find that free, and owed to nobody.
+ * Its ticket stays in the zone while the handler takes the connection. Another
+ * worker would otherwise find that free, and owed to nobody.
  */
 static void
 release(ngx_mcp_upstream_t *up, ngx_mcp_turn_t *turn)
@@ -475,7 +475,15 @@ serve_backend(ngx_mcp_upstream_t *up, ngx_mcp_backend_t *backend, room_t *room)
             return NGX_OK;
         }
 
-        release(up, turn);
+        /* a ticket that has just gone may have taken the room with it */
+
+        if (room->shared) {
+            *room = find_room(up, backend);
+        }
+
+        if (find_next(up, backend, room) == turn) {
+            release(up, turn);
+        }
     }
 
     return NGX_AGAIN;

@@ -18,7 +18,7 @@ struct ngx_mcp_turn_s {
     void      *data;                       /* for that */
     ngx_flag_t movable; /* if its server is away, any other will do */
 
-    /* Optional. If true at its turn, it steps out of line, and joins again. */
+    /* Optional. If true at its turn, it is out of line until it is joined. */
     ngx_flag_t (*defers)(ngx_mcp_turn_t *turn);
 
     ngx_rbtree_node_t  node;       /* in a line, while "lined" */

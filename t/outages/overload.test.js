@@ -78,6 +78,7 @@ async function assertOrderOfArrival(lab, options, send) {
   const held = hold(server);
   const running = sessions[0].call();
   await waitFor(() => held.length);
+  await untilQueued(edge, 0);
 
   const sends = range(48).map((i) => () => send(edge, sessions, i));
   const answers = await queueInTurn(edge, sends);
